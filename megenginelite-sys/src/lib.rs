@@ -1,0 +1,1 @@
+//! Raw bindings to MegEngine Lite, HIP and CUDA, loaded at run time.

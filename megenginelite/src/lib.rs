@@ -1,0 +1,1 @@
+//! Run .mge and ONNX models on AMD GPUs, Hygon DCUs, NVIDIA GPUs and CPUs.

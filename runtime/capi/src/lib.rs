@@ -1,0 +1,1 @@
+//! MegEngine Lite's C interface over the megenginelite runtime.

@@ -1,0 +1,1 @@
+//! Plans and runs models for the megenginelite runtime.

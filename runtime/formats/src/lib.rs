@@ -1,0 +1,1 @@
+//! Readers of .mge and ONNX models for the megenginelite runtime.

@@ -1,0 +1,1 @@
+//! HIP and CUDA kernels for the megenginelite runtime.

@@ -1,0 +1,1 @@
+//! Operators, passes and memory planning for the megenginelite runtime.

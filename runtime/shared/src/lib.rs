@@ -1,0 +1,1 @@
+//! The megenginelite runtime as a drop-in liblite_shared.
