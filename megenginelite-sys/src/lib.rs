@@ -1,1 +1,16 @@
-//! Raw bindings to MegEngine Lite, HIP and CUDA, loaded at run time.
+//! Raw bindings to MegEngine Lite, HIP and CUDA. Applications want the safe crate, `megenginelite`.
+//!
+//! Nothing is linked at build time. Each module holds the types of one header under `vendor/` and a
+//! [`FunctionTable`], which [`load`] fills from a shared library at run time.
+//!
+//! The bindings are checked in. After changing a header, with libclang installed:
+//!
+//! ```text
+//! cargo run -p megenginelite-hip-sys --features bindgen --example regenerate
+//! ```
+
+mod loader;
+mod table;
+
+pub use loader::{Attempt, Library, LoadError, Loaded, load};
+pub use table::FunctionTable;

@@ -1,0 +1,77 @@
+//! Rewrites `src/generated/` from the headers under `vendor/`. With `--check` it only reports files that differ.
+//!
+//! bindgen makes the types and prototypes; the prototypes then become a `function_table!`. A function is optional
+//! when its doc comment in the header holds the word `Optional:`.
+
+use std::error::Error;
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+
+/// One generated file.
+struct Binding {
+    /// The file's stem, and the module that includes it.
+    module: &'static str,
+    /// The name of its function table.
+    table: &'static str,
+    /// Relative to `vendor/`.
+    header: &'static str,
+}
+
+const BINDINGS: &[Binding] = &[
+    // One line a header.
+];
+
+const EXTERN_BLOCK: &str = "unsafe extern \"C\" {\n";
+
+fn generate(binding: &Binding, vendor: &Path) -> Result<String, Box<dyn Error>> {
+    let text = bindgen::builder()
+        .header(vendor.join(binding.header).to_string_lossy())
+        .clang_arg(format!("-I{}", vendor.display()))
+        .allowlist_file(".*vendor.*")
+        .blocklist_var("default_(option|io|layout|desc)")
+        .rust_target("1.85".parse()?)
+        .use_core()
+        .derive_default(true)
+        .prepend_enum_name(false)
+        .layout_tests(false)
+        .merge_extern_blocks(true)
+        .disable_header_comment()
+        .generate()?
+        .to_string();
+    let (before, rest) =
+        text.split_once(EXTERN_BLOCK).ok_or("the header declares no function, or rustfmt is missing")?;
+    let (prototypes, after) = rest.split_once("\n}\n").ok_or("the extern block does not end")?;
+    let (optional, required): (Vec<_>, Vec<_>) =
+        prototypes.split_inclusive(";\n").map(str::trim_end).partition(|prototype| prototype.contains("Optional:"));
+    let Binding { module, table, header } = binding;
+    let (required, optional) = (required.join("\n"), optional.join("\n"));
+    Ok(format!(
+        "// Generated from vendor/{header} by examples/regenerate.rs. Do not edit.\n\n{before}{after}\n\
+         /// Passes the prototypes of [`{table}`] to another macro.\n\
+         #[doc(hidden)]\n#[macro_export]\nmacro_rules! {module}_functions {{ ($then:path) => {{ $then! {{\n\
+         /// The functions of `vendor/{header}`.\npub struct {table};\n\
+         required {{\n{required}\n}}\noptional {{\n{optional}\n}}\n}} }}; }}\n\n\
+         {module}_functions!(crate::table::function_table);\n"
+    ))
+}
+
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let check = std::env::args().any(|argument| argument == "--check");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut status = ExitCode::SUCCESS;
+    for binding in BINDINGS {
+        let path = root.join(format!("src/generated/{}.rs", binding.module));
+        let fresh = generate(binding, &root.join("vendor"))?;
+        if fs::read_to_string(&path).is_ok_and(|current| current == fresh) {
+            continue;
+        }
+        if check {
+            eprintln!("{} differs from what vendor/{} generates", path.display(), binding.header);
+            status = ExitCode::FAILURE;
+        } else {
+            fs::write(&path, fresh)?;
+        }
+    }
+    Ok(status)
+}
