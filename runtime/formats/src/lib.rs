@@ -1,1 +1,46 @@
 //! Readers of .mge and ONNX models for the megenginelite runtime.
+//!
+//! [`unpack`] removes encryption and Lite's packaging, and [`read`] turns what is left into a program.
+
+#![forbid(unsafe_code)]
+
+mod detect;
+mod flatbuffer;
+mod mge;
+mod pack;
+
+use std::path::PathBuf;
+
+pub use detect::Format;
+pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, UnpackOptions, Unpacked, unpack};
+
+// TEMPORARY until the graph crate lands: these become its types.
+mod pending;
+pub use pending::{DType, Error, Limits, Program, Result};
+
+/// What [`read`] needs from its caller.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// The model's folder, where an ONNX model's external data lies. Without one, such a model is refused.
+    pub folder: Option<PathBuf>,
+    /// The tensors of a `.mge` file are stored in Lite's compressed form.
+    pub has_compression: bool,
+    pub limits: Limits,
+}
+
+/// Reads a plain model of either format, which is told by its content. The program does not borrow `bytes`.
+pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
+    match Format::of(bytes) {
+        Some(Format::Mge) => mge::read(bytes, options),
+        Some(Format::Onnx) => Err(Error::unsupported("this is an ONNX model, and the `onnx` feature is off")),
+        None => Err(detect::not_a_model(bytes)),
+    }
+}
+
+/// Text from a file, made fit for a message: quoted, escaped and short.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
