@@ -20,6 +20,10 @@ struct Binding {
 
 const BINDINGS: &[Binding] = &[
     // One line a header.
+    Binding { module: "hip", table: "Hip", header: "hip.h" },
+    Binding { module: "hiprtc", table: "Hiprtc", header: "hiprtc.h" },
+    Binding { module: "cuda", table: "Cuda", header: "cuda.h" },
+    Binding { module: "nvrtc", table: "Nvrtc", header: "nvrtc.h" },
 ];
 
 const EXTERN_BLOCK: &str = "unsafe extern \"C\" {\n";

@@ -9,7 +9,12 @@
 //! cargo run -p megenginelite-hip-sys --features bindgen --example regenerate
 //! ```
 
+pub mod cuda;
+pub mod hip;
+pub mod hiprtc;
 mod loader;
+pub mod nvrtc;
+mod search;
 mod table;
 
 pub use loader::{Attempt, Library, LoadError, Loaded, load};
