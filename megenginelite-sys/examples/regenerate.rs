@@ -19,7 +19,7 @@ struct Binding {
 }
 
 const BINDINGS: &[Binding] = &[
-    // One line a header.
+    Binding { module: "lite", table: "Lite", header: "lite-c/ext_c.h" },
     Binding { module: "hip", table: "Hip", header: "hip.h" },
     Binding { module: "hiprtc", table: "Hiprtc", header: "hiprtc.h" },
     Binding { module: "cuda", table: "Cuda", header: "cuda.h" },
@@ -33,7 +33,6 @@ fn generate(binding: &Binding, vendor: &Path) -> Result<String, Box<dyn Error>> 
         .header(vendor.join(binding.header).to_string_lossy())
         .clang_arg(format!("-I{}", vendor.display()))
         .allowlist_file(".*vendor.*")
-        .blocklist_var("default_(option|io|layout|desc)")
         .rust_target("1.85".parse()?)
         .use_core()
         .derive_default(true)

@@ -12,6 +12,7 @@
 pub mod cuda;
 pub mod hip;
 pub mod hiprtc;
+pub mod lite;
 mod loader;
 pub mod nvrtc;
 mod search;

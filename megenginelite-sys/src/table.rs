@@ -17,7 +17,6 @@ pub trait FunctionTable: Sized {
 }
 
 /// Declares a [`FunctionTable`]. The `regenerate` example writes the calls.
-#[allow(unused_macros)]
 macro_rules! function_table {
     (
         $(#[$table_doc:meta])*
@@ -47,5 +46,4 @@ macro_rules! function_table {
         }
     };
 }
-#[allow(unused_imports)]
 pub(crate) use function_table;

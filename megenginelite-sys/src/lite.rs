@@ -1,0 +1,84 @@
+//! MegEngine Lite's C interface and our extensions to it.
+#![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
+
+use std::ffi::{c_char, c_int};
+
+include!("generated/lite.rs");
+
+/// [`LiteConfig`] as versions up to 1.11.0 have it, with `NEWER` words after the options.
+#[repr(C)]
+struct OlderConfig<const NEWER: usize> {
+    has_compression: c_int,
+    device_id: c_int,
+    device_type: LiteDeviceType,
+    backend: LiteBackend,
+    bare_model_cryption_name: *const c_char,
+    options: LiteOptions,
+    newer: [c_int; NEWER],
+}
+
+impl Lite {
+    /// Calls `LITE_make_network` with the size of [`LiteConfig`] that a library of this `version` expects.
+    ///
+    /// The struct is passed by value, so a wrong size would shift `io`. Fields that the version lacks are left out.
+    ///
+    /// # Safety
+    /// `version` must be the library's, and the pointers valid as for `LITE_make_network`.
+    pub unsafe fn make_network(
+        &self,
+        version: (u32, u32, u32),
+        network: *mut LiteNetwork,
+        config: LiteConfig,
+        io: LiteNetworkIO,
+    ) -> c_int {
+        // SAFETY: each arm calls the function with the signature that it has in that version.
+        unsafe {
+            match version {
+                version if version >= (1, 11, 1) => (self.LITE_make_network)(network, config, io),
+                (1, 11, 0) => self.make_older_network(network, config, [config.auto_optimize_inference], io),
+                _ => self.make_older_network(network, config, [], io),
+            }
+        }
+    }
+
+    unsafe fn make_older_network<const NEWER: usize>(
+        &self,
+        network: *mut LiteNetwork,
+        config: LiteConfig,
+        newer: [c_int; NEWER],
+        io: LiteNetworkIO,
+    ) -> c_int {
+        type Make<Config> = unsafe extern "C" fn(*mut LiteNetwork, Config, LiteNetworkIO) -> c_int;
+        let LiteConfig { has_compression, device_id, device_type, backend, bare_model_cryption_name, options, .. } =
+            config;
+        let older =
+            OlderConfig { has_compression, device_id, device_type, backend, bare_model_cryption_name, options, newer };
+        // SAFETY: the caller chose `NEWER` to match the library.
+        unsafe {
+            std::mem::transmute::<Make<LiteConfig>, Make<OlderConfig<NEWER>>>(self.LITE_make_network)(
+                network, older, io,
+            )
+        }
+    }
+}
+
+#[cfg(all(test, target_pointer_width = "64"))]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::*;
+
+    #[test]
+    fn structs_have_the_layout_of_upstreams() {
+        assert_eq!(
+            [size_of::<OlderConfig<0>>(), size_of::<OlderConfig<1>>(), size_of::<LiteConfig>()],
+            [104, 112, 120]
+        );
+        assert_eq!([offset_of!(LiteConfig, options), offset_of!(LiteConfig, discrete_input_name)], [24, 112]);
+        assert_eq!([size_of::<LiteOptions>(), offset_of!(LiteOptions, jit_level)], [80, 36]);
+        assert_eq!([size_of::<LiteLayout>(), offset_of!(LiteLayout, data_type)], [72, 64]);
+        assert_eq!([size_of::<LiteTensorDesc>(), offset_of!(LiteTensorDesc, device_type)], [88, 80]);
+        assert_eq!([size_of::<LiteIO>(), offset_of!(LiteIO, config_layout)], [88, 16]);
+        assert_eq!([size_of::<LiteNetworkIO>(), size_of::<LiteExtraConfig>()], [32, 4]);
+    }
+}
