@@ -1,0 +1,155 @@
+//! A loaded network of the library's, and what never changes about it.
+
+use std::ffi::c_char;
+use std::ptr::{null, null_mut};
+use std::sync::{Arc, Mutex, Weak};
+
+use megenginelite_sys::lite::*;
+
+use crate::ffi::{array, call, text};
+use crate::{DType, Device, Dim, DynTensor, IoInfo, Library, ModelInfo, NetworkBuilder, Result};
+
+/// A network that we must destroy.
+pub(super) struct RawNetwork {
+    pub(super) library: Library,
+    pub(super) handle: LiteNetwork,
+    /// The model's bytes, where the library points into them.
+    pub(super) model_bytes: Option<Arc<DynTensor>>,
+}
+
+// SAFETY: a network belongs to no thread. Only its one `Runner` changes it; others only cancel it or share from it.
+unsafe impl Send for RawNetwork {}
+// SAFETY: as above.
+unsafe impl Sync for RawNetwork {}
+
+impl Drop for RawNetwork {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and is not used again.
+        let _ = unsafe { call!(self.library, LITE_destroy_network(self.handle)) };
+    }
+}
+
+pub(super) struct Handle {
+    /// Dropped before the options, whose callbacks it may call.
+    pub(super) raw: RawNetwork,
+    pub(super) options: NetworkBuilder,
+    /// Held for each run, and shared by networks that share working memory.
+    pub(super) turn: Arc<Mutex<()>>,
+    pub(super) info: ModelInfo,
+    pub(super) device: Device,
+    pub(super) threads: usize,
+    pub(super) extra_info: String,
+}
+
+/// The network's own input and output tensors.
+pub(super) type IoTensors = [Vec<LiteTensor>; 2];
+
+impl Handle {
+    pub(super) fn new(raw: RawNetwork, options: NetworkBuilder, turn: Arc<Mutex<()>>) -> Result<(Self, IoTensors)> {
+        let RawNetwork { library, handle, .. } = raw;
+        let (inputs, input_tensors) = raw.list(LITE_INPUT)?.into_iter().unzip();
+        let (outputs, output_tensors) = raw.list(LITE_OUTPUT)?.into_iter().unzip();
+        let (mut device_type, mut device_id, mut threads, mut extra, mut extra_len) = (0, 0, 1, null(), 0);
+        // SAFETY: the handle is live, the pointers are to locals, and the text is copied at once.
+        let extra_info = unsafe {
+            call!(library, LITE_get_device_type(handle, &mut device_type))?;
+            call!(library, LITE_get_device_id(handle, &mut device_id))?;
+            if device_type == LITE_CPU || library.has_extensions() {
+                call!(library, LITE_get_cpu_threads_number(handle, &mut threads))?;
+            }
+            call!(library, LITE_get_model_extra_info(handle, &mut extra, &mut extra_len))?;
+            String::from_utf8_lossy(array(extra.cast(), extra_len.try_into().unwrap_or(0))).into_owned()
+        };
+        let (info, device) = (ModelInfo { inputs, outputs }, Device::from_lite(device_type, device_id)?);
+        Ok((Self { raw, options, turn, info, device, threads, extra_info }, [input_tensors, output_tensors]))
+    }
+
+    /// Does nothing with upstream's library, whose runs cannot be stopped.
+    pub(super) fn set_cancelled(&self, cancelled: bool) {
+        if let Some(set) = self.raw.library.raw().LITE_ext_set_cancelled {
+            // SAFETY: the handle is live, and any thread may make this call.
+            unsafe { set(self.raw.handle, cancelled.into()) };
+        }
+    }
+}
+
+impl RawNetwork {
+    fn list(&self, phase: LiteTensorPhase) -> Result<Vec<(IoInfo, LiteTensor)>> {
+        if !self.library.has_extensions() {
+            return self.list_upstream(phase);
+        }
+        let (mut items, mut count) = (null(), 0);
+        // SAFETY: the handle is live, and the network owns all that the items point to.
+        unsafe {
+            call!(self.library, LITE_ext_get_io?(self.handle, phase, &mut items, &mut count))?;
+            let dim = |dim: &LiteExtDim| match usize::try_from(dim.size) {
+                Ok(size) => Dim::Fixed(size),
+                Err(_) if dim.name.is_null() => Dim::Unknown,
+                Err(_) => Dim::Named(text(dim.name)),
+            };
+            let describe = |io: &LiteExtIO| {
+                let dtype = (io.data_type >= 0).then(|| DType::from_lite(io.data_type as _)).transpose()?;
+                let dims = usize::try_from(io.ndim).ok().map(|ndim| array(io.dims, ndim).iter().map(dim).collect());
+                Ok((IoInfo { name: text(io.name), dtype, dims }, io.tensor))
+            };
+            array(items, count).iter().map(describe).collect()
+        }
+    }
+
+    fn list_upstream(&self, phase: LiteTensorPhase) -> Result<Vec<(IoInfo, LiteTensor)>> {
+        let &Self { library, handle, .. } = self;
+        let table = library.raw();
+        let all_names =
+            if phase == LITE_INPUT { table.LITE_get_all_input_name } else { table.LITE_get_all_output_name };
+        let mut count = 0;
+        // SAFETY: the handle is live, the array has room for every name, and the network owns the names.
+        unsafe {
+            library.check(&mut || all_names(handle, &mut count, null_mut()))?;
+            let mut names = vec![null(); count];
+            library.check(&mut || all_names(handle, &mut count, names.as_mut_ptr()))?;
+            let describe = |name: *const c_char| {
+                let (mut tensor, mut layout) = (null_mut(), LiteLayout::default());
+                call!(library, LITE_get_io_tensor(handle, name, phase, &mut tensor))?;
+                call!(library, LITE_get_tensor_layout(tensor, &mut layout))?;
+                let known = layout.ndim > 0;
+                let dtype = known.then(|| DType::from_lite(layout.data_type)).transpose()?;
+                let dims = known.then(|| layout.shapes[..layout.ndim].iter().copied().map(Dim::Fixed).collect());
+                Ok((IoInfo { name: text(name), dtype, dims }, tensor))
+            };
+            names.into_iter().map(describe).collect()
+        }
+    }
+}
+
+/// Stops a network's run from another thread. Made by [`Network::canceller`](crate::Network::canceller).
+///
+/// ```
+/// use megenginelite::{Network, Tensor};
+///
+/// let mut network = Network::load("tests/models/linear.mge")?;
+/// let canceller = network.canceller()?;
+/// std::thread::spawn(move || {
+///     std::thread::sleep(std::time::Duration::from_secs(5));
+///     canceller.cancel();
+/// });
+/// network.set_input("x", &Tensor::<f32>::zeros([1, 2])?)?;
+/// network.run()?;
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Canceller(Weak<Handle>);
+
+impl Canceller {
+    pub(super) fn new(handle: &Arc<Handle>) -> Result<Self> {
+        let library = handle.raw.library;
+        if library.has_extensions() { Ok(Self(Arc::downgrade(handle))) } else { Err(library.lacks("cancelling")) }
+    }
+
+    /// Makes the run in progress, if any, end between two kernels with
+    /// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled). Later runs are not affected.
+    pub fn cancel(&self) {
+        if let Some(handle) = self.0.upgrade() {
+            handle.set_cancelled(true);
+        }
+    }
+}

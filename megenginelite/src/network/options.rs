@@ -1,0 +1,216 @@
+//! The values that a [`NetworkBuilder`](crate::NetworkBuilder) takes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use megenginelite_sys::lite::*;
+
+use crate::{DType, Error, Result};
+
+/// The type that floating-point operators compute in. Inputs and outputs keep the model's types.
+///
+/// ```
+/// use megenginelite::{Network, Precision};
+///
+/// let network = Network::builder().precision("f32".parse::<Precision>()?).load("tests/models/linear.mge")?;
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// `f32`
+    F32,
+    /// `f16`, except where overflow threatens.
+    F16,
+    /// `bf16`
+    BF16,
+}
+
+impl Precision {
+    pub(super) fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::BF16 => DType::BF16,
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.dtype().fmt(f)
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = [Self::F32, Self::F16, Self::BF16].into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text));
+        named.ok_or_else(|| Error::invalid(format!("{text:?} is not a precision; use f32, f16 or bf16")))
+    }
+}
+
+/// A bound on what a model may use. Passing it is an error of kind [`Limit`](crate::ErrorKind::Limit).
+///
+/// ```
+/// use megenginelite::{Limit, Network};
+///
+/// let network = Network::builder().limit(Limit::MemoryBytes, 1 << 30).load("tests/models/linear.mge")?;
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Limit {
+    /// Bytes of memory.
+    MemoryBytes,
+    /// Operators in the graph.
+    Nodes,
+    /// Axes of one tensor.
+    Rank,
+    /// Depth of subgraphs and functions.
+    Nesting,
+    /// Iterations of loops in one run.
+    LoopTrips,
+}
+
+impl Limit {
+    pub(super) fn to_lite(self) -> LiteExtOption {
+        match self {
+            Self::MemoryBytes => LITE_EXT_OPTION_MAX_MEMORY,
+            Self::Nodes => LITE_EXT_OPTION_MAX_NODES,
+            Self::Rank => LITE_EXT_OPTION_MAX_RANK,
+            Self::Nesting => LITE_EXT_OPTION_MAX_NESTING,
+            Self::LoopTrips => LITE_EXT_OPTION_MAX_LOOP_TRIPS,
+        }
+    }
+}
+
+/// Tuning for upstream's library, named as in its `LiteOptions`.
+///
+/// The embedded runtime accepts these and decides for itself: it always packs weights, fuses operators and picks its
+/// own layouts and kernels.
+///
+/// ```
+/// use megenginelite::{Hint, Network};
+///
+/// let builder = Network::builder().hint(Hint::WeightPreprocess).hint(Hint::Nchw88);
+/// let network = builder.load("tests/models/linear.mge")?;
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hint {
+    /// Pack weights on the first run.
+    WeightPreprocess,
+    /// Fuse casts, padding and transposes of the inputs.
+    FusePreprocess,
+    /// Skip the first run's memory checks.
+    NoVarSanityCheck,
+    /// The input shapes will not change.
+    ConstShape,
+    /// Allocate each tensor as it is needed, with no memory plan.
+    ForceDynamicAlloc,
+    /// Keep the chosen kernels when shapes change.
+    NoProfilingOnShapeChange,
+    /// Choose options from the processor.
+    AutoOptimize,
+    /// Search for each operator's best layout.
+    GlobalLayoutTransform,
+    /// Compute on the calling thread, as the embedded runtime does.
+    CpuInplace,
+    /// 1 compiles elementwise operators, and 2 reductions too.
+    JitLevel(i32),
+    /// 1 records the kernels of the first run and replays them; 2 also frees the graph.
+    RecordLevel(i32),
+    /// From 0, no optimisation, to 3.
+    GraphOptLevel(i32),
+    /// When to dispatch to several devices from separate threads.
+    AsyncExecLevel(i32),
+    /// A blocked layout for Arm.
+    Nchw44,
+    /// A blocked layout for Arm's dot product.
+    Nchw44Dot,
+    /// A blocked layout for x86.
+    Nchw88,
+    /// A blocked layout for OpenCL.
+    Nhwcd4,
+    /// A blocked layout for int8 on CUDA.
+    Nchw4,
+    /// A blocked layout for int8 on tensor cores.
+    Nchw32,
+    /// A blocked layout for int4 on tensor cores.
+    Nchw64,
+    /// Choose kernels by rule.
+    AlgoHeuristic,
+    /// Choose kernels by timing them.
+    AlgoProfile,
+    /// Choose only kernels whose results repeat exactly.
+    AlgoReproducible,
+    /// Time only the kernels that are likely to win.
+    AlgoOptimized,
+    /// Time kernels at this batch size, whatever the input's is.
+    SharedBatchSize(u32),
+    /// Equal batch items must give bitwise equal results.
+    BinaryEqualBetweenBatch,
+    /// Choose only kernels that need at most this many bytes of scratch memory.
+    WorkspaceLimit(usize),
+}
+
+/// Lite's defaults. Its own `default_config()` has a size that depends on the version.
+pub(crate) fn default_config() -> LiteConfig {
+    let options =
+        LiteOptions { var_sanity_check_first_run: 1, graph_opt_level: 2, async_exec_level: 1, ..Default::default() };
+    LiteConfig { options, ..Default::default() }
+}
+
+/// Hints, sorted into the arguments of the calls that give them.
+#[derive(Default)]
+pub(super) struct Tuning {
+    pub(super) config: LiteConfig,
+    pub(super) layout_transform: bool,
+    pub(super) inplace: bool,
+    pub(super) strategy: LiteAlgoSelectStrategy,
+    pub(super) shared_batch_size: u32,
+    pub(super) binary_equal: bool,
+    pub(super) workspace_limit: Option<usize>,
+}
+
+impl Tuning {
+    pub(super) fn new(hints: &[Hint]) -> Self {
+        let mut tuning = Self { config: default_config(), ..Default::default() };
+        for &hint in hints {
+            let options = &mut tuning.config.options;
+            match hint {
+                Hint::WeightPreprocess => options.weight_preprocess = 1,
+                Hint::FusePreprocess => options.fuse_preprocess = 1,
+                Hint::NoVarSanityCheck => options.var_sanity_check_first_run = 0,
+                Hint::ConstShape => options.const_shape = 1,
+                Hint::ForceDynamicAlloc => options.force_dynamic_alloc = 1,
+                Hint::NoProfilingOnShapeChange => options.no_profiling_on_shape_change = 1,
+                Hint::AutoOptimize => tuning.config.auto_optimize_inference = 1,
+                Hint::GlobalLayoutTransform => tuning.layout_transform = true,
+                Hint::CpuInplace => tuning.inplace = true,
+                Hint::JitLevel(level) => options.jit_level = level,
+                Hint::RecordLevel(level) => options.comp_node_seq_record_level = level,
+                Hint::GraphOptLevel(level) => options.graph_opt_level = level,
+                Hint::AsyncExecLevel(level) => options.async_exec_level = level,
+                Hint::Nchw44 => options.enable_nchw44 = 1,
+                Hint::Nchw44Dot => options.enable_nchw44_dot = 1,
+                Hint::Nchw88 => options.enable_nchw88 = 1,
+                Hint::Nhwcd4 => options.enable_nhwcd4 = 1,
+                Hint::Nchw4 => options.enable_nchw4 = 1,
+                Hint::Nchw32 => options.enable_nchw32 = 1,
+                Hint::Nchw64 => options.enable_nchw64 = 1,
+                Hint::AlgoHeuristic => tuning.strategy |= LITE_ALGO_HEURISTIC,
+                Hint::AlgoProfile => tuning.strategy |= LITE_ALGO_PROFILE,
+                Hint::AlgoReproducible => tuning.strategy |= LITE_ALGO_REPRODUCIBLE,
+                Hint::AlgoOptimized => tuning.strategy |= LITE_ALGO_OPTIMIZED,
+                Hint::SharedBatchSize(size) => tuning.shared_batch_size = size,
+                Hint::BinaryEqualBetweenBatch => tuning.binary_equal = true,
+                Hint::WorkspaceLimit(bytes) => tuning.workspace_limit = Some(bytes),
+            }
+        }
+        tuning
+    }
+}
