@@ -1,1 +1,41 @@
-//! Operators, passes and memory planning for the megenginelite runtime.
+//! Operators, passes and memory planning for the megenginelite runtime. Knows no file format and no device.
+//!
+//! A [`Program`] is traced into a [`Graph`] by a [`Builder`], rewritten by [`passes`], and laid out as a
+//! [`Schedule`] for a back end. [`mod@reference`] defines what every operator computes.
+//!
+//! This crate promises no stable interface: applications use `megenginelite`.
+
+#![forbid(unsafe_code)]
+
+pub mod builder;
+mod constant;
+mod dtype;
+mod error;
+mod expr;
+mod graph;
+mod infer;
+mod limits;
+mod mode;
+pub mod op;
+pub mod passes;
+pub mod program;
+pub mod reference;
+pub mod schedule;
+pub mod shape;
+mod tensor;
+mod watch;
+
+pub use builder::Builder;
+pub use constant::Constant;
+pub use dtype::{DType, Element, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use expr::{Expr, Term};
+pub use graph::{Graph, Node, Value};
+pub use limits::Limits;
+pub use mode::{Domain, Mode};
+pub use op::Op;
+pub use program::Program;
+pub use schedule::Schedule;
+pub use shape::TensorType;
+pub use tensor::{AlignedBytes, Tensor};
+pub use watch::Watch;

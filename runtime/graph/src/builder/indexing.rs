@@ -1,0 +1,210 @@
+//! Operators spelled with `Gather` and `Scatter`. Indices are i32 or i64, and count from the end when negative.
+
+use crate::op::{Combine, Op, ReduceMode};
+use crate::{Builder, DType, Mode, Result, Scalar, TensorType, Value, ensure, shape};
+
+/// What lies beyond the ends of an axis holding `a b c`.
+#[derive(Clone, Copy, Debug)]
+pub enum Padding {
+    /// A value of one element and the data's dtype.
+    Constant(Value),
+    /// `a a | a b c | c c`
+    Edge,
+    /// `c b | a b c | b a`
+    Reflect,
+    /// `b a | a b c | c b`
+    Symmetric,
+    /// `b c | a b c | a b`
+    Wrap,
+}
+
+/// One input element's share of an output element.
+#[derive(Clone, Copy, Debug)]
+pub struct Tap {
+    pub index: usize,
+    pub weight: f64,
+}
+
+impl Builder {
+    /// Replaces `axis` by the shape of `indices`.
+    pub fn gather(&mut self, x: Value, indices: Value, axis: usize) -> Result<Value> {
+        let op = Op::Gather { axis };
+        let ty = op.infer(&[self.ty(x), self.ty(indices)])?;
+        let Some(constant) = self.as_constant(indices).filter(|_| ty.count() > 0) else {
+            return self.push(op, &[x, indices]);
+        };
+        // Regular indices need no lookup, and often no copy.
+        let size = self.size(x, axis)?;
+        let wrapped = constant.tensor()?.to_vec::<i64>()?.into_iter().map(|index| shape::wrap_index(index, size));
+        let Some(positions) = wrapped.collect::<Option<Vec<_>>>() else { return self.push(op, &[x, indices]) };
+        let (start, count) = (positions[0], positions.len());
+        let (step, times) = (positions.get(1).map_or(1, |next| next.saturating_sub(start)), count / size);
+        let follows =
+            |rule: &dyn Fn(usize) -> usize| positions.iter().enumerate().all(|(at, &index)| index == rule(at));
+        let picked = if step > 0 && follows(&|at| start + at * step) {
+            self.slice(x, axis, start, step as i64, count)?
+        } else if count % size == 0 && follows(&|at| at / times) {
+            self.repeat_each(x, axis, times)?
+        } else {
+            return self.push(op, &[x, indices]);
+        };
+        self.reshape(picked, ty.shape())
+    }
+
+    /// Element `i` of `axis` is the input's element `index(i)`, for `count` elements.
+    pub fn pick(
+        &mut self,
+        x: Value,
+        axis: usize,
+        count: usize,
+        mut index: impl FnMut(usize) -> usize,
+    ) -> Result<Value> {
+        let indices = self.generate(DType::I64, &[count], |position| Scalar::Int(index(position) as i128))?;
+        self.gather(x, indices, axis)
+    }
+
+    /// Element `i` of `axis` is the weighted sum of `taps[i]`. The data must be floats.
+    pub fn resample(&mut self, x: Value, axis: usize, taps: &[Vec<Tap>]) -> Result<Value> {
+        let (dtype, rank) = (self.dtype(x), self.rank(x));
+        let mut total = None;
+        for number in 0..taps.iter().map(Vec::len).max().unwrap_or(0).max(1) {
+            let unused = |at: usize| Tap { index: taps[at].first().map_or(0, |tap| tap.index), weight: 0.0 };
+            let tap = |at: usize| taps[at].get(number).copied().unwrap_or_else(|| unused(at));
+            let mut term = self.pick(x, axis, taps.len(), |at| tap(at).index)?;
+            if (0..taps.len()).any(|at| tap(at).weight != 1.0) {
+                let weights = self.generate(dtype, &[taps.len()], |at| tap(at).weight.into())?;
+                let weights = self.along_axis(weights, axis, rank)?;
+                term = self.mul(term, weights)?;
+            }
+            total = Some(match total {
+                Some(total) => self.add(total, term)?,
+                None => term,
+            });
+        }
+        Ok(total.unwrap_or(x))
+    }
+
+    /// Extends `axis` at both ends.
+    pub fn pad(&mut self, x: Value, axis: usize, before: usize, after: usize, padding: Padding) -> Result<Value> {
+        let size = self.size(x, axis)?;
+        if before == 0 && after == 0 {
+            return Ok(x);
+        }
+        if let Padding::Constant(fill) = padding {
+            let (fill, mut sizes) = (self.reshape(fill, &[])?, self.shape(x));
+            let mut margin = |size| {
+                sizes[axis] = size;
+                self.broadcast(fill, &sizes)
+            };
+            let parts = [margin(before)?, x, margin(after)?];
+            return self.concat(&parts, axis);
+        }
+        ensure!(size > 0, InvalidModel, "cannot extend the empty axis {axis} of {}", self.ty(x));
+        let count = size.saturating_add(before).saturating_add(after);
+        let size = size as i64;
+        self.pick(x, axis, count, |position| {
+            let at = position as i64 - before as i64;
+            let mirrored = |period: i64, end: i64| at.rem_euclid(period).min(end - at.rem_euclid(period));
+            (match padding {
+                Padding::Reflect if size > 1 => mirrored(2 * size - 2, 2 * size - 2),
+                Padding::Symmetric => mirrored(2 * size, 2 * size - 1),
+                Padding::Wrap => at.rem_euclid(size),
+                _ => at.clamp(0, size - 1),
+            }) as usize
+        })
+    }
+
+    /// Row-major i64 positions in axes of `sizes`, from one index tensor for each; the tensors broadcast together.
+    /// An index out of range gives a position out of range.
+    pub fn flat_index(&mut self, indices: &[Value], sizes: &[usize]) -> Result<Value> {
+        ensure!(indices.len() == sizes.len(), InvalidModel, "{} indices for {} axes", indices.len(), sizes.len());
+        let (mut flat, mut valid) = (self.scalar(0, DType::I64)?, self.scalar(1, DType::Bool)?);
+        for ((&index, &size), stride) in indices.iter().zip(sizes).zip(shape::strides(sizes)) {
+            ensure!(self.dtype(index).is_integer(), InvalidModel, "indices are {}, not integers", self.ty(index));
+            let index = self.cast(index, DType::I64)?;
+            let negative = self.map_scalar(Mode::Lt, index, 0)?;
+            let from_end = self.map_scalar(Mode::Add, index, size as i64)?;
+            let index = self.select(negative, from_end, index)?;
+            // As unsigned, a negative index is too large.
+            let unsigned = self.cast(index, DType::U64)?;
+            let inside = self.map_scalar(Mode::Lt, unsigned, size as u64)?;
+            valid = self.map(Mode::And, &[valid, inside])?;
+            let offset = self.map_scalar(Mode::Mul, index, stride as i64)?;
+            flat = self.add(flat, offset)?;
+        }
+        let outside = self.scalar(sizes.iter().product::<usize>() as i64, DType::I64)?;
+        self.select(valid, flat, outside)
+    }
+
+    /// `x[.., indices[0], indices[1], ..]` from `axis` on: those axes are replaced by the indices' broadcast shape.
+    pub fn gather_nd(&mut self, x: Value, indices: &[Value], axis: usize) -> Result<Value> {
+        if let [index] = indices {
+            return self.gather(x, *index, axis);
+        }
+        let axes = axis..axis + indices.len();
+        let rows = self.flatten(x, axes.clone())?;
+        let flat = self.flat_index(indices, &self.shape(x)[axes])?;
+        self.gather(rows, flat, axis)
+    }
+
+    /// Combines `updates` into the elements that `gather_nd(x, indices, 0)` reads. The updates broadcast to those.
+    pub fn scatter_nd(&mut self, x: Value, indices: &[Value], updates: Value, combine: Combine) -> Result<Value> {
+        let (sizes, rows) = (self.shape(x), self.flatten(x, 0..indices.len())?);
+        let flat = self.flat_index(indices, &sizes[..indices.len()])?;
+        let index_rank = self.rank(flat);
+        let updates = self.broadcast(updates, &[&self.shape(flat), &sizes[indices.len()..]].concat())?;
+        let inputs = [rows, self.flatten(flat, 0..index_rank)?, self.flatten(updates, 0..index_rank)?];
+        let scattered = self.push(Op::Scatter(combine), &inputs)?;
+        self.reshape(scattered, &sizes)
+    }
+
+    /// The output has the shape of `indices`, which replace the position along `axis`.
+    pub fn gather_elements(&mut self, x: Value, indices: Value, axis: usize) -> Result<Value> {
+        let indices = self.element_indices(x, indices, axis)?;
+        self.gather_nd(x, &indices, 0)
+    }
+
+    /// Combines `updates` into the elements that [`Self::gather_elements`] reads.
+    pub fn scatter_elements(
+        &mut self,
+        x: Value,
+        indices: Value,
+        updates: Value,
+        axis: usize,
+        combine: Combine,
+    ) -> Result<Value> {
+        let indices = self.element_indices(x, indices, axis)?;
+        self.scatter_nd(x, &indices, updates, combine)
+    }
+
+    fn element_indices(&mut self, x: Value, indices: Value, axis: usize) -> Result<Vec<Value>> {
+        let (sizes, rank) = (self.shape(indices), self.rank(x));
+        ensure!(sizes.len() == rank && axis < rank, InvalidModel, "{} cannot index {}", self.ty(indices), self.ty(x));
+        let index = |other: usize| {
+            if other == axis {
+                return Ok(indices);
+            }
+            let positions = self.iota(DType::I64, sizes[other])?;
+            self.along_axis(positions, other, rank)
+        };
+        (0..rank).map(index).collect()
+    }
+
+    /// The `k` greatest or least elements along `axis`, in order, and their i64 positions. Ties keep their order.
+    pub fn top_k(&mut self, x: Value, axis: usize, k: usize, greatest: bool) -> Result<[Value; 2]> {
+        let size = self.size(x, axis)?;
+        ensure!(k <= size, InvalidModel, "cannot take {k} of the {size} elements on axis {axis} of {}", self.ty(x));
+        let positions = if k == 1 && greatest {
+            self.push(Op::Reduce { mode: ReduceMode::ArgMax, axis }, &[x])?
+        } else {
+            let order = self.argsort(x, axis, greatest)?;
+            self.narrow(order, axis, 0, k)?
+        };
+        Ok([self.gather_elements(x, positions, axis)?, positions])
+    }
+
+    /// Checks that a tensor of this type may be made, before a lowering loops over or allocates that much itself.
+    pub fn check_size(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.check(&TensorType::new(dtype, shape)?)
+    }
+}

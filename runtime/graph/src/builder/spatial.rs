@@ -1,0 +1,147 @@
+//! Convolution and pooling of `[n, c, spatial..]` data with any number of spatial axes, spelled with the 2-D,
+//! channels-last operators.
+
+use super::Padding;
+use super::products::plain_epilogue;
+use crate::op::{Conv, Op, Pool, PoolMode, Window};
+use crate::{Builder, Result, Value, ensure};
+
+/// One spatial axis of a transposed convolution: output `o` sums input `i` times tap `t` wherever
+/// `i * stride + t * dilation == o + crop`.
+#[derive(Clone, Copy, Debug)]
+pub struct Transposed {
+    pub stride: usize,
+    pub dilation: usize,
+    /// The padding before; negative adds zeros.
+    pub crop: i64,
+    pub output: usize,
+}
+
+impl Builder {
+    /// Cross-correlation with weights `[out, c / groups, kernel..]` and one window for each spatial axis.
+    pub fn conv(&mut self, x: Value, weights: Value, windows: &[Window], groups: usize) -> Result<Value> {
+        let rank = self.check_spatial(x, windows.len())?;
+        ensure!(
+            self.rank(weights) == rank,
+            InvalidModel,
+            "weights {} do not fit data {}",
+            self.ty(weights),
+            self.ty(x)
+        );
+        match *windows {
+            [window] => {
+                let (x, weights) = (self.unsqueeze(x, 2)?, self.unsqueeze(weights, 2)?);
+                let output = self.conv(x, weights, &[Window::dense(1), window], groups)?;
+                self.squeeze(output, 2)
+            }
+            [rows, columns] => {
+                let conv = Conv { window: [rows, columns], groups, epilogue: plain_epilogue(self.dtype(x)) };
+                let inputs = [self.move_axis(x, 1, 3)?, self.move_axis(weights, 1, 3)?];
+                let output = self.push(Op::Conv(conv), &inputs)?;
+                self.move_axis(output, 3, 1)
+            }
+            _ => self.conv_over_depth(x, weights, windows, groups),
+        }
+    }
+
+    /// The first spatial axis joins the batch, and its taps join the channels.
+    fn conv_over_depth(&mut self, x: Value, weights: Value, windows: &[Window], groups: usize) -> Result<Value> {
+        let (window, batch) = (windows[0], self.size(x, 0)?);
+        let depth = window.output(self.size(x, 2)?)?;
+        ensure!(self.size(weights, 2)? == window.size, InvalidModel, "the kernel does not match {}", self.ty(weights));
+        let zero = self.scalar(0, self.dtype(x))?;
+        let padded = self.pad(x, 2, window.pad_before, window.pad_after, Padding::Constant(zero))?;
+        let taps = self.pick(padded, 2, depth.saturating_mul(window.size), |at| {
+            at / window.size * window.stride + at % window.size * window.dilation
+        })?;
+        let taps = self.reshape_axes(taps, 2..3, &[depth, window.size])?;
+        let taps = self.move_axis(taps, 2, 1)?;
+        let taps = self.flatten(taps, 2..4)?;
+        let (taps, weights) = (self.flatten(taps, 0..2)?, self.flatten(weights, 1..3)?);
+        let output = self.conv(taps, weights, &windows[1..], groups)?;
+        let output = self.reshape_axes(output, 0..1, &[batch, depth])?;
+        self.move_axis(output, 1, 2)
+    }
+
+    /// A transposed convolution with weights `[c, out / groups, kernel..]`.
+    ///
+    /// Outputs that lie equally far past a multiple of the stride use the same taps, so this is one plain convolution
+    /// with a set of filters for each such phase, whose results are then interleaved.
+    pub fn conv_transposed(&mut self, x: Value, weights: Value, axes: &[Transposed], groups: usize) -> Result<Value> {
+        let rank = self.check_spatial(x, axes.len())?;
+        let (sizes, kernel) = (self.shape(x), self.shape(weights));
+        let fits = kernel.len() == rank && kernel[0] == sizes[1] && sizes[1].checked_rem(groups) == Some(0);
+        ensure!(fits, InvalidModel, "weights {} in {groups} groups do not fit data {}", self.ty(weights), self.ty(x));
+        let zero = self.scalar(0, self.dtype(weights))?;
+        let mut filters = self.reshape_axes(weights, 0..1, &[groups, sizes[1] / groups])?;
+        let mut windows = Vec::new();
+        for (number, (axis, &size)) in axes.iter().zip(&kernel[2..]).enumerate() {
+            let spread = Window { stride: axis.stride, dilation: axis.dilation, ..Window::dense(size) };
+            spread.check()?;
+            ensure!(axis.crop.unsigned_abs() < 1 << 30, InvalidModel, "a padding of {} is too large", axis.crop);
+            let (at, taps) = (3 + 2 * number, spread.extent().div_ceil(axis.stride));
+            let with_zero = self.pad(filters, at, 0, 1, Padding::Constant(zero))?;
+            let phased = self.pick(with_zero, at, axis.stride * taps, |position| {
+                let distance = (taps - 1 - position % taps) * axis.stride + position / taps;
+                if distance % axis.dilation == 0 { (distance / axis.dilation).min(size) } else { size }
+            })?;
+            filters = self.reshape_axes(phased, at..at + 1, &[axis.stride, taps])?;
+            windows.push(Window { pad_before: taps - 1, pad_after: taps - 1, ..Window::dense(taps) });
+        }
+        // [group, in, out, (phase, tap)..] to [group, phase.., out, in, tap..]
+        let spatial = 0..axes.len();
+        let phases = spatial.clone().map(|number| 3 + 2 * number);
+        let order: Vec<_> =
+            [0].into_iter().chain(phases.clone()).chain([2, 1]).chain(phases.map(|at| at + 1)).collect();
+        let filters = self.transpose(filters, &order)?;
+        let filters = self.flatten(filters, 0..rank)?;
+        let output = self.conv(x, filters, &windows, groups)?;
+
+        // [n, group, phase.., out, position..] to [n, group, out, (position, phase)..]
+        let channels: Vec<_> =
+            [groups].into_iter().chain(axes.iter().map(|axis| axis.stride)).chain([kernel[1]]).collect();
+        let output = self.reshape_axes(output, 1..2, &channels)?;
+        let pairs = spatial.flat_map(|number| [rank + 1 + number, 2 + number]);
+        let output = self.transpose(output, &[0, 1, rank].into_iter().chain(pairs).collect::<Vec<_>>())?;
+        let mut output = self.flatten(output, 1..3)?;
+        let zero = self.scalar(0, self.dtype(output))?;
+        for (at, axis) in (2..).zip(axes) {
+            output = self.flatten(output, at..at + 2)?;
+            let (before, start) = ((-axis.crop).max(0) as usize, axis.crop.max(0) as usize);
+            let after = start.saturating_add(axis.output).saturating_sub(before + self.size(output, at)?);
+            output = self.pad(output, at, before, after, Padding::Constant(zero))?;
+            output = self.narrow(output, at, start, axis.output)?;
+        }
+        Ok(output)
+    }
+
+    /// Pooling with one window and one output size for each spatial axis.
+    pub fn pool(&mut self, x: Value, windows: &[Window], output: &[usize], mode: PoolMode) -> Result<Value> {
+        let (rank, sizes) = (self.check_spatial(x, windows.len())?, self.shape(x));
+        ensure!(output.len() == windows.len(), InvalidModel, "{} sizes for {} axes", output.len(), windows.len());
+        if let (&[rows, columns], &[height, width]) = (windows, output) {
+            let x = self.move_axis(x, 1, 3)?;
+            let pooled = self.push(Op::Pool(Pool { window: [rows, columns], output: [height, width], mode }), &[x])?;
+            return self.move_axis(pooled, 3, 1);
+        }
+        // Every mode is separable: pool one axis at a time.
+        let mut pooled = x;
+        for (axis, (&window, &size)) in (2..).zip(windows.iter().zip(output)) {
+            let [outer, inner] = [&output[..axis - 2], &sizes[axis + 1..]].map(|part| part.iter().product::<usize>());
+            let planes = self.reshape(pooled, &[sizes[0], sizes[1], outer, sizes[axis], inner])?;
+            let planes = self.move_axis(planes, 1, 4)?;
+            let planes = self.flatten(planes, 0..2)?;
+            let pool = Pool { window: [window, Window::dense(1)], output: [size, inner], mode };
+            let planes = self.push(Op::Pool(pool), &[planes])?;
+            let planes = self.reshape_axes(planes, 0..1, &[sizes[0], outer])?;
+            pooled = self.move_axis(planes, 4, 1)?;
+        }
+        self.reshape_axes(pooled, 2..5, &output[..rank - 2])
+    }
+
+    fn check_spatial(&self, x: Value, axes: usize) -> Result<usize> {
+        let fits = axes > 0 && self.rank(x) == axes + 2;
+        ensure!(fits, InvalidModel, "expected data with batch, channel and {axes} more axes, found {}", self.ty(x));
+        Ok(axes + 2)
+    }
+}

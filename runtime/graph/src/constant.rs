@@ -1,0 +1,153 @@
+//! Values known before a run. Large ones are recipes, so that planning never touches weights.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::{Op, Result, Scalar, Tensor, TensorType, reference};
+
+/// Up to this many elements, a constant is computed at once and known by its content.
+const SMALL: usize = 4096;
+/// A recipe of more operators than this is computed at once, which bounds recursion and repeated work.
+const LONGEST_RECIPE: usize = 48;
+
+/// A tensor, or how to compute one. Clones are cheap. Constants with equal keys have equal contents.
+#[derive(Clone)]
+pub struct Constant(Arc<Inner>);
+
+struct Inner {
+    key: u128,
+    ty: TensorType,
+    source: Source,
+}
+
+enum Source {
+    Data(Tensor),
+    Recipe { op: Op, inputs: Vec<Constant>, length: usize, small_result: OnceLock<Tensor> },
+}
+
+fn digest(value: impl Hash) -> u128 {
+    let mut hasher = Xxh3Default::new();
+    value.hash(&mut hasher);
+    hasher.digest128()
+}
+
+impl Constant {
+    pub fn new(tensor: Tensor) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let key = if tensor.count() <= SMALL {
+            digest((tensor.ty(), tensor.bytes()))
+        } else {
+            SERIAL.fetch_add(1, Ordering::Relaxed).into()
+        };
+        Self(Arc::new(Inner { key, ty: tensor.ty().clone(), source: Source::Data(tensor) }))
+    }
+
+    /// A constant that the runtime makes anew for each plan, so that it is known by its content at any size.
+    pub fn generated(tensor: Tensor) -> Self {
+        let key = digest((tensor.ty(), tensor.bytes()));
+        Self(Arc::new(Inner { key, ty: tensor.ty().clone(), source: Source::Data(tensor) }))
+    }
+
+    /// `op` of `inputs`, whose checked result type is `ty`.
+    pub(crate) fn derive(op: Op, inputs: Vec<Self>, ty: TensorType) -> Result<Self> {
+        let at_hand = |input: &Self| input.recipe().is_none();
+        let cheap = matches!(op, Op::Gather { .. } | Op::Slice(_)) || inputs.iter().all(|x| x.ty().count() <= SMALL);
+        if ty.count() <= SMALL && cheap && inputs.iter().all(at_hand) {
+            return Ok(Self::new(compute(&op, &inputs)?));
+        }
+        let key = digest((&op, &inputs));
+        let length = 1 + inputs.iter().map(Self::recipe_length).sum::<usize>();
+        let source = if length > LONGEST_RECIPE {
+            Source::Data(compute(&op, &inputs)?)
+        } else {
+            Source::Recipe { op, inputs, length, small_result: OnceLock::new() }
+        };
+        Ok(Self(Arc::new(Inner { key, ty, source })))
+    }
+
+    pub fn key(&self) -> u128 {
+        self.0.key
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        &self.0.ty
+    }
+
+    /// The contents. A large recipe is computed on every call and not kept.
+    pub fn tensor(&self) -> Result<Tensor> {
+        match &self.0.source {
+            Source::Data(tensor) => Ok(tensor.clone()),
+            Source::Recipe { op, inputs, small_result, .. } => {
+                if let Some(tensor) = small_result.get() {
+                    return Ok(tensor.clone());
+                }
+                let tensor = compute(op, inputs)?;
+                if tensor.count() <= SMALL {
+                    small_result.get_or_init(|| tensor.clone());
+                }
+                Ok(tensor)
+            }
+        }
+    }
+
+    /// The last operator of the recipe and its inputs, unless the contents are at hand.
+    pub fn recipe(&self) -> Option<(&Op, &[Self])> {
+        match &self.0.source {
+            Source::Data(_) => None,
+            Source::Recipe { op, inputs, .. } => Some((op, inputs)),
+        }
+    }
+
+    /// The value of every element, where it is cheap to see that they are all the same.
+    pub fn uniform(&self) -> Option<Scalar> {
+        match &self.0.source {
+            Source::Data(tensor) => {
+                let first = tensor.bytes().get(..tensor.dtype().size())?;
+                tensor.bytes().chunks_exact(first.len()).all(|element| element == first).then(|| tensor.get(0))
+            }
+            Source::Recipe {
+                op: Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_), inputs, ..
+            } => inputs[0].uniform(),
+            Source::Recipe { .. } => None,
+        }
+    }
+
+    fn recipe_length(&self) -> usize {
+        match self.0.source {
+            Source::Data(_) => 0,
+            Source::Recipe { length, .. } => length,
+        }
+    }
+}
+
+fn compute(op: &Op, inputs: &[Constant]) -> Result<Tensor> {
+    let tensors = inputs.iter().map(Constant::tensor).collect::<Result<Vec<_>>>()?;
+    reference::evaluate(op, &tensors)
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.source {
+            Source::Data(tensor) => tensor.fmt(f),
+            Source::Recipe { op, .. } => write!(f, "{} from {op}", self.ty()),
+        }
+    }
+}

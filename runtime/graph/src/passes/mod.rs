@@ -1,0 +1,1 @@
+//! Rewrites that keep a graph's meaning and make it faster.

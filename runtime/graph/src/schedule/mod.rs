@@ -1,0 +1,95 @@
+//! A graph as kernels over buffers: what a back end compiles.
+//!
+//! Steps hold no `Input`, `Constant` or layout operator, no operand is empty, and a step's output never overlaps its
+//! inputs, though they may share a buffer and interleave in it. What else a kernel may assume of its operands:
+//!
+//! | Step | Operands |
+//! |---|---|
+//! | `Map` | any strides; inputs have the output's shape, with stride 0 where they broadcast |
+//! | `Conv`, `Pool` | data and output have a [row stride](Layout::row_stride); weights are contiguous |
+//! | `MatMul` | `a` and the output have [dense rows](Layout::has_dense_rows); `b` is dense along one of its last two axes; both have the output's batch axes, with stride 0 where they broadcast; the output has a row stride |
+//! | an epilogue's inputs | as for `Map` |
+//! | `Attention` | `q`, `k` and `v` have dense rows; the mask is `[batch, heads, queries, keys]` with any strides; the output is contiguous |
+//! | all others | contiguous |
+//!
+//! Any operand may start at an offset, except that a constant's is 0: it is the whole constant, perhaps broadcast.
+
+mod build;
+mod layout;
+mod memory;
+
+use std::sync::Arc;
+
+pub use layout::Layout;
+pub use memory::MemoryPlan;
+
+use crate::{Constant, DType, Limits, Op, TensorType};
+
+#[derive(Clone, Debug)]
+pub enum Buffer {
+    /// The caller's contiguous input with this number. Never written.
+    Input(usize),
+    /// The caller's contiguous output with this number. Later steps may read it.
+    Output(usize),
+    Constant(Constant),
+    /// A part of the arena.
+    Temporary {
+        bytes: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Operand {
+    /// A position in [`Schedule::buffers`].
+    pub buffer: usize,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub op: Op,
+    pub inputs: Vec<Operand>,
+    pub output: Operand,
+    /// The name of the model's operator that this step came from.
+    pub origin: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
+    pub buffers: Vec<Buffer>,
+    pub steps: Vec<Step>,
+    pub limits: Limits,
+}
+
+impl Schedule {
+    /// The constant that `operand` reads, if it reads one.
+    pub fn constant(&self, operand: &Operand) -> Option<&Constant> {
+        match &self.buffers[operand.buffer] {
+            Buffer::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+}
+
+impl Step {
+    /// The inputs, then the output.
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+        self.inputs.iter().chain([&self.output])
+    }
+
+    /// Floating-point or integer operations in the step's products, a multiply-add counting as two.
+    pub fn operations(&self) -> u64 {
+        let shape = |input: usize| &self.inputs[input].layout.shape;
+        let outputs = self.output.layout.count() as u64;
+        let terms = match self.op {
+            Op::Conv(_) => shape(1)[1..].iter().product::<usize>(),
+            Op::MatMul(_) => shape(0)[shape(0).len() - 1],
+            Op::Attention(_) => shape(1)[1] * (shape(1)[3] + shape(2)[3]) / shape(2)[3],
+            _ => 0,
+        };
+        outputs.saturating_mul(2 * terms as u64)
+    }
+}

@@ -1,0 +1,161 @@
+//! Host tensors.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use crate::{DType, Element, Result, Scalar, TensorType, ensure, error, with_element};
+
+const ALIGNMENT: usize = 64;
+
+/// Zeroed bytes that start on a cache line.
+#[derive(Default)]
+pub struct AlignedBytes {
+    storage: Vec<u8>,
+    start: usize,
+    len: usize,
+}
+
+impl AlignedBytes {
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let storage = bytemuck::allocation::try_zeroed_vec::<u8>(len.saturating_add(ALIGNMENT))
+            .map_err(|()| error!(OutOfMemory, "cannot allocate {len} bytes of host memory"))?;
+        let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Ok(Self { storage, start, len })
+    }
+}
+
+impl Deref for AlignedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.storage[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for AlignedBytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[self.start..][..self.len]
+    }
+}
+
+/// An immutable, contiguous tensor in host memory. Clones share the data.
+#[derive(Clone)]
+pub struct Tensor {
+    ty: TensorType,
+    data: Arc<AlignedBytes>,
+}
+
+impl Tensor {
+    /// Takes over `data`, which must have exactly the type's size.
+    pub fn new(ty: TensorType, data: AlignedBytes) -> Result<Self> {
+        ensure!(data.len() == ty.bytes(), InvalidModel, "{ty} takes {} bytes, not {}", ty.bytes(), data.len());
+        let data = if data.is_empty() { AlignedBytes::zeroed(0)? } else { data };
+        Ok(Self { ty, data: Arc::new(data) })
+    }
+
+    /// Lets `fill` write a zeroed tensor, seen as elements of any plain type no wider than the dtype.
+    pub fn build<T: bytemuck::Pod>(ty: TensorType, fill: impl FnOnce(&mut [T]) -> Result<()>) -> Result<Self> {
+        let mut data = AlignedBytes::zeroed(ty.bytes())?;
+        fill(bytemuck::try_cast_slice_mut(&mut data).map_err(|_| error!(Internal, "wrong element type for {ty}"))?)?;
+        Self::new(ty, data)
+    }
+
+    pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() == ty.bytes(), InvalidModel, "{ty} takes {} bytes, not {}", ty.bytes(), bytes.len());
+        Self::build(ty, |data| {
+            data.copy_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
+        Self::from_bytes(TensorType::new(T::DTYPE, shape)?, bytemuck::cast_slice(values))
+    }
+
+    /// Casts `value(position)` to the dtype, for each element.
+    pub fn from_fn(ty: TensorType, mut value: impl FnMut(usize) -> Scalar) -> Result<Self> {
+        Self::from_dyn_fn(ty, &mut value)
+    }
+
+    fn from_dyn_fn(ty: TensorType, value: &mut dyn FnMut(usize) -> Scalar) -> Result<Self> {
+        let is_bool = ty.dtype() == DType::Bool;
+        with_element!(ty.dtype(), T => Self::build(ty, |data: &mut [T]| {
+            for (position, element) in data.iter_mut().enumerate() {
+                let scalar = value(position);
+                *element = if is_bool { scalar.cast(DType::Bool) } else { scalar }.to_element();
+            }
+            Ok(())
+        }))
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype()
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.ty.shape()
+    }
+
+    pub fn count(&self) -> usize {
+        self.ty.count()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// The elements, if `T` stores this dtype.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        let stored = if self.dtype() == DType::Bool { DType::U8 } else { self.dtype() };
+        ensure!(stored == T::DTYPE, InvalidModel, "expected {}, found {}", T::DTYPE, self.ty);
+        Ok(bytemuck::cast_slice(self.bytes()))
+    }
+
+    /// The element at a row-major position, which must be below [`Self::count`].
+    pub fn get(&self, position: usize) -> Scalar {
+        let dtype = self.dtype();
+        let value = with_element!(dtype, T => Scalar::of(bytemuck::cast_slice::<u8, T>(self.bytes())[position]));
+        if dtype == DType::Bool { value.cast(dtype) } else { value }
+    }
+
+    /// The only element.
+    pub fn item(&self) -> Result<Scalar> {
+        ensure!(self.count() == 1, InvalidModel, "expected one element, found {}", self.ty);
+        Ok(self.get(0))
+    }
+
+    /// The elements, each cast to `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let mut values = Vec::new();
+        values.try_reserve_exact(self.count()).map_err(|_| error!(OutOfMemory, "cannot copy {}", self.ty))?;
+        values.extend((0..self.count()).map(|position| self.get(position).to_element::<T>()));
+        Ok(values)
+    }
+
+    /// The same data under another shape.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        let ty = TensorType::new(self.dtype(), shape)?;
+        ensure!(ty.count() == self.count(), InvalidModel, "cannot reshape {} to {shape:?}", self.ty);
+        Ok(Self { ty, data: self.data.clone() })
+    }
+}
+
+/// By bits, so a NaN equals itself.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && self.bytes() == other.bytes()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let values: Vec<_> = (0..self.count().min(SHOWN)).map(|position| self.get(position).to_string()).collect();
+        write!(f, "{} {{{}{}}}", self.ty, values.join(", "), if self.count() > SHOWN { ", ..." } else { "" })
+    }
+}
