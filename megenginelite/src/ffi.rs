@@ -147,8 +147,12 @@ unsafe impl Sync for TensorHandle {}
 impl TensorHandle {
     /// A row of bytes, allocated on first use.
     pub(crate) fn bytes(library: Library, memory: Memory, len: usize) -> Result<Self> {
+        Self::row(library, memory, DType::U8, len)
+    }
+
+    pub(crate) fn row(library: Library, memory: Memory, dtype: DType, len: usize) -> Result<Self> {
         let (device_type, device_id, is_pinned_host) = memory.to_lite();
-        let mut layout = LiteLayout { ndim: 1, data_type: LITE_UINT8, ..Default::default() };
+        let mut layout = LiteLayout { ndim: 1, data_type: dtype.to_lite(), ..Default::default() };
         layout.shapes[0] = len;
         let desc = LiteTensorDesc { is_pinned_host, layout, device_type, device_id };
         let mut handle = null_mut();

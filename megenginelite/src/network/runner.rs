@@ -201,6 +201,9 @@ impl Runner {
         let library = self.handle.raw.library;
         let usual = self.outputs[index].memory;
         let lent = bound.filter(|tensor| tensor.is_contiguous() && self.reaches(tensor.raw().place, usual));
+        // Upstream never changes the type of an output tensor, so it must always have the declared one.
+        let declared = self.handle.info.outputs[index].dtype;
+        let lent = lent.filter(|tensor| library.has_extensions() || declared == Some(tensor.dtype()));
         let output = &mut self.outputs[index];
         output.value = None;
         if let Some(tensor) = lent {
@@ -209,7 +212,7 @@ impl Runner {
             // they hold: it allocates for a larger result.
             unsafe { library.point_at(output.tensor, tensor.raw()) }?;
         } else if output.is_lent {
-            let fresh = TensorHandle::bytes(library, usual, 1)?;
+            let fresh = TensorHandle::row(library, usual, declared.unwrap_or(DType::U8), 1)?;
             // SAFETY: both tensors are live, and the memory outlives `fresh`.
             unsafe { call!(library, LITE_tensor_share_memory_with(output.tensor, fresh.handle)) }?;
             output.is_lent = false;
