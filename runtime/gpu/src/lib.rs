@@ -1,1 +1,36 @@
-//! HIP and CUDA kernels for the megenginelite runtime.
+//! The GPU back end of the megenginelite runtime: HIP and CUDA kernels, generated and compiled at run time.
+//!
+//! A [`Compiler`] turns a [`Schedule`](megenginelite_graph::Schedule) into an [`Executable`], which threads share.
+//! Each caller runs it through an [`Instance`] of its own. The kernels' text is in `kernels/`; `lower` chooses and
+//! configures them.
+//!
+//! This crate promises no stable interface: applications use `megenginelite`.
+
+// With neither driver, most of the crate cannot be reached.
+#![cfg_attr(not(any(feature = "hip", feature = "cuda")), allow(unused))]
+
+mod compile;
+mod device;
+mod driver;
+mod executable;
+mod instance;
+mod lower;
+mod memory;
+pub mod offline;
+mod parallel;
+mod plan;
+pub mod selftest;
+mod stream;
+mod target;
+mod tuner;
+mod weights;
+
+pub use compile::{Progress, cache_folder, set_cache_folder, set_compile_progress};
+pub use device::{Api, DeviceInfo, Gpu, devices};
+pub use executable::{Compiler, Executable};
+pub use instance::{Input, Instance, Output};
+use megenginelite_graph::{Error, ErrorKind, Result};
+pub use memory::{DeviceBuffer, PinnedBuffer};
+pub use plan::KernelInfo;
+pub use stream::Stream;
+pub use target::Target;

@@ -1,0 +1,207 @@
+// Matrix products and convolutions, as one tiled and pipelined product with an expression as its epilogue.
+//
+// Both operands have k along their rows, in whole, aligned 16-byte chunks. A convolution's left operand is gathered
+// from the image on the way to shared memory. The configuration K gives: A, B, Product, Epilogue, THREADS, ROWS,
+// COLUMNS, CHUNKS (of k, per tile), STAGES, SPILL_ROWS, SHARED_BYTES, BATCH_RANK, WINDOWED, B_IS_CONSTANT, READS_EARLY.
+
+template <class K> struct GemmArguments {
+    View<K::BATCH_RANK> a, b;  // The "rows" of these views are batches or groups, their "columns" our rows.
+    char* partial_sums;
+    u32* arrivals;
+    Bindings<typename K::Epilogue> epilogue;
+    Rows<K::BATCH_RANK> batches;
+    Divisor column_tiles, row_tiles;
+    i32 m, n, k, steps_per_split;
+    i32 rows_per_batch, columns_per_batch;  // How far a batch moves the output.
+    Window window;
+    Divisor channels, taps_across;
+};
+
+// Copies tiles of a plain matrix. Rows past its end repeat the last one; their sums are never used.
+template <class T, class TileType, int THREADS> struct MatrixSource {
+    typedef TileCopy<TileType, THREADS> Copy;
+    Copy copy;
+    const T* data;
+    i32 offsets[Copy::PASSES];
+
+    DEVICE MatrixSource(const T* matrix, i32 row_stride, i32 first_row, i32 rows) : data(matrix) {
+        UNROLL for (int p = 0; p < Copy::PASSES; p++) offsets[p] = lesser(first_row + Copy::row(p), rows - 1) * row_stride;
+    }
+
+    template <class Arguments> DEVICE void start(const Arguments& args, TileType tile, i32 step) {
+        i32 k = (step * TileType::CHUNKS + Copy::chunk()) * (16 / sizeof(T));
+        bool valid = k < args.k;
+        const T* column = data + (valid ? k : 0);
+        UNROLL for (int p = 0; p < Copy::PASSES; p++) copy.start(tile, p, 0, column + offsets[p], valid);
+    }
+};
+
+// Copies tiles of the matrix whose rows are the windows of an image.
+template <class T, class TileType, int THREADS> struct WindowSource {
+    typedef TileCopy<TileType, THREADS> Copy;
+    Copy copy;
+    const T* data;
+    u32 offsets[Copy::PASSES];
+    i32 top[Copy::PASSES], left[Copy::PASSES];
+
+    DEVICE WindowSource(const T* image, const Window& window, i32 first_row, i32 rows) : data(image) {
+        UNROLL for (int p = 0; p < Copy::PASSES; p++) {
+            Window::Corner corner = window.corner(lesser(first_row + Copy::row(p), rows - 1));
+            top[p] = corner.y;
+            left[p] = corner.x;
+            offsets[p] = window.offset(corner.image, corner.y, corner.x);
+        }
+    }
+
+    template <class Arguments> DEVICE void start(const Arguments& args, TileType tile, i32 step) {
+        const Window& window = args.window;
+        u32 k = (step * TileType::CHUNKS + Copy::chunk()) * (16 / sizeof(T));
+        bool within = k < (u32)args.k;
+        i32 channel = args.channels.split(k);
+        i32 dx = args.taps_across.split(k) * window.x.dilation, dy = k * window.y.dilation;
+        u32 shift = window.offset(0, dy, dx) + channel;
+        UNROLL for (int p = 0; p < Copy::PASSES; p++) {
+            bool valid = within & window.y.covers(top[p] + dy) & window.x.covers(left[p] + dx);
+            copy.start(tile, p, 0, data + (valid ? (i32)(offsets[p] + shift) : 0), valid);
+        }
+    }
+};
+
+// When k is split over several blocks, each leaves its sums in memory and the last to arrive adds them all, in a
+// fixed order. Returns whether this block was the last.
+template <int THREADS, class Product>
+DEVICE bool gather_splits(Product& product, char* partial_sums, u32* arrivals, char* shared) {
+    typedef typename Product::Sum Sum;
+    constexpr int V = 16 / sizeof(Sum), COUNT = sizeof(product.sums) / 16;
+    typedef Pack<Pack<Sum, V>, COUNT> Flat;
+    Flat flat = bits_as<Flat>(product);
+    Sum* first = (Sum*)partial_sums + (blockIdx.x * gridDim.y * COUNT * THREADS + threadIdx.x) * V;
+    UNROLL for (int i = 0; i < COUNT; i++) store(first + (blockIdx.y * COUNT + i) * THREADS * V, flat.at[i]);
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        bool last = atomicAdd(arrivals + blockIdx.x, 1u) == gridDim.y - 1;
+        __threadfence();
+        if (last) arrivals[blockIdx.x] = 0;  // Ready for the next launch.
+        *(u32*)shared = last;
+    }
+    __syncthreads();
+    if (!*(u32*)shared) return false;
+
+    flat = Flat{};
+    constexpr int TOGETHER = COUNT <= 4 ? 4 : COUNT <= 8 ? 2 : 1;  // Splits whose loads are in flight at once.
+    ROLLED for (u32 split = 0; split < gridDim.y; split += TOGETHER) {
+        UNROLL for (int s = 0; s < TOGETHER; s++) {
+            UNROLL for (int i = 0; i < COUNT; i++) {
+                Pack<Sum, V> part{};
+                if (split + s < gridDim.y) part = load<V>(first + ((split + s) * COUNT + i) * THREADS * V);
+                UNROLL for (int j = 0; j < V; j++) flat.at[i].at[j] = mode_add(flat.at[i].at[j], part.at[j]);
+            }
+        }
+    }
+    product = bits_as<Product>(flat);
+    return true;
+}
+
+// Passes a block's sums through shared memory, so that each thread finishes runs of V neighbouring columns.
+template <class K> struct GemmOutput {
+    typedef typename K::Epilogue E;
+    typedef typename K::Product::Sum Sum;
+    static constexpr int PITCH = K::COLUMNS + 8, RUNS = K::SPILL_ROWS * K::COLUMNS / E::V / K::THREADS;
+    static constexpr int ROW_RUNS = K::COLUMNS / E::V, ROW_STEP = K::THREADS / ROW_RUNS;
+    static constexpr int TOGETHER = RUNS < 4 ? RUNS : 4;
+    static_assert(K::SPILL_ROWS * PITCH * sizeof(Sum) <= K::SHARED_BYTES && RUNS % TOGETHER == 0 && ROW_STEP > 0, "");
+    const GemmArguments<K>& args;
+    i32 batch, first_row, first_column;
+    typename E::Inputs inputs[TOGETHER];
+
+    static DEVICE i32 own_row(int run) { return threadIdx.x / ROW_RUNS + run * ROW_STEP; }
+    static DEVICE i32 own_column() { return threadIdx.x % ROW_RUNS * E::V; }
+
+    // Clamped, so that it can always be read.
+    DEVICE Place<E::RANK> place(i32 row) const {
+        i32 column = lesser(first_column + own_column(), args.n - E::V) + batch * args.columns_per_batch;
+        return args.epilogue.rows.locate(lesser(first_row + row, args.m - 1) + batch * args.rows_per_batch, column);
+    }
+
+    DEVICE void read(int top, int run) {
+        UNROLL for (int r = 0; r < TOGETHER; r++) inputs[r] = args.epilogue.read(place(top + own_row(run + r)));
+    }
+
+    DEVICE void write(const typename K::Product& product, Sum* spilled) {
+        UNROLL for (int top = 0; top < K::ROWS; top += K::SPILL_ROWS) {
+            if (top > 0 || !K::READS_EARLY) read(top, 0);
+            __syncthreads();
+            product.template spill<K::SPILL_ROWS, PITCH>(spilled, top);
+            __syncthreads();
+            ROLLED for (int run = 0; run < RUNS; run += TOGETHER) {
+                typename E::Inputs current[TOGETHER];
+                UNROLL for (int r = 0; r < TOGETHER; r++) current[r] = inputs[r];
+                if (run + TOGETHER < RUNS) read(top, run + TOGETHER);
+                UNROLL for (int r = 0; r < TOGETHER; r++) {
+                    i32 row = own_row(run + r);
+                    if (first_row + top + row >= args.m || first_column + own_column() >= args.n) continue;
+                    args.epilogue.finish(place(top + row), current[r], load<E::V>(spilled + row * PITCH + own_column()));
+                }
+            }
+        }
+    }
+};
+
+template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
+    typedef typename K::A A;
+    typedef typename K::B B;
+    typedef Tile<K::ROWS, K::CHUNKS> TileA;
+    typedef Tile<K::COLUMNS, K::CHUNKS> TileB;
+    constexpr int STAGE_BYTES = TileA::BYTES + TileB::BYTES, DEPTH = K::CHUNKS * 16 / sizeof(A);
+    static_assert(sizeof(A) == sizeof(B) && K::STAGES * STAGE_BYTES <= K::SHARED_BYTES, "");
+    SHARED_TILES(shared, K::SHARED_BYTES);
+    auto tile_a = [&](int stage) { return TileA{shared + stage * STAGE_BYTES}; };
+    auto tile_b = [&](int stage) { return TileB{shared + stage * STAGE_BYTES + TileA::BYTES}; };
+
+    u32 batch = blockIdx.x;
+    i32 first_column = args.column_tiles.split(batch) * K::COLUMNS;
+    i32 first_row = args.row_tiles.split(batch) * K::ROWS;
+    Place<K::BATCH_RANK> origin = args.batches.locate(batch, 0);
+    MatrixSource<B, TileB, K::THREADS> b(args.b.template find<B>(origin), args.b.strides[K::BATCH_RANK], first_column, args.n);
+    auto a = [&] {
+        const A* data = args.a.template find<A>(origin);
+        if constexpr (K::WINDOWED) return WindowSource<A, TileA, K::THREADS>(data, args.window, first_row, args.m);
+        else return MatrixSource<A, TileA, K::THREADS>(data, args.a.strides[K::BATCH_RANK], first_row, args.m);
+    }();
+    const i32 first_step = blockIdx.y * args.steps_per_split;
+    const i32 steps = lesser(args.steps_per_split, (args.k + DEPTH - 1) / DEPTH - first_step);
+
+    if (!K::B_IS_CONSTANT) await_inputs();
+    ROLLED for (int s = 0; s < K::STAGES - 1 && s < steps; s++) b.start(args, tile_b(s), first_step + s);
+    if (K::B_IS_CONSTANT) await_inputs();
+    ROLLED for (int s = 0; s < K::STAGES - 1; s++) {
+        if (s < steps) a.start(args, tile_a(s), first_step + s);
+        commit_copies();
+    }
+    GemmOutput<K> output{args, (i32)batch, first_row, first_column};
+    if (K::READS_EARLY) output.read(0, 0);
+
+    typename K::Product product;
+    product.clear();
+    int stage = 0, vacant = K::STAGES - 1;
+    ROLLED for (i32 step = 0; step < steps; step++) {
+        a.copy.land(tile_a(stage));
+        b.copy.land(tile_b(stage));
+        await_copies<K::STAGES - 2>();
+        __syncthreads();
+        if (K::Product::RUNS_BEHIND) product.multiply(tile_a(stage), tile_b(stage));
+        if (step + K::STAGES - 1 < steps) {
+            a.start(args, tile_a(vacant), first_step + step + K::STAGES - 1);
+            b.start(args, tile_b(vacant), first_step + step + K::STAGES - 1);
+        }
+        commit_copies();
+        if (!K::Product::RUNS_BEHIND) product.multiply(tile_a(stage), tile_b(stage));
+        product.finish();
+        vacant = stage;
+        stage = stage + 1 == K::STAGES ? 0 : stage + 1;
+    }
+
+    if (gridDim.y > 1 && !gather_splits<K::THREADS>(product, args.partial_sums, args.arrivals, shared)) return;
+    output.write(product, (typename K::Product::Sum*)shared);
+}

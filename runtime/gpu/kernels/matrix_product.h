@@ -1,0 +1,118 @@
+// A block's product of two tiles on the matrix unit.
+
+// ROWS x COLUMNS sums, shared among WAVES_DOWN x WAVES_ACROSS waves. GROUPED asks for Hopper's wgmma.
+template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool GROUPED> struct MatrixProduct {
+    typedef f32 Sum;
+    static constexpr bool RUNS_BEHIND = GROUPED;
+    static constexpr int DOWN = ROWS / WAVES_DOWN / 16, ACROSS = COLUMNS / WAVES_ACROSS / 16;
+    static constexpr int GROUP_SPAN = ACROSS % 8 == 0 ? 8 : 4;
+    static_assert(!GROUPED || (WAVES_DOWN % 4 == 0 && ACROSS % 4 == 0), "wgmma takes 64 rows and 64 columns");
+    Unit::Sums sums[DOWN][ACROSS];
+
+    static DEVICE u32 first_row(int i) { return (i * WAVES_DOWN + threadIdx.x / WAVE % WAVES_DOWN) * 16; }
+    static DEVICE u32 first_column(int j) {
+        return ((WAVES_ACROSS == 1 ? 0 : threadIdx.x / WAVE / WAVES_DOWN * ACROSS) + j) * 16;
+    }
+
+    DEVICE void clear() {
+        UNROLL for (int i = 0; i < DOWN; i++) {
+            UNROLL for (int j = 0; j < ACROSS; j++) sums[i][j] = Unit::Sums{};
+        }
+    }
+
+    // Adds left * right', or replaces the sums with it. They are ready after `finish`.
+    template <bool ADD = true, class Left, class Right> DEVICE void multiply(Left left, Right right) {
+        constexpr int DEPTH = Left::CHUNKS * 8;
+#if UNIT == UNIT_WGMMA
+        if constexpr (GROUPED) {
+            pin();
+            WaveGroup::begin();
+            UNROLL for (int k = 0; k < DEPTH; k += 16) {
+                UNROLL for (int i = 0; i < DOWN; i++) {
+                    UNROLL for (int j = 0; j < ACROSS; j += GROUP_SPAN) {
+                        u64 a = WaveGroup::describe(left, first_row(i) / 64 * 64, k);
+                        u64 b = WaveGroup::describe(right, first_column(j), k);
+                        if (ADD || k > 0) WaveGroup::multiply<T, GROUP_SPAN * 16, true>(&sums[i][j], a, b);
+                        else WaveGroup::multiply<T, GROUP_SPAN * 16, false>(&sums[i][j], a, b);
+                    }
+                }
+            }
+            WaveGroup::commit();
+            return;
+        }
+#endif
+        if (!ADD) clear();
+        UNROLL for (int k = 0; k < DEPTH; k += 16) {
+            Unit::Fragment a[DOWN];
+            UNROLL for (int i = 0; i < DOWN; i++) a[i] = Unit::left(left, first_row(i), k);
+            UNROLL for (int j = 0; j < ACROSS; j++) {
+                Unit::Fragment b = Unit::right(right, first_column(j), k);
+                UNROLL for (int i = 0; i < DOWN; i++) Unit::multiply<T>(sums[i][j], a[i], b);
+            }
+        }
+    }
+
+    // Adds left * right, where `left` is an earlier product's sums and the rows of `right` are k.
+    template <class Left, class Right> DEVICE void multiply_held(const Left& left, Right right) {
+        Unit::Fragment a[Left::ACROSS][DOWN];
+        UNROLL for (int k = 0; k < Left::ACROSS; k++) {
+            UNROLL for (int i = 0; i < DOWN; i++) a[k][i] = Unit::as_left<T>(left.sums[i][k]);
+        }
+#if UNIT == UNIT_WGMMA
+        if constexpr (GROUPED) {
+            pin();
+            WaveGroup::begin();
+            UNROLL for (int k = 0; k < Left::ACROSS; k++) {
+                UNROLL for (int i = 0; i < DOWN; i++) {
+                    UNROLL for (int j = 0; j < ACROSS; j += GROUP_SPAN) {
+                        u64 b = WaveGroup::describe(right, k * 16, first_column(j));
+                        WaveGroup::multiply_held<T, GROUP_SPAN * 16>(&sums[i][j], a[k][i], b);
+                    }
+                }
+            }
+            WaveGroup::commit();
+            return;
+        }
+#endif
+        UNROLL for (int k = 0; k < Left::ACROSS; k++) {
+            UNROLL for (int j = 0; j < ACROSS; j++) {
+                Unit::Fragment b = Unit::right_transposed(right, first_column(j), k * 16);
+                UNROLL for (int i = 0; i < DOWN; i++) Unit::multiply<T>(sums[i][j], a[k][i], b);
+            }
+        }
+    }
+
+    DEVICE void finish() {
+#if UNIT == UNIT_WGMMA
+        if constexpr (GROUPED) {
+            WaveGroup::finish();
+            pin();
+        }
+#endif
+    }
+
+    // Writes the sums of rows [FIRST, FIRST + COUNT) to `to`, whose rows are PITCH apart.
+    template <int COUNT, int PITCH> DEVICE void spill(f32* to, int first) const {
+        static_assert(COUNT % (WAVES_DOWN * 16) == 0, "every wave takes part");
+        constexpr int RUN = Unit::RUN < 4 ? Unit::RUN : 4;
+        UNROLL for (int i = 0; i < DOWN; i++) {
+            if (i * WAVES_DOWN * 16 / COUNT != first / COUNT) continue;
+            UNROLL for (int j = 0; j < ACROSS; j++) {
+                UNROLL for (int e = 0; e < Unit::SUMS; e += RUN) {
+                    Pack<f32, RUN> run;
+                    UNROLL for (int r = 0; r < RUN; r++) run.at[r] = sums[i][j].at[e + r];
+                    u32 row = first_row(i) - first + Unit::row(Unit::row_slot(e));
+                    store(to + row * PITCH + first_column(j) + Unit::column(e), run);
+                }
+            }
+        }
+    }
+
+#if UNIT == UNIT_WGMMA
+    DEVICE void pin() {
+        UNROLL for (int i = 0; i < DOWN; i++) {
+            UNROLL for (int j = 0; j < ACROSS; j++) WaveGroup::pin(sums[i][j]);
+        }
+    }
+#endif
+};

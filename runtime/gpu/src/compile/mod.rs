@@ -1,0 +1,183 @@
+//! From kernel source to functions on a device, through the cache.
+
+mod cache;
+mod kernel;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as Slot;
+use std::ffi::CString;
+use std::sync::{Arc, Mutex};
+
+pub(crate) use cache::{Cache, Entry, write_atomically};
+pub use cache::{cache_folder, set_cache_folder};
+pub(crate) use kernel::{Block, Configuration, Family, Header, Kernel, header, preamble, program};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::device::lock;
+use crate::driver::Handle;
+use crate::driver::rtc::Rtc;
+use crate::{Error, ErrorKind, Gpu, Result, Target, parallel};
+
+/// Told how many kernels have been compiled, and of how many. It is not called when all are cached.
+pub type Progress = Arc<dyn Fn(usize, usize) + Send + Sync>;
+
+static PROGRESS: Mutex<Option<Progress>> = Mutex::new(None);
+
+/// Reports all compiling in this process to `progress`, which may be called from any thread.
+pub fn set_compile_progress(progress: Option<Progress>) {
+    *lock(&PROGRESS) = progress;
+}
+
+/// Compiled code for one or more kernels.
+pub(crate) struct Object {
+    pub hash: u128,
+    pub code: Vec<u8>,
+}
+
+/// Finds or compiles each kernel's object.
+pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Result<Vec<Arc<Object>>> {
+    let rtc = Rtc::load(target.api)?;
+    let options = target.compiler_options();
+    let key =
+        |kernel: &Kernel| xxh3_128(format!("{} {options:?} {}", rtc.identity, program(target, &[kernel])).as_bytes());
+
+    let mut read: HashMap<u128, Option<Arc<Object>>> = HashMap::new();
+    let mut found: HashMap<&str, Arc<Object>> = HashMap::new();
+    let mut missing = Vec::new();
+    for &kernel in kernels {
+        let cached = cache.read(Entry::Kernel, key(kernel)).and_then(|hash| {
+            let hash = u128::from_le_bytes(hash.try_into().ok()?);
+            let object = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
+            read.entry(hash).or_insert_with(object).clone()
+        });
+        match cached {
+            Some(object) => drop(found.insert(&kernel.name, object)),
+            None => missing.push(kernel),
+        }
+    }
+
+    let keep = |batch: &[&Kernel], object: &Object| {
+        if cache.write(Entry::Object, object.hash, &object.code) {
+            for kernel in batch {
+                cache.write(Entry::Kernel, key(kernel), &object.hash.to_le_bytes());
+            }
+        }
+    };
+    for (batch, object) in compile_all(&rtc, target, missing, &keep)? {
+        found.extend(batch.iter().map(|kernel| (kernel.name.as_str(), object.clone())));
+    }
+    Ok(kernels.iter().map(|kernel| found[kernel.name.as_str()].clone()).collect())
+}
+
+type Batch<'a> = Vec<&'a Kernel>;
+
+/// Shares kernels out evenly. A program has a fixed cost, so there are no more batches than it takes to keep the
+/// threads busy and to show progress.
+fn batches(mut kernels: Vec<&Kernel>, threads: usize) -> Vec<Batch<'_>> {
+    const LEAST_COST: usize = 6;
+    const MOST_COST: usize = 64;
+    let cost = |batch: &Batch| batch.iter().map(|kernel| kernel.family.cost).sum::<usize>();
+    let total = cost(&kernels);
+    let count = threads.min(total.div_ceil(LEAST_COST)).max(total.div_ceil(MOST_COST)).min(kernels.len());
+    let mut batches = vec![Batch::new(); count];
+    kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.family.cost));
+    for kernel in kernels {
+        if let Some(lightest) = batches.iter_mut().min_by_key(|batch| cost(batch)) {
+            lightest.push(kernel);
+        }
+    }
+    batches
+}
+
+fn compile_all<'a>(
+    rtc: &Rtc,
+    target: &Target,
+    kernels: Batch<'a>,
+    keep: &(dyn Fn(&[&Kernel], &Object) + Sync),
+) -> Result<Vec<(Batch<'a>, Arc<Object>)>> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    if kernels.is_empty() {
+        return Ok(Vec::new());
+    }
+    let _turn = (!rtc.parallel).then(|| lock(&ONE_AT_A_TIME));
+    let threads = if rtc.parallel { parallel::threads() } else { 1 };
+    let (total, done, progress) = (kernels.len(), Mutex::new(0), lock(&PROGRESS).clone());
+    let advance = |count: usize| {
+        let mut done = lock(&done);
+        *done += count;
+        progress.iter().for_each(|report| report(*done, total));
+    };
+    tracing::info!("compiling {total} kernels for {}", target.name());
+    advance(0);
+
+    let batches = batches(kernels, threads);
+    let objects = parallel::map(&batches, threads, |batch| {
+        let code = rtc.compile(&program(target, batch), &target.compiler_options());
+        let code = code.map_err(|log| compile_error(target, &log))?;
+        let object = Object { hash: xxh3_128(&code), code };
+        keep(batch, &object);
+        advance(batch.len());
+        Ok(Arc::new(object))
+    })?;
+    Ok(batches.into_iter().zip(objects).collect())
+}
+
+fn compile_error(target: &Target, log: &str) -> Error {
+    tracing::debug!("the compiler's log:\n{log}");
+    let mut lines = log.lines().map(str::trim).filter(|line| !line.is_empty());
+    let cause = lines.clone().find(|line| line.contains("error")).or_else(|| lines.next()).unwrap_or_default();
+    Error::new(ErrorKind::Device, format!("cannot compile kernels for {}: {cause}", target.name()))
+}
+
+/// A code object on a device.
+pub(crate) struct Module {
+    pub handle: Handle,
+    /// HIP may read the image as late as the first launch.
+    _object: Arc<Object>,
+}
+
+/// The kernels that a GPU has loaded. They stay until it is closed.
+#[derive(Default)]
+pub(crate) struct Modules {
+    functions: Mutex<HashMap<String, Handle>>,
+    /// Held while compiling, so that threads that want the same kernels compile them once.
+    modules: Mutex<HashMap<u128, Module>>,
+}
+
+impl Modules {
+    pub fn take_all(&self) -> Vec<Module> {
+        lock(&self.modules).drain().map(|(_, module)| module).collect()
+    }
+
+    /// The function of each of `kernels`, which are distinct.
+    pub fn functions(&self, gpu: &Gpu, kernels: &[&Kernel]) -> Result<Vec<Handle>> {
+        let missing = || {
+            let functions = lock(&self.functions);
+            kernels.iter().copied().filter(|kernel| !functions.contains_key(&kernel.name)).collect::<Vec<_>>()
+        };
+        if !missing().is_empty() {
+            let mut modules = lock(&self.modules);
+            let missing = missing();
+            for (kernel, object) in missing.iter().zip(objects(gpu.target(), &missing, &Cache::open())?) {
+                let name = CString::new(kernel.name.as_str()).unwrap_or_default();
+                let function = gpu.exclusively(|driver| {
+                    let module = match modules.entry(object.hash) {
+                        Slot::Occupied(slot) => slot.into_mut(),
+                        Slot::Vacant(slot) => {
+                            // SAFETY: the code is the compiler's whole output, fresh or checked against its hash.
+                            slot.insert(Module {
+                                handle: unsafe { driver.load_module(&object.code) }?,
+                                _object: object,
+                            })
+                        }
+                    };
+                    // SAFETY: the module is loaded.
+                    unsafe { driver.function(module.handle, &name, kernel.block.shared_bytes as u32) }
+                })?;
+                lock(&self.functions).insert(kernel.name.clone(), function);
+            }
+        }
+        let functions = lock(&self.functions);
+        Ok(kernels.iter().map(|kernel| functions[&kernel.name]).collect())
+    }
+}

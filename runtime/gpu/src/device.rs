@@ -1,0 +1,179 @@
+//! Finding and opening GPUs.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use crate::compile::Modules;
+use crate::driver::{self, Driver, Handle};
+use crate::{Error, ErrorKind, Result, Target};
+
+/// A way of talking to GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Api {
+    /// AMD GPUs and Hygon DCUs.
+    Hip,
+    /// NVIDIA GPUs.
+    Cuda,
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Api::Hip { "hip" } else { "cuda" })
+    }
+}
+
+/// What a driver says about one GPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    pub api: Api,
+    pub index: usize,
+    pub name: String,
+    /// The full target, as in `gfx906:sramecc+:xnack-` or `sm_90`.
+    pub arch: String,
+    pub memory_bytes: u64,
+    pub compute_units: usize,
+    pub wave_width: usize,
+}
+
+impl DeviceInfo {
+    /// As in `hip:0`.
+    pub fn id(&self) -> String {
+        format!("{}:{}", self.api, self.index)
+    }
+}
+
+/// The GPUs that `api` can use. The list is never empty: the error says why there are none.
+pub fn devices(api: Api) -> Result<Vec<DeviceInfo>> {
+    driver::devices(api)
+}
+
+/// An open GPU. Any thread may use it, and keeps the current device that it had.
+pub struct Gpu {
+    info: DeviceInfo,
+    target: Target,
+    driver: Box<dyn Driver>,
+    /// Carries the copies that belong to no run.
+    transfers: Handle,
+    /// Held while a stream is captured, and by calls that wait for the whole device and would spoil the capture.
+    capture: Mutex<()>,
+    pub(crate) modules: Modules,
+}
+
+impl Gpu {
+    /// Opens a device, or shares it if this process has it open.
+    pub fn open(api: Api, index: usize) -> Result<Arc<Gpu>> {
+        static OPEN: Mutex<Vec<Weak<Gpu>>> = Mutex::new(Vec::new());
+        let mut open = lock(&OPEN);
+        open.retain(|gpu| gpu.strong_count() > 0);
+        if let Some(gpu) = open.iter().filter_map(Weak::upgrade).find(|g| (g.info.api, g.info.index) == (api, index)) {
+            return Ok(gpu);
+        }
+        let found = devices(api)?;
+        let Some(info) = found.get(index).cloned() else {
+            let ids: Vec<_> = found.iter().map(DeviceInfo::id).collect();
+            return Err(Error::new(ErrorKind::Device, format!("there is no {api}:{index}, only {}", ids.join(", "))));
+        };
+        let target = Target::of_device(&info)?;
+        let driver = driver::open(&info)?;
+        let transfers = Current::enter(&*driver)?.create_stream()?;
+        let gpu =
+            Arc::new(Gpu { info, target, driver, transfers, capture: Mutex::new(()), modules: Modules::default() });
+        open.push(Arc::downgrade(&gpu));
+        Ok(gpu)
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub(crate) fn enter(&self) -> Result<Current<'_>> {
+        Current::enter(&*self.driver)
+    }
+
+    /// Makes calls that must not overlap a capture on another thread, or a capture itself.
+    pub(crate) fn exclusively<T>(&self, calls: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
+        let _alone = lock(&self.capture);
+        calls(&*self.enter()?)
+    }
+
+    /// Gives something back to the driver, in a `drop` that has nobody to report to.
+    pub(crate) fn release(&self, call: impl Fn(&dyn Driver) -> Result<()>) {
+        let _alone = lock(&self.capture);
+        // Both drivers free by handle, so it is worth trying even if the device could not be made current.
+        let _current = self.enter();
+        if let Err(error) = call(&*self.driver) {
+            tracing::warn!("{}: {error}", self.info.id());
+        }
+    }
+
+    /// Queues a copy or fill, and waits for it.
+    pub(crate) fn transfer(&self, queue: impl FnOnce(&dyn Driver, Handle) -> Result<()>) -> Result<()> {
+        let driver = self.enter()?;
+        queue(&*driver, self.transfers)?;
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { driver.drain(self.transfers) }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        for module in self.modules.take_all() {
+            // SAFETY: whatever could launch one of its kernels held this `Gpu`.
+            self.release(|driver| unsafe { driver.unload_module(module.handle) });
+        }
+        // SAFETY: the stream is ours and idle.
+        self.release(|driver| unsafe { driver.destroy_stream(self.transfers) });
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info.fmt(f)
+    }
+}
+
+/// A driver whose device is the thread's current one.
+pub(crate) struct Current<'a> {
+    driver: &'a (dyn Driver + 'static),
+    previous: i32,
+}
+
+impl<'a> Current<'a> {
+    fn enter(driver: &'a (dyn Driver + 'static)) -> Result<Self> {
+        Ok(Self { driver, previous: driver.enter()? })
+    }
+
+    /// Waits for a stream. If that fails it waits once more, as queued copies may point at memory about to be freed.
+    ///
+    /// # Safety
+    /// `stream` must be a live stream of this device.
+    pub unsafe fn drain(&self, stream: Handle) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        let wait = || unsafe { self.synchronize(stream) };
+        wait().inspect_err(|_| drop(wait()))
+    }
+}
+
+impl Deref for Current<'_> {
+    type Target = dyn Driver;
+
+    fn deref(&self) -> &Self::Target {
+        self.driver
+    }
+}
+
+impl Drop for Current<'_> {
+    fn drop(&mut self) {
+        self.driver.leave(self.previous);
+    }
+}
+
+/// Our locks guard caches, which a panic elsewhere leaves whole.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,234 @@
+//! The HIP runtime as a [`Driver`].
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+
+use megenginelite_sys::hip::{self as sys, Hip};
+
+use super::{Driver, Geometry, Handle, Transfer, failure, message, text_of, unavailable, visibility_hints};
+use crate::{Api, DeviceInfo, Result};
+
+/// Calls a function of the table, or one of its optional ones, and turns the status into a `Result`.
+macro_rules! call {
+    ($hip:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: out-pointers are to locals, and the caller of the `Driver` method vouches for the rest.
+        check($hip, stringify!($name), unsafe { ($hip.$name)($($argument),*) })
+    };
+    ($hip:expr, $name:ident?($($argument:expr),*)) => {
+        match $hip.$name {
+            // SAFETY: as above.
+            Some(function) => check($hip, stringify!($name), unsafe { function($($argument),*) }),
+            None => Err(unavailable(concat!("this HIP runtime lacks ", stringify!($name)))),
+        }
+    };
+}
+
+fn check(hip: &Hip, call: &str, status: sys::hipError_t) -> Result<()> {
+    if status as u32 == sys::hipSuccess {
+        return Ok(());
+    }
+    // SAFETY: neither call takes a pointer, and the text is static.
+    let text = unsafe {
+        // HIP 7 would keep the error for whoever asks next in this thread.
+        (hip.hipGetLastError)();
+        message((hip.hipGetErrorString)(status))
+    };
+    Err(failure(call, status, &text, status as u32 == sys::hipErrorOutOfMemory))
+}
+
+pub(super) fn devices() -> Result<Vec<DeviceInfo>> {
+    let hip = sys::runtime().map_err(unavailable)?;
+    let mut count = 0;
+    // SAFETY: the pointer is to a local.
+    let status = unsafe { (hip.hipGetDeviceCount)(&mut count) };
+    if status as u32 == sys::hipSuccess && count > 0 {
+        return (0..count).map(|index| describe(hip, index)).collect();
+    }
+    let mut hints = visibility_hints(&["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]);
+    hints.extend(kernel_driver_hint());
+    if status as u32 != sys::hipErrorNoDevice {
+        hints.extend(check(hip, "hipGetDeviceCount", status).err().map(|error| error.to_string()));
+    }
+    let finding = format!("the HIP runtime {} finds no GPU", hip.library().path().display());
+    Err(unavailable([vec![finding], hints].concat().join("; ")))
+}
+
+fn kernel_driver_hint() -> Option<String> {
+    use std::io::ErrorKind::{NotFound, PermissionDenied};
+    if !cfg!(target_os = "linux") {
+        return None;
+    }
+    let error = std::fs::OpenOptions::new().read(true).write(true).open("/dev/kfd").err()?;
+    Some(match error.kind() {
+        NotFound => "/dev/kfd is missing (load the GPU's driver; give a container /dev/kfd and /dev/dri)".into(),
+        PermissionDenied => "this user may not open /dev/kfd (join the groups `render` and `video`)".into(),
+        _ => format!("/dev/kfd cannot be opened: {error}"),
+    })
+}
+
+/// Reads the properties alone, as DTK numbers its device attributes differently. The layout follows the symbol that
+/// exists, not the version that the library reports.
+fn describe(hip: &Hip, index: i32) -> Result<DeviceInfo> {
+    macro_rules! read {
+        ($layout:ty, $($function:tt)*) => {{
+            // Twice the size, in case a vendor's struct has grown.
+            let mut room = [<$layout>::default(); 2];
+            call!(hip, $($function)*(room.as_mut_ptr(), index))?;
+            let [properties, _] = room;
+            DeviceInfo {
+                api: Api::Hip,
+                index: index as usize,
+                name: text_of(&properties.name),
+                arch: text_of(&properties.gcnArchName),
+                memory_bytes: properties.totalGlobalMem as u64,
+                compute_units: properties.multiProcessorCount.max(1) as usize,
+                wave_width: properties.warpSize as usize,
+            }
+        }};
+    }
+    Ok(match hip.hipGetDevicePropertiesR0600 {
+        Some(_) => read!(sys::hipDeviceProp_tR0600, hipGetDevicePropertiesR0600?),
+        None => read!(sys::hipDeviceProp_tR0000, hipGetDeviceProperties),
+    })
+}
+
+pub(super) struct HipDriver {
+    hip: &'static Hip,
+    index: i32,
+}
+
+impl HipDriver {
+    pub fn open(index: usize) -> Result<Self> {
+        Ok(Self { hip: sys::runtime().map_err(unavailable)?, index: index as i32 })
+    }
+}
+
+impl Driver for HipDriver {
+    fn enter(&self) -> Result<i32> {
+        let mut previous = 0;
+        call!(self.hip, hipGetDevice(&mut previous))?;
+        if previous != self.index {
+            call!(self.hip, hipSetDevice(self.index))?;
+        }
+        Ok(previous)
+    }
+
+    fn leave(&self, previous: i32) {
+        if previous != self.index {
+            let _ = call!(self.hip, hipSetDevice(previous));
+        }
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        let mut pointer = null_mut();
+        call!(self.hip, hipMalloc(&mut pointer, bytes)).map(|()| pointer as u64)
+    }
+
+    unsafe fn free(&self, address: u64) -> Result<()> {
+        call!(self.hip, hipFree(address as _))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8> {
+        let mut pointer = null_mut();
+        call!(self.hip, hipHostMalloc(&mut pointer, bytes, sys::hipHostMallocPortable)).map(|()| pointer.cast())
+    }
+
+    unsafe fn free_pinned(&self, pointer: *mut u8) -> Result<()> {
+        call!(self.hip, hipHostFree(pointer.cast()))
+    }
+
+    unsafe fn copy(&self, transfer: Transfer, bytes: usize, stream: Handle) -> Result<()> {
+        let (to, from, kind): (*mut c_void, *const c_void, _) = match transfer {
+            Transfer::Upload { to, from } => (to as _, from.cast(), sys::hipMemcpyHostToDevice),
+            Transfer::Download { to, from } => (to.cast(), from as _, sys::hipMemcpyDeviceToHost),
+            Transfer::Within { to, from } => (to as _, from as _, sys::hipMemcpyDeviceToDevice),
+        };
+        call!(self.hip, hipMemcpyAsync(to, from, bytes, kind as _, stream.cast()))
+    }
+
+    unsafe fn fill(&self, address: u64, value: u8, bytes: usize, stream: Handle) -> Result<()> {
+        call!(self.hip, hipMemsetAsync(address as _, value.into(), bytes, stream.cast()))
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = null_mut();
+        call!(self.hip, hipStreamCreateWithFlags(&mut stream, sys::hipStreamNonBlocking))
+            .map(|()| Handle(stream.cast()))
+    }
+
+    unsafe fn synchronize(&self, stream: Handle) -> Result<()> {
+        call!(self.hip, hipStreamSynchronize(stream.cast()))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        call!(self.hip, hipStreamDestroy(stream.cast()))
+    }
+
+    fn create_event(&self) -> Result<Handle> {
+        let mut event = null_mut();
+        call!(self.hip, hipEventCreate(&mut event)).map(|()| Handle(event.cast()))
+    }
+
+    unsafe fn record(&self, event: Handle, stream: Handle) -> Result<()> {
+        call!(self.hip, hipEventRecord(event.cast(), stream.cast()))
+    }
+
+    unsafe fn milliseconds_between(&self, start: Handle, stop: Handle) -> Result<f32> {
+        let mut milliseconds = 0.0;
+        call!(self.hip, hipEventElapsedTime(&mut milliseconds, start.cast(), stop.cast())).map(|()| milliseconds)
+    }
+
+    unsafe fn destroy_event(&self, event: Handle) -> Result<()> {
+        call!(self.hip, hipEventDestroy(event.cast()))
+    }
+
+    unsafe fn load_module(&self, code: &[u8]) -> Result<Handle> {
+        let mut module = null_mut();
+        call!(self.hip, hipModuleLoadData(&mut module, code.as_ptr().cast())).map(|()| Handle(module.cast()))
+    }
+
+    unsafe fn function(&self, module: Handle, name: &CStr, _shared_bytes: u32) -> Result<Handle> {
+        let mut function = null_mut();
+        call!(self.hip, hipModuleGetFunction(&mut function, module.cast(), name.as_ptr()))?;
+        Ok(Handle(function.cast()))
+    }
+
+    unsafe fn unload_module(&self, module: Handle) -> Result<()> {
+        call!(self.hip, hipModuleUnload(module.cast()))
+    }
+
+    unsafe fn launch(&self, function: Handle, geometry: Geometry, argument: &[u64], stream: Handle) -> Result<()> {
+        let Geometry { grid: [x, y, z], threads, .. } = geometry;
+        let mut arguments = [argument.as_ptr().cast_mut().cast()];
+        let (function, stream, arguments) = (function.cast(), stream.cast(), arguments.as_mut_ptr());
+        call!(self.hip, hipModuleLaunchKernel(function, x, y, z, threads, 1, 1, 0, stream, arguments, null_mut()))
+    }
+
+    unsafe fn begin_capture(&self, stream: Handle) -> Result<bool> {
+        let hip = self.hip;
+        let complete = hip.hipStreamBeginCapture.is_some()
+            && hip.hipStreamEndCapture.is_some()
+            && hip.hipGraphInstantiate.is_some()
+            && hip.hipGraphLaunch.is_some();
+        if complete {
+            call!(hip, hipStreamBeginCapture?(stream.cast(), sys::hipStreamCaptureModeRelaxed as _))?;
+        }
+        Ok(complete)
+    }
+
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        call!(self.hip, hipStreamEndCapture?(stream.cast(), &mut graph))?;
+        let made = call!(self.hip, hipGraphInstantiate?(&mut executable, graph, null_mut(), null_mut(), 0));
+        let _ = call!(self.hip, hipGraphDestroy?(graph));
+        made.map(|()| Handle(executable.cast()))
+    }
+
+    unsafe fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {
+        call!(self.hip, hipGraphLaunch?(graph.cast(), stream.cast()))
+    }
+
+    unsafe fn destroy_graph(&self, graph: Handle) -> Result<()> {
+        call!(self.hip, hipGraphExecDestroy?(graph.cast()))
+    }
+}

@@ -1,0 +1,110 @@
+//! hiprtc and NVRTC, which differ only in their names.
+
+use std::ffi::{CString, c_char};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use super::{left_out, message, text_of, unavailable};
+use crate::{Api, Result};
+
+type Compile = dyn Fn(&str, &[String]) -> Result<Vec<u8>, String> + Send + Sync;
+
+/// A run-time compiler.
+pub(crate) struct Rtc {
+    /// Tells this compiler from every other: its version, and its file's path, size and time.
+    pub identity: String,
+    /// Whether to compile on several threads. With HIP before 6 we do not count on that being safe.
+    pub parallel: bool,
+    compile: Box<Compile>,
+}
+
+macro_rules! rtc {
+    ($module:ident, $parallel:expr, $version:ident, $describe:ident, $create:ident, $compile:ident, $destroy:ident,
+     log: $log_size:ident, $log:ident, code: $code_size:ident, $code:ident) => {{
+        let table = megenginelite_sys::$module::compiler().map_err(unavailable)?;
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { (table.$version)(&mut major, &mut minor) };
+        let file = table.library().file_defining(stringify!($compile));
+        let compile = move |source: &str, options: &[String]| {
+            let text = |text: &str| CString::new(text).map_err(|error| error.to_string());
+            let source = text(source)?;
+            let options = options.iter().map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
+            let mut options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+            // SAFETY: the strings outlive the calls, each buffer has the size that the compiler asked for, and the
+            // program is not used after it is destroyed.
+            unsafe {
+                let check = |status| if status == 0 { Ok(()) } else { Err(message((table.$describe)(status))) };
+                let mut program = null_mut();
+                check((table.$create)(
+                    &mut program,
+                    source.as_ptr(),
+                    c"kernels.cu".as_ptr(),
+                    0,
+                    null_mut(),
+                    null_mut(),
+                ))?;
+                let fetch = |size: unsafe extern "C" fn(_, *mut usize) -> i32,
+                             get: unsafe extern "C" fn(_, _) -> i32| {
+                    let mut bytes = 0;
+                    check(size(program, &mut bytes))?;
+                    let mut data: Vec<c_char> = vec![0; bytes + 1];
+                    check(get(program, data.as_mut_ptr()))?;
+                    data.truncate(bytes);
+                    Ok::<_, String>(data)
+                };
+                let result = match check((table.$compile)(program, options.len() as i32, options.as_mut_ptr())) {
+                    Ok(()) => fetch(table.$code_size, table.$code).map(bytemuck::cast_vec),
+                    Err(status) => {
+                        Err(text_of(&fetch(table.$log_size, table.$log).unwrap_or_default()) + "\n" + &status)
+                    }
+                };
+                (table.$destroy)(&mut program);
+                result
+            }
+        };
+        let parallel: fn() -> bool = $parallel;
+        Ok(Rtc {
+            identity: format!("{major}.{minor} {}", stamp(&file)),
+            parallel: parallel(),
+            compile: Box::new(compile),
+        })
+    }};
+}
+
+impl Rtc {
+    pub fn load(api: Api) -> Result<Self> {
+        match api {
+            #[cfg(feature = "hip")]
+            Api::Hip => rtc!(
+                hiprtc, hip_compiles_in_parallel, hiprtcVersion, hiprtcGetErrorString, hiprtcCreateProgram,
+                hiprtcCompileProgram, hiprtcDestroyProgram,
+                log: hiprtcGetProgramLogSize, hiprtcGetProgramLog, code: hiprtcGetCodeSize, hiprtcGetCode
+            ),
+            #[cfg(feature = "cuda")]
+            Api::Cuda => rtc!(
+                nvrtc, || true, nvrtcVersion, nvrtcGetErrorString, nvrtcCreateProgram,
+                nvrtcCompileProgram, nvrtcDestroyProgram,
+                log: nvrtcGetProgramLogSize, nvrtcGetProgramLog, code: nvrtcGetCUBINSize, nvrtcGetCUBIN
+            ),
+            #[allow(unreachable_patterns)]
+            _ => Err(left_out(api)),
+        }
+    }
+
+    /// The code object, or the compiler's log.
+    pub fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>, String> {
+        (self.compile)(source, options)
+    }
+}
+
+fn stamp(file: &Path) -> String {
+    let metadata = file.metadata().ok();
+    format!("{} {:?}", file.display(), metadata.map(|metadata| (metadata.len(), metadata.modified().ok())))
+}
+
+/// DTK reports HIP 6 but is built from an older one, which the missing symbol gives away.
+#[cfg(feature = "hip")]
+fn hip_compiles_in_parallel() -> bool {
+    megenginelite_sys::hip::runtime().is_ok_and(|hip| hip.hipGetDevicePropertiesR0600.is_some())
+}

@@ -1,0 +1,121 @@
+//! `Attention`.
+
+use megenginelite_graph::op::Attention;
+use megenginelite_graph::schedule::{Operand, Step};
+use megenginelite_graph::{ensure, shape};
+
+use super::arguments::Arguments;
+use super::expression::type_name;
+use super::pack::is_packed;
+use super::{Call, Lowering, MOST_ELEMENTS};
+use crate::Result;
+use crate::compile::{Block, Configuration, Family, header};
+use crate::target::Unit;
+
+static FLASH: Family = Family {
+    name: "flash_attention",
+    arguments: "AttentionArguments",
+    headers: &[
+        header!("folds.h"),
+        header!("tile.h"),
+        header!("matrix_unit.h"),
+        header!("wgmma.h"),
+        header!("matrix_product.h"),
+        header!("attention.h"),
+        header!("flash_attention.h"),
+    ],
+    cost: 10,
+};
+static PORTABLE: Family = Family {
+    name: "portable_attention",
+    arguments: "AttentionArguments",
+    headers: &[header!("attention.h"), header!("portable_attention.h")],
+    cost: 4,
+};
+
+/// One of the two kernels, set up for a head size.
+struct Form {
+    family: &'static Family,
+    queries: usize,
+    block: Block,
+    configuration: Configuration,
+}
+
+impl Lowering<'_> {
+    pub(super) fn attention(&mut self, attention: &Attention, step: &Step) -> Result<()> {
+        let (q, k, v, mask) = (&step.inputs[0], &step.inputs[1], &step.inputs[2], step.inputs.get(3));
+        let [batch, queries, heads, depth] = [0, 1, 2, 3].map(|axis| q.layout.shape[axis]);
+        let (keys, key_heads, width) = (k.layout.shape[1], k.layout.shape[2], v.layout.shape[3]);
+        let (scale, size, tensors) = (attention.scale.to_f64(), depth.max(width), [&step.output, q, k, v]);
+        let flash =
+            self.target.multiplies_on_unit(q.dtype) && size <= 128 && scale > 0.0 && tensors.into_iter().all(is_packed);
+        let form = if flash { self.flash_form(size, batch * heads, queries) } else { self.portable_form(size, q)? };
+
+        let configuration = form
+            .configuration
+            .alias("T", type_name(q.dtype))
+            .alias("Mask", type_name(mask.unwrap_or(q).dtype))
+            .number("QUERIES", form.queries)
+            .flag("MASKED", mask.is_some())
+            .flag("MASK_VARIES", flash && mask.is_some_and(|mask| mask.layout.strides[2] != 0));
+        let by_head = |arguments: Arguments, tensor: &Operand| {
+            arguments.view(tensor, &shape::permute(&tensor.layout.strides, &[0, 2, 1, 3]))
+        };
+        let (tiles, most) = (queries.div_ceil(form.queries), MOST_ELEMENTS as i64);
+        let lookahead = attention.causal.unwrap_or(most).clamp(-most, most);
+        let arguments = tensors
+            .into_iter()
+            .fold(Arguments::default(), by_head)
+            .view(mask, mask.map_or(&[0; 4], |mask| &mask.layout.strides))
+            .word(scale.to_bits())
+            .divisors(&[tiles, heads, heads / key_heads])
+            .ints(&[queries, keys, depth, width, lookahead as usize]);
+        let (label, grid) = (type_name(q.dtype).into(), [tiles * heads * batch, 1]);
+        self.launch(Call { family: form.family, label, block: form.block, configuration, arguments, grid });
+        Ok(())
+    }
+
+    /// `heads` counts those of the whole batch.
+    fn flash_form(&self, size: usize, heads: usize, queries: usize) -> Form {
+        let target = self.target;
+        let padded = size.next_multiple_of(32);
+        let plenty = queries > 64 && heads * queries.div_ceil(128) >= target.compute_units;
+        let mut grouped = target.unit == Unit::Wgmma && padded % 64 == 0;
+        let (mut waves, mut queries, mut keys, mut resident) = match padded {
+            _ if !target.copies_asynchronously() => (4, 64, if padded > 64 { 32 } else { 64 }, 1),
+            _ if !plenty => (4, 64, 64, 2),
+            _ if grouped => (8, 128, 64, 2),
+            ..=64 => (4, 128, 64, 2),
+            _ => (4, 128, 32, 2),
+        };
+        if let Ok(x) = std::env::var("X_FLASH") {
+            let x: Vec<usize> = x.split(',').map(|x| x.parse().unwrap()).collect();
+            (waves, queries, keys, resident, grouped) = (x[0], x[1], x[2], x[3], grouped && x[4] == 1);
+        }
+        Form {
+            family: &FLASH,
+            queries,
+            block: Block { threads: waves * target.wave, shared_bytes: (queries + 4 * keys) * padded * 2, resident },
+            configuration: Configuration::default()
+                .number("KEYS", keys)
+                .number("PADDED", padded)
+                .flag("GROUPED", grouped),
+        }
+    }
+
+    fn portable_form(&self, size: usize, q: &Operand) -> Result<Form> {
+        const THREADS: usize = 128;
+        const TILE_BYTES: usize = 32 << 10;
+        let lanes = size.div_ceil(16).next_power_of_two().clamp(4, 32);
+        let runs = size.div_ceil(4 * lanes);
+        let key_bytes = 2 * 4 * lanes * runs * q.dtype.size().max(4);
+        ensure!(key_bytes <= TILE_BYTES, Unsupported, "attention heads of {size} {} are too wide for a GPU", q.dtype);
+        let keys = 1 << (TILE_BYTES / key_bytes).min(32).ilog2();
+        Ok(Form {
+            family: &PORTABLE,
+            queries: THREADS / lanes,
+            block: Block { shared_bytes: keys * key_bytes, ..Block::of(THREADS) },
+            configuration: Configuration::default().number("KEYS", keys).number("LANES", lanes).number("RUNS", runs),
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! `MatMul`, and the `gemm` launch that convolutions share with it.
+
+use megenginelite_graph::op::Window;
+use megenginelite_graph::schedule::{Operand, Step};
+use megenginelite_graph::{Expr, shape};
+
+use super::arguments::Arguments;
+use super::expression::{Expression, type_name};
+use super::tiling::{Problem, Tiling};
+use super::walk::Walk;
+use super::{Call, Lowering};
+use crate::compile::{Block, Configuration, Family, header};
+use crate::plan::Slot;
+use crate::{Result, Target};
+
+macro_rules! gemm {
+    ($($header:literal),*) => {
+        Family {
+            name: "gemm",
+            arguments: "GemmArguments",
+            headers: &[header!("tile.h"), $(header!($header),)* header!("gemm.h")],
+            cost: 6,
+        }
+    };
+}
+static DOT_GEMM: Family = gemm!("dot_product.h");
+static MATRIX_GEMM: Family = gemm!("matrix_unit.h", "wgmma.h", "matrix_product.h");
+
+/// A batch of products of [packed](Lowering::packed) operands.
+pub(super) struct Product<'a> {
+    pub a: &'a Operand,
+    pub b: &'a Operand,
+    pub batches: Vec<usize>,
+    /// For `a` and `b`: the strides of the batch axes, and then of the rows.
+    pub strides: [Vec<usize>; 2],
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// Whether the batches lie side by side in the output, as groups do, rather than one after another.
+    pub side_by_side: bool,
+    /// If `a` is an image `[n, h, w, groups, channels]`: the window, and the output's height and width.
+    pub window: Option<([Window; 2], [usize; 2])>,
+}
+
+impl Lowering<'_> {
+    pub(super) fn matmul(&mut self, epilogue: &Expr, step: &Step) -> Result<()> {
+        let (a, mut b) = (&step.inputs[0], step.inputs[1].clone());
+        let rows = a.layout.shape.len() - 2;
+        b.layout.shape.swap(rows, rows + 1);
+        b.layout.strides.swap(rows, rows + 1);
+        let (a, b) = (&self.packed(a, a.dtype)?, &self.packed(&b, b.dtype)?);
+        let (mut m, n, k) = (a.layout.shape[rows], b.layout.shape[rows], a.layout.shape[rows + 1]);
+        let mut batches = a.layout.shape[..rows].to_vec();
+        let mut strides = [a, b].map(|operand| operand.layout.strides[..=rows].to_vec());
+
+        // With one matrix for all batches, they are just more rows.
+        let shares_b = batches.iter().zip(&strides[1]).all(|(&size, &stride)| size == 1 || stride == 0);
+        let (all_rows, merged) = shape::coalesce(&a.layout.shape[..=rows], &[&strides[0]]);
+        if shares_b && all_rows.len() == 1 {
+            (m, batches, strides) = (all_rows[0], Vec::new(), [merged.concat(), vec![strides[1][rows]]]);
+        }
+        self.gemm(Product { a, b, batches, strides, m, n, k, side_by_side: false, window: None }, epilogue, step)
+    }
+
+    pub(super) fn gemm(&mut self, product: Product<'_>, epilogue: &Expr, step: &Step) -> Result<()> {
+        let Product { a, b, batches, strides, m, n, k, side_by_side, window } = product;
+        let walk = Walk::new(vec![a, b], &[&batches[..], &[m]].concat(), strides.into());
+        let epilogue = Expression::epilogue(epilogue, &step.inputs, &step.output, n);
+        let full_size = (0..epilogue.walk.operands.len()).filter(|&operand| epilogue.walk.varying(operand) != 0);
+        let problem = Problem {
+            dtype: a.dtype,
+            batches: walk.row_count(),
+            m,
+            n,
+            k,
+            taps: window.map_or(1, |(window, _)| window[0].size * window[1].size),
+            epilogue_bytes: full_size.map(|operand| epilogue.walk.operands[operand].dtype.size()).sum(),
+        };
+        let tiling = (self.choose)(&problem);
+        let tile = tiling.tile;
+        let (row_tiles, column_tiles) = (m.div_ceil(tile.rows), n.div_ceil(tile.columns));
+        let tiles = problem.batches * row_tiles * column_tiles;
+        let sum = a.dtype.accumulator();
+
+        let mut arguments = Arguments::default().view(a, &walk.strides[0]).view(b, &walk.strides[1]);
+        arguments = if tiling.splits > 1 {
+            let partial_sums = self.temporary(sum, &[tiles, tiling.splits, tile.rows, tile.columns])?;
+            self.plan.arrivals = self.plan.arrivals.max(tiles);
+            arguments.pointer(&partial_sums).slot(self.add_slot(Slot::Arrivals), 0)
+        } else {
+            arguments.pointer(None).pointer(None)
+        };
+        arguments = epilogue
+            .bind(arguments)
+            .divisors(&walk.rows)
+            .divisors(&[column_tiles, row_tiles])
+            .ints(&[m, n, k, problem.steps(tile).div_ceil(tiling.splits)])
+            .ints(&if side_by_side { [0, n] } else { [m, 0] });
+        arguments = match window {
+            Some((window, output)) => {
+                arguments.window(window, a, output).divisors(&[a.layout.shape[4], window[1].size])
+            }
+            None => arguments.ints(&[0; WINDOW_FIELDS]),
+        };
+
+        let threads = tile.threads(self.target);
+        let (spill_rows, shared_bytes) = problem.shared_memory(tile, self.target);
+        let on_unit = problem.uses_matrix_unit(self.target);
+        let runs_per_thread = tile.rows * tile.columns / epilogue.width / threads;
+        let configuration = Configuration::default()
+            .alias("A", type_name(a.dtype))
+            .alias("B", type_name(b.dtype))
+            .alias("Product", product_type(&problem, tiling, self.target))
+            .nested("Epilogue", &epilogue.members())
+            .number("ROWS", tile.rows)
+            .number("COLUMNS", tile.columns)
+            .number("CHUNKS", tile.chunks)
+            .number("STAGES", tile.stages)
+            .number("SPILL_ROWS", spill_rows)
+            .number("BATCH_RANK", walk.rank())
+            .flag("WINDOWED", window.is_some())
+            .flag("B_IS_CONSTANT", self.is_constant(b))
+            .flag("READS_EARLY", on_unit && runs_per_thread <= 4);
+        self.launch(Call {
+            family: if on_unit { &MATRIX_GEMM } else { &DOT_GEMM },
+            label: format!("{}_{}x{}", type_name(a.dtype), tile.rows, tile.columns),
+            block: Block { threads, shared_bytes, resident: tile.resident },
+            configuration,
+            arguments,
+            grid: [tiles, tiling.splits],
+        });
+        self.problem = Some(problem);
+        Ok(())
+    }
+}
+
+/// The 32-bit fields of a `Window` and of the two divisors after it.
+const WINDOW_FIELDS: usize = 25;
+
+fn product_type(problem: &Problem, Tiling { tile, .. }: Tiling, target: &Target) -> String {
+    let (rows, columns, [down, across]) = (tile.rows, tile.columns, tile.waves);
+    if problem.uses_matrix_unit(target) {
+        format!("MatrixProduct<A, {rows}, {columns}, {down}, {across}, {}>", tile.grouped)
+    } else {
+        format!(
+            "DotProduct<A, B, {}, {rows}, {columns}, {}>",
+            type_name(problem.dtype.accumulator()),
+            tile.threads(target)
+        )
+    }
+}

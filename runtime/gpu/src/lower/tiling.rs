@@ -1,0 +1,176 @@
+//! The tile shapes of `gemm`, and a cost model that ranks them for a problem.
+
+use megenginelite_graph::DType;
+
+use crate::Target;
+use crate::target::Unit;
+
+/// What the speed of a batch of products depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Problem {
+    pub dtype: DType,
+    pub batches: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// In a convolution's window; 1 for a plain product.
+    pub taps: usize,
+    /// What the epilogue reads and writes for each result.
+    pub epilogue_bytes: usize,
+}
+
+/// What one block computes, and how. Each is a kernel of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+    /// Down and across. Without a matrix unit only their product matters, counted in waves of 32.
+    pub waves: [usize; 2],
+    /// 16-byte chunks of k in one step.
+    pub chunks: usize,
+    /// Steps that shared memory holds at once.
+    pub stages: usize,
+    /// Blocks that should fit a compute unit's registers.
+    pub resident: usize,
+    /// Whether it uses `wgmma`.
+    pub grouped: bool,
+    on_unit: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tiling {
+    pub tile: Tile,
+    /// How many blocks share a tile, each taking a part of k.
+    pub splits: usize,
+}
+
+const fn unit(rows: usize, columns: usize, waves: [usize; 2], chunks: usize, stages: usize, resident: usize) -> Tile {
+    Tile { rows, columns, waves, chunks, stages, resident, grouped: false, on_unit: true }
+}
+
+const fn grouped(rows: usize, columns: usize, waves: [usize; 2], stages: usize, resident: usize) -> Tile {
+    Tile { grouped: true, ..unit(rows, columns, waves, 8, stages, resident) }
+}
+
+const fn dot(rows: usize, columns: usize, waves: usize, chunks: usize, stages: usize, resident: usize) -> Tile {
+    Tile { on_unit: false, ..unit(rows, columns, [waves, 1], chunks, stages, resident) }
+}
+
+const HOPPER_TILES: &[Tile] = &[
+    grouped(128, 256, [8, 1], 4, 1),
+    grouped(256, 128, [8, 1], 4, 1),
+    grouped(128, 128, [8, 1], 3, 2),
+    grouped(128, 128, [4, 1], 3, 2),
+    grouped(128, 128, [4, 1], 2, 3),
+    grouped(128, 128, [8, 1], 5, 1),
+    grouped(256, 64, [8, 1], 2, 2),
+    grouped(128, 64, [4, 1], 3, 3),
+    grouped(128, 64, [4, 1], 2, 4),
+    grouped(128, 64, [8, 1], 4, 2),
+    grouped(64, 128, [4, 1], 4, 2),
+    grouped(64, 128, [4, 1], 3, 3),
+    grouped(64, 128, [4, 1], 2, 4),
+    grouped(64, 64, [4, 1], 3, 4),
+    grouped(64, 64, [4, 1], 6, 2),
+    unit(64, 32, [2, 2], 8, 4, 4),
+    unit(64, 32, [4, 2], 8, 8, 2),
+    unit(32, 64, [2, 4], 8, 8, 2),
+    unit(32, 32, [2, 2], 8, 6, 4),
+    unit(32, 32, [2, 2], 8, 12, 2),
+    unit(16, 32, [1, 2], 8, 12, 3),
+];
+const MMA_TILES: &[Tile] = &[
+    unit(128, 128, [2, 2], 4, 4, 2),
+    unit(128, 64, [2, 2], 8, 3, 2),
+    unit(64, 64, [2, 2], 8, 3, 3),
+    unit(64, 32, [2, 2], 8, 4, 4),
+    unit(32, 32, [2, 2], 8, 6, 4),
+];
+const AMD_UNIT_TILES: &[Tile] = &[
+    unit(128, 128, [2, 4], 4, 2, 2),
+    unit(128, 64, [2, 2], 4, 2, 2),
+    unit(64, 64, [2, 2], 8, 2, 2),
+    unit(32, 32, [2, 2], 8, 2, 4),
+];
+const DOT_TILES: &[Tile] =
+    &[dot(128, 128, 8, 4, 2, 2), dot(128, 64, 8, 4, 2, 2), dot(64, 64, 8, 8, 2, 3), dot(32, 32, 4, 8, 2, 4)];
+
+impl Tile {
+    pub fn threads(&self, target: &Target) -> usize {
+        self.waves[0] * self.waves[1] * if self.on_unit { target.wave } else { 32 }
+    }
+}
+
+impl Problem {
+    pub fn uses_matrix_unit(&self, target: &Target) -> bool {
+        target.multiplies_on_unit(self.dtype)
+    }
+
+    pub fn steps(&self, tile: Tile) -> usize {
+        (self.k * self.dtype.size()).div_ceil(tile.chunks * 16)
+    }
+
+    /// How many rows of sums pass through shared memory at a time, and the bytes that a block needs.
+    pub fn shared_memory(&self, tile: Tile, target: &Target) -> (usize, usize) {
+        let stages = tile.stages * (tile.rows + tile.columns) * tile.chunks * 16;
+        let spilled = |rows: usize| rows * (tile.columns + 8) * self.dtype.accumulator().size();
+        let least = if tile.on_unit { tile.waves[0] * 16 } else { tile.threads(target) / 8 };
+        let mut rows = tile.rows;
+        while rows > least && spilled(rows) > stages {
+            rows /= 2;
+        }
+        (rows, stages.max(spilled(rows)))
+    }
+
+    /// The tilings that the target can run, the likely fastest first. There is always one.
+    pub fn tilings(&self, target: &Target) -> Vec<Tiling> {
+        const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+        let tiles = match target.unit {
+            _ if self.uses_matrix_unit(target) && !target.copies_asynchronously() => AMD_UNIT_TILES,
+            Unit::Wgmma if self.dtype.is_half() => HOPPER_TILES,
+            Unit::Mma if self.dtype.is_half() => MMA_TILES,
+            // The others are for the types that networks use, and would run out of registers.
+            _ if !matches!(self.dtype, DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8) => {
+                &DOT_TILES[3..]
+            }
+            _ => DOT_TILES,
+        };
+        let mut tilings = Vec::new();
+        for &tile in tiles.iter().filter(|&&tile| self.shared_memory(tile, target).1 <= target.shared_bytes) {
+            let steps = self.steps(tile);
+            let useful = |&splits: &usize| {
+                let every_part_has_work = steps.div_ceil(splits) * (splits - 1) < steps;
+                let has_room = self.tiles(tile) * splits <= 3 * target.compute_units;
+                splits == 1 || (every_part_has_work && has_room && steps >= 2 * splits)
+            };
+            tilings.extend(SPLITS.into_iter().filter(useful).map(|splits| Tiling { tile, splits }));
+        }
+        tilings.sort_by_cached_key(|&tiling| self.cycles(tiling, target) as u64);
+        tilings
+    }
+
+    fn tiles(&self, tile: Tile) -> usize {
+        self.batches * self.m.div_ceil(tile.rows) * self.n.div_ceil(tile.columns)
+    }
+
+    /// A rough count of the cycles that the busiest compute unit takes.
+    fn cycles(&self, Tiling { tile, splits }: Tiling, target: &Target) -> f64 {
+        let products_per_cycle = match target.unit {
+            _ if tile.grouped => 3500.0,
+            Unit::Mma | Unit::Wgmma if tile.on_unit => 1500.0,
+            _ if tile.on_unit => 400.0,
+            _ => 80.0,
+        };
+        let (area, depth) = ((tile.rows * tile.columns) as f64, (tile.chunks * 16 / self.dtype.size()) as f64);
+        let edge = (tile.rows + tile.columns) as f64;
+        let steps = self.steps(tile).div_ceil(splits) as f64;
+        let blocks = (self.tiles(tile) * splits).div_ceil(target.compute_units);
+        let step = area * depth / products_per_cycle
+            + edge * (tile.chunks * 16) as f64 / if tile.on_unit { 48.0 } else { 16.0 };
+        let busy = blocks as f64 * (steps * step + area * self.epilogue_bytes as f64 / 24.0);
+        let waiting =
+            blocks.div_ceil(tile.resident) as f64 * (2500.0 + steps * (60.0 + 500.0 / (tile.stages - 1) as f64));
+        let gathering = if splits > 1 { 2500.0 + area * (splits + 1) as f64 / 12.0 } else { 0.0 };
+        busy + waiting + gathering
+    }
+}

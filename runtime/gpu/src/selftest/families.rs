@@ -1,0 +1,251 @@
+//! The checks. Shapes are small and awkward: they leave tiles part filled and rows unaligned.
+
+use megenginelite_graph::DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U32};
+use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Window};
+use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
+
+use super::cases::{Case, Maker, case, window};
+use crate::Result;
+
+type Build = fn(&mut Maker) -> Result<()>;
+
+pub(super) fn all() -> Result<Vec<Case>> {
+    let families: [(&str, Build, &[DType]); 14] = [
+        ("modes", modes, &DType::ALL),
+        ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
+        ("layouts", layouts, &[U8, F16, F64]),
+        ("reduce", reduce, &[F32, F16, I8]),
+        ("cumulative", cumulative, &[F32, F16, I64]),
+        ("argsort", argsort, &[F16, I8]),
+        ("gather and scatter", gather_and_scatter, &[F32, I16]),
+        ("pool", pool, &[F32, F16, U8]),
+        ("softmax and norm", softmax_and_norm, &[F32, F16, BF16, F64]),
+        ("depthwise", depthwise, &[F32, F16, I8]),
+        ("conv", conv, &[F32, F16]),
+        ("matmul", matmul, &[F32, F16]),
+        ("product", product, &[BF16, I8, U8, U32, F64]),
+        ("attention", attention, &[F32, F16, BF16]),
+    ];
+    let mut cases = Vec::new();
+    for (name, build, dtypes) in families {
+        for &dtype in dtypes {
+            cases.push(case(name, dtype, build)?);
+        }
+    }
+    for dtype in [F32, F16] {
+        cases.push(Case { tries_every_tile: true, ..case("tiles", dtype, product)? });
+    }
+    Ok(cases)
+}
+
+/// Ordinary values, and those at which modes and casts have their edges.
+fn edge_values(dtype: DType) -> Vec<Scalar> {
+    let (least, greatest) = dtype.range();
+    let ordinary = [0.0, 1.0, -1.0, 2.0, 3.0, -7.0, 9.0, 70.0, 0.5, -0.25, 2.5, -1.5, 0.9375, 1.0 / 1024.0, f64::NAN];
+    ordinary.into_iter().map(Scalar::Float).chain([least, greatest]).map(|value| value.cast(dtype)).collect()
+}
+
+/// Every mode on every pair of edge values. One expression computes them all, and an input picks each row's.
+fn modes(m: &mut Maker) -> Result<()> {
+    let (dtype, values) = (m.dtype, edge_values(m.dtype));
+    let modes: Vec<_> = Mode::ALL.iter().copied().filter(|mode| mode.domain().contains(dtype)).collect();
+    let mut expr = Expr::default();
+    let [a, b, row] = [expr.input(0, dtype), expr.input(1, dtype), expr.input(2, I32)];
+    let mut result = a;
+    for (number, &mode) in modes.iter().enumerate() {
+        let below = expr.apply(Mode::Lt, &[b, a])?;
+        let value = expr.apply(mode, &if mode == Mode::Select { [below, a, b] } else { [a, b, b] }[..mode.arity()])?;
+        let (value, number) = (expr.cast(value, dtype), expr.literal(Scalar::Int(number as i128), I32));
+        let picked = expr.apply(Mode::Eq, &[row, number])?;
+        result = expr.apply(Mode::Select, &[picked, value, result])?;
+    }
+    let inputs = [
+        m.given(dtype, &[values.len(), 1], |at| values[at])?,
+        m.given(dtype, &[values.len()], |at| values[at])?,
+        m.given(I32, &[modes.len(), 1, 1], |at| Scalar::Int(at as i128))?,
+    ];
+    m.output("all modes", |m| m.b.push(Op::Map(expr), &inputs))
+}
+
+fn casts(m: &mut Maker) -> Result<()> {
+    let values = edge_values(m.dtype);
+    let x = m.given(m.dtype, &[values.len()], |at| values[at])?;
+    DType::ALL.into_iter().try_for_each(|dtype| m.output(format!("to {dtype}"), |m| m.b.cast(x, dtype)))
+}
+
+fn layouts(m: &mut Maker) -> Result<()> {
+    let (x, y, column) = (m.input(&[3, 5, 7, 32])?, m.input(&[32])?, m.input(&[5, 1, 1])?);
+    m.output("transpose", |m| m.b.transpose(x, &[3, 1, 0, 2]))?;
+    m.output("broadcast", |m| m.b.add(x, y).and_then(|sum| m.b.map(Mode::Max, &[sum, column])))?;
+    m.output("unaligned concat", |m| {
+        let parts = [m.b.narrow(x, 3, 1, 16)?, m.b.slice(x, 3, 2, 3, 5)?, m.b.mul(x, x)?];
+        m.b.concat(&parts, 3)
+    })
+}
+
+fn reduce(m: &mut Maker) -> Result<()> {
+    use ReduceMode::{ArgMax, ArgMin, Max, Mean, Min, Product, Sum};
+    let total = if m.dtype.is_float() { Mean } else { Sum };
+    let shapes: [(ReduceMode, &[usize], usize); 8] = [
+        (total, &[3, 49, 40], 1),
+        (total, &[2, 65_536], 1),
+        (Sum, &[9, 37], 1),
+        (Product, &[3, 11], 0),
+        (Max, &[5, 1000], 1),
+        (Min, &[40_000, 3], 0),
+        (ArgMax, &[5, 1000], 1),
+        (ArgMin, &[2, 300, 8], 1),
+    ];
+    for (mode, shape, axis) in shapes {
+        let x = m.input(shape)?;
+        m.output(format!("{mode:?} of {shape:?}"), |m| m.b.push(Op::Reduce { mode, axis }, &[x]))?;
+    }
+    let (x, y) = (m.input(&[3, 4, 9, 8])?, m.input(&[4, 1, 8])?);
+    for axis in [1, 3] {
+        m.output("a map and its reduction", |m| {
+            let chosen = m.b.map(if axis == 1 { Mode::Max } else { Mode::Min }, &[x, y])?;
+            m.b.push(Op::Reduce { mode: Sum, axis }, &[chosen])
+        })?;
+    }
+    Ok(())
+}
+
+fn cumulative(m: &mut Maker) -> Result<()> {
+    for (product, shape, axis) in [(false, [2, 3, 301], 2), (false, [2, 70, 5], 1), (true, [6, 3, 2], 0)] {
+        let x = m.input(&shape)?;
+        m.output(format!("{shape:?}"), |m| m.b.push(Op::Cumulative { product, axis }, &[x]))?;
+    }
+    Ok(())
+}
+
+fn argsort(m: &mut Maker) -> Result<()> {
+    let values = edge_values(m.dtype);
+    let (ties, long) = (m.given(m.dtype, &[2, 150], |at| values[at * 7 % values.len()])?, m.input(&[3, 700])?);
+    m.output("ties", |m| m.b.push(Op::Argsort { descending: true }, &[ties]))?;
+    m.output("long rows", |m| m.b.push(Op::Argsort { descending: false }, &[long]))
+}
+
+fn gather_and_scatter(m: &mut Maker) -> Result<()> {
+    let (x, updates) = (m.input(&[7, 7, 8])?, m.input(&[90, 7, 8])?);
+    for (axis, dtype) in [(0, I64), (1, I32), (2, I64)] {
+        let indices = m.given(dtype, &[2, 9], |at| Scalar::Int((at * 5 % 14) as i128 - 7))?;
+        m.output(format!("gather along {axis}"), |m| m.b.push(Op::Gather { axis }, &[x, indices]))?;
+    }
+    let indices = m.given(I32, &[90], |at| Scalar::Int((at * 2 % 5) as i128 - 2))?;
+    for combine in [Combine::Replace, Combine::Add, Combine::Mul, Combine::Min, Combine::Max] {
+        m.output(format!("scatter {combine:?}"), |m| m.b.push(Op::Scatter(combine), &[x, indices, updates]))?;
+    }
+    Ok(())
+}
+
+fn pool(m: &mut Maker) -> Result<()> {
+    let modes = [PoolMode::Max, PoolMode::Average, PoolMode::AverageWithPadding];
+    let windows = [window(3, 2, 1), Window { dilation: 2, pad_after: 0, ..window(4, 3, 2) }];
+    for (mode, channels) in modes.into_iter().zip([16, 16, 5]).take(if m.dtype.is_float() { 3 } else { 1 }) {
+        let x = m.input(&[2, 10, 11, channels])?;
+        let pool = megenginelite_graph::op::Pool { window: windows, output: [6, 4], mode };
+        m.output(format!("{mode:?}"), |m| m.b.push(Op::Pool(pool), &[x]))?;
+    }
+    Ok(())
+}
+
+fn softmax_and_norm(m: &mut Maker) -> Result<()> {
+    for (rows, width, plain) in [(21, 384, true), (9, 37, false), (2, 4096, false), (2, 5001, true)] {
+        let x = m.input(&[rows, width])?;
+        m.output(format!("softmax of {width}"), |m| m.b.push(Op::Softmax { log: !plain }, &[x]))?;
+        m.output(format!("norm of {width}"), |m| {
+            let parameter = if plain { m.dtype } else { F32 };
+            let mut inputs = vec![x, m.constant(parameter, &[width], 1.0)?, m.constant(parameter, &[width], 1.0)?];
+            if plain {
+                // Far from 0, where a variance taken as a difference of squares would be lost.
+                inputs.push(m.given(m.dtype, &[rows, width], |_| Scalar::Int(30))?);
+            }
+            m.b.push(Op::Norm(Norm { centre: plain, epsilon: Scalar::Float(1e-5) }), &inputs)
+        })?;
+    }
+    Ok(())
+}
+
+fn depthwise(m: &mut Maker) -> Result<()> {
+    let (x, odd) = (m.input(&[2, 9, 10, 24])?, m.input(&[1, 9, 12, 3])?);
+    m.output("3x3/2", |m| m.layer(x, 24, [window(3, 2, 1); 2], 24))?;
+    m.output("multiplier", |m| {
+        let weights = m.weights(&[6, 2, 9, 1], 18, false)?;
+        m.conv(odd, weights, [Window { dilation: 3, ..window(2, 1, 2) }, window(9, 1, 1)], 3, true)
+    })
+}
+
+fn conv(m: &mut Maker) -> Result<()> {
+    let (planes, x) = (m.input(&[2, 3, 19, 21])?, m.input(&[2, 9, 7, 48])?);
+    m.output("stem", |m| {
+        let image = m.b.transpose(planes, &[0, 2, 3, 1])?;
+        m.layer(image, 16, [window(7, 2, 3); 2], 1)
+    })?;
+    m.output("1x1/2", |m| m.layer(x, 16, [window(1, 2, 0); 2], 1))?;
+    m.output("dilated", |m| {
+        m.layer(x, 16, [Window { dilation: 2, pad_before: 3, ..window(3, 1, 0) }, window(2, 2, 1)], 1)
+    })?;
+    m.output("groups", |m| m.layer(x, 32, [window(3, 1, 1); 2], 2))?;
+    m.output("unaligned groups", |m| m.layer(x, 12, [window(1, 1, 0); 2], 4))?;
+    m.output("slices in and out", |m| {
+        let (part, weights) = (m.b.narrow(x, 3, 8, 16)?, m.weights(&[5, 3, 3, 16], 144, false)?);
+        let made = m.conv(part, weights, [window(3, 1, 1); 2], 1, true)?;
+        m.b.concat(&[x, made], 3)
+    })
+}
+
+fn matmul(m: &mut Maker) -> Result<()> {
+    let shapes: [(&[usize], &[usize], bool); 4] = [
+        (&[2, 35, 72], &[1, 72, 40], true),
+        (&[1, 130], &[130, 7], true),
+        (&[2, 3, 17, 24], &[2, 1, 24, 33], false),
+        (&[1, 5, 1], &[3, 1, 8], false),
+    ];
+    for (left, right, constant) in shapes {
+        let (a, b) = (m.input(left)?, m.weights(right, left[left.len() - 1], constant)?);
+        m.output(format!("{left:?} by {right:?}"), |m| m.matmul(a, b, !constant))?;
+    }
+    let (a, b) = (m.input(&[20, 3, 16])?, m.weights(&[3, 24, 16], 16, false)?);
+    m.output("transposed", |m| {
+        let (a, b) = (m.b.transpose(a, &[1, 0, 2])?, m.b.transpose_matrix(b)?);
+        m.matmul(a, b, false)
+    })
+}
+
+fn product(m: &mut Maker) -> Result<()> {
+    let (x, weights) = (m.input(&[2, 13, 11, 48])?, m.weights(&[136, 3, 3, 48], 432, true)?);
+    m.output("3x3", |m| m.conv(x, weights, [window(3, 1, 1); 2], 1, true))
+}
+
+fn attention(m: &mut Maker) -> Result<()> {
+    let attend = |m: &mut Maker, inputs: &[Value], scale: f64, causal| {
+        m.b.push(Op::Attention(Attention { scale: Scalar::Float(scale), causal }), inputs)
+    };
+    m.output("padding mask, merged q, k and v", |m| {
+        let merged = m.input(&[2, 70, 6, 32])?;
+        let mut inputs = m.b.split(merged, 2, &[2, 2, 2])?;
+        let hidden = |at: usize| if at % 70 > 50 || at % 70 < 3 { f32::MIN } else { 0.0 };
+        inputs.push(m.given(F32, &[2, 1, 1, 70], |at| hidden(at).into())?);
+        attend(m, &inputs, 0.2, None)
+    })?;
+    m.output("causal, grouped heads", |m| {
+        let inputs = [m.input(&[1, 150, 2, 64])?, m.input(&[1, 145, 1, 64])?, m.input(&[1, 145, 1, 64])?];
+        attend(m, &inputs, 0.125, Some(-5))
+    })?;
+    m.output("full mask, odd sizes", |m| {
+        let hidden = |at: usize| if at / 90 == 4 || at % 90 < 66 { f64::NEG_INFINITY } else { (at % 5) as f64 };
+        let mask = m.given(m.dtype, &[9, 90], |at| Scalar::Float(hidden(at)))?;
+        let inputs = [m.input(&[1, 9, 1, 120])?, m.input(&[1, 90, 1, 120])?, m.input(&[1, 90, 1, 104])?, mask];
+        attend(m, &inputs, 0.1, None)
+    })?;
+    m.output("scores past the range of f16", |m| {
+        let q = m.given(m.dtype, &[1, 3, 1, 64], |_| Scalar::Int(64))?;
+        let k = m.given(m.dtype, &[1, 80, 1, 64], |at| Scalar::Int(if at / 64 % 9 == 7 { 256 } else { 128 }))?;
+        let inputs = [q, k, m.input(&[1, 80, 1, 64])?];
+        attend(m, &inputs, 0.125, Some(80))
+    })?;
+    m.output("unaligned", |m| {
+        let inputs = [m.input(&[2, 5, 3, 7])?, m.input(&[2, 34, 3, 7])?, m.input(&[2, 34, 3, 3])?];
+        attend(m, &inputs, -0.5, None)
+    })
+}

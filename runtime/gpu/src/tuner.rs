@@ -1,0 +1,94 @@
+//! Chooses tilings by timing them, and keeps the choices in the cache.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use megenginelite_graph::Schedule;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::compile::{Cache, Entry};
+use crate::lower::{self, Problem, Tiling};
+use crate::{Compiler, Executable, Instance, Result, Target};
+
+/// How many of the cost model's favourites are timed.
+const TRIALS: usize = 12;
+
+pub(crate) struct Choices<'a> {
+    target: &'a Target,
+    cache: Cache,
+    known: HashMap<Problem, Option<Tiling>>,
+}
+
+impl<'a> Choices<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        Self { target, cache: Cache::open(), known: HashMap::new() }
+    }
+
+    /// The tuner's choice if there is one, else the cost model's.
+    pub fn tiling(&mut self, problem: &Problem) -> Tiling {
+        self.tuned(problem).unwrap_or_else(|| problem.tilings(self.target)[0])
+    }
+
+    fn key(&self, problem: &Problem) -> u128 {
+        xxh3_128(format!("{} {:?} {problem:?}", env!("CARGO_PKG_VERSION"), self.target).as_bytes())
+    }
+
+    /// A choice is stored as text and only ever compared with valid tilings, so a stale one cannot reach a kernel.
+    fn tuned(&mut self, problem: &Problem) -> Option<Tiling> {
+        if let Some(&known) = self.known.get(problem) {
+            return known;
+        }
+        let stored = self.cache.read(Entry::Choice, self.key(problem));
+        let tiling = stored.and_then(|stored| {
+            problem.tilings(self.target).into_iter().find(|tiling| format!("{tiling:?}").as_bytes() == stored)
+        });
+        *self.known.entry(problem.clone()).or_insert(tiling)
+    }
+
+    /// Times the problems of `schedule` that have no choice yet. Returns the last executable that it tried.
+    pub fn tune(&mut self, compiler: &Compiler, schedule: &Schedule) -> Result<Option<Arc<Executable>>> {
+        let (gpu, target) = (compiler.gpu(), self.target);
+        let mut open: HashMap<Problem, Vec<Tiling>> = HashMap::new();
+        lower::plan(schedule, target, &mut |problem| {
+            self.tuned(problem)
+                .unwrap_or_else(|| open.entry(problem.clone()).or_insert_with(|| problem.tilings(target))[0])
+        })?;
+        let trials = std::env::var("X_TRIALS").map_or(TRIALS, |x| x.parse().unwrap());
+        let rounds = open.values().map(Vec::len).max().unwrap_or(0).min(trials);
+        let trial = |round: usize, problem: &Problem| open.get(problem)?.get(round).copied();
+        let plans = (0..rounds).map(|round| {
+            lower::plan(schedule, target, &mut |problem| trial(round, problem).unwrap_or_else(|| self.tiling(problem)))
+        });
+        let plans = plans.collect::<Result<Vec<_>>>()?;
+        // All at once, so that they compile in parallel.
+        let kernels: HashMap<_, _> = plans.iter().flat_map(|plan| &plan.kernels).map(|k| (&k.name, k)).collect();
+        gpu.modules.functions(gpu, &kernels.into_values().collect::<Vec<_>>())?;
+
+        let mut best: HashMap<Problem, (Duration, Tiling)> = HashMap::new();
+        let mut last = None;
+        for (round, plan) in plans.into_iter().enumerate() {
+            let executable = &*last.insert(Arc::new(compiler.load(plan)?));
+            let mut instance = Instance::new(executable)?;
+            let addresses = instance.stage_inputs(&[])?;
+            let stages: HashMap<_, _> =
+                executable.plan.stages.iter().filter_map(|stage| Some((stage.problem.as_ref()?, stage))).collect();
+            for (problem, stage) in stages {
+                let Some(tiling) = trial(round, problem) else { continue };
+                let time = instance.time(std::slice::from_ref(stage), &addresses)?;
+                tracing::debug!("{time:?} for {problem:?} with {tiling:?}");
+                if trials != TRIALS {
+                    println!("TUNE {round} {} {problem:?} {tiling:?}", time.as_nanos());
+                }
+                if best.get(problem).is_none_or(|&(least, _)| time < least) {
+                    best.insert(problem.clone(), (time, tiling));
+                }
+            }
+        }
+        for (problem, (_, tiling)) in best {
+            self.cache.write(Entry::Choice, self.key(&problem), format!("{tiling:?}").as_bytes());
+            self.known.insert(problem, Some(tiling));
+        }
+        Ok(last)
+    }
+}
