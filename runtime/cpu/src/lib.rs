@@ -1,1 +1,86 @@
 //! CPU kernels for the megenginelite runtime.
+//!
+//! A [`Cpu`] compiles a [`Schedule`] into an [`Executable`], which runs on a [`ThreadPool`]. Inside, `steps` plans
+//! each operator as tasks, `kernels` holds the loops that they call, and `simd` the vector types under those.
+//!
+//! This crate promises no stable interface: applications use `megenginelite`.
+
+mod check;
+mod executable;
+mod expression;
+mod frame;
+mod kernels;
+mod memory;
+mod packing;
+mod planner;
+mod simd;
+mod steps;
+mod threads;
+mod weights;
+
+use std::sync::{Mutex, PoisonError};
+
+use megenginelite_graph::{Result, Schedule, error};
+
+pub use executable::Executable;
+pub use simd::InstructionSet;
+pub use threads::{ThreadPool, ThreadStart, default_threads};
+
+use crate::kernels::gemm::Gemm;
+use crate::planner::Planner;
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    static ALL: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
+    let all = ALL.get_or_init(|| {
+        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()
+    });
+    all.iter().find(|(key, _)| key == name).map_or(default, |(_, value)| *value)
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// By default, the one that `MEGENGINELITE_CPU` names, or else the fastest.
+    pub instruction_set: Option<InstructionSet>,
+    /// Rounds the operands of `f32` convolutions and matrix products to `bf16`; sums stay `f32`. It is an error on a
+    /// processor that cannot multiply `bf16`.
+    pub bf16: bool,
+    /// Multiplies bytes as `i16` even where the processor has dot products of bytes. The results are the same.
+    pub widen_bytes: bool,
+}
+
+/// The CPU as one model sees it: an instruction set, and the packed weights that all the model's plans share.
+pub struct Cpu {
+    set: InstructionSet,
+    floats: &'static Gemm,
+    bytes: &'static Gemm,
+    cache: Mutex<weights::Cache>,
+}
+
+impl Cpu {
+    pub fn new(options: Options) -> Result<Self> {
+        let set = options.instruction_set.map_or_else(InstructionSet::detect, Ok)?;
+        let no_bf16 =
+            || error!(Unsupported, "bf16 on the CPU needs AVX-512 BF16, which {} here lacks; use f32", set.name());
+        let floats = if options.bf16 { Gemm::bf16(set).ok_or_else(no_bf16)? } else { Gemm::f32(set) };
+        let bytes = Gemm::bytes(set).filter(|_| !options.widen_bytes).unwrap_or_else(|| Gemm::i16(set));
+        Ok(Self { set, floats, bytes, cache: Mutex::default() })
+    }
+
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.set
+    }
+
+    /// Plans kernels for as many threads as `pool` has, and packs new weights on it.
+    pub fn compile(&self, schedule: Schedule, pool: &ThreadPool) -> Result<Executable> {
+        check::schedule(&schedule)?;
+        // Held throughout, so that two plans made at once do not both pack the same weights.
+        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        Planner::new(self, schedule, &mut cache, pool.threads()).compile(pool)
+    }
+}
+
+impl std::fmt::Debug for Cpu {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Cpu").field("instruction_set", &self.set).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,148 @@
+//! An interpreter for elementwise expressions. Each instruction sweeps a tile that fits the first-level cache, so
+//! dispatch costs next to nothing and memory is crossed once.
+
+mod compile;
+pub mod terms;
+
+use megenginelite_graph::{DType, Mode};
+
+use crate::kernels::elementwise::{Block, Lanewise, Plane};
+use crate::kernels::{copy, typed};
+use crate::memory::ALIGNMENT;
+use crate::simd::{InstructionSet, MAX_LANES};
+
+/// The elements of a tile.
+const TILE: usize = 1024;
+const REGISTER_BYTES: usize = TILE * 8;
+
+/// The strides of an operand's rows and columns, in elements.
+pub type Strides = [usize; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Home {
+    Input(usize),
+    /// The bytes of the value.
+    Literal(u64),
+    /// Its strides say only whether it varies along each axis.
+    Register(usize),
+    Output,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    home: Home,
+    dtype: DType,
+    strides: Strides,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Copy,
+    Lanewise(Lanewise),
+    Loop(typed::Loop),
+    General(Option<Mode>),
+}
+
+#[derive(Debug)]
+struct Instruction {
+    action: Action,
+    sources: Vec<Place>,
+    target: Place,
+}
+
+/// An expression, compiled for operands with known strides.
+#[derive(Debug)]
+pub struct Interpreter {
+    set: InstructionSet,
+    instructions: Vec<Instruction>,
+    inputs: usize,
+    registers: usize,
+    /// Whether some operand runs down the rows, so that tiles must be tall enough to use its whole cache lines.
+    transposes: bool,
+}
+
+impl Interpreter {
+    pub fn scratch_bytes(&self) -> usize {
+        self.registers * REGISTER_BYTES + (self.inputs * size_of::<usize>()).next_multiple_of(ALIGNMENT)
+    }
+
+    /// A rough count of cycles for each vector of elements.
+    pub fn cost(&self) -> usize {
+        let cost = |instruction: &Instruction| match instruction.action {
+            Action::General(_) => 300,
+            _ => 8,
+        };
+        self.instructions.iter().map(cost).sum()
+    }
+
+    /// # Safety
+    /// `inputs` yields the start of each input. These and `output` are valid for `rows` by `columns` elements with
+    /// the compiled strides, and the output overlaps nothing. `scratch` is aligned and has `self.scratch_bytes()`.
+    pub unsafe fn run(
+        &self,
+        [rows, columns]: [usize; 2],
+        inputs: impl Iterator<Item = *const u8>,
+        output: *mut u8,
+        scratch: *mut u8,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let table = scratch.add(self.registers * REGISTER_BYTES).cast::<*const u8>();
+            inputs.take(self.inputs).enumerate().for_each(|(index, input)| *table.add(index) = input);
+            self.run_tiles(rows, columns, table, output, scratch);
+        }
+    }
+
+    unsafe fn run_tiles(
+        &self,
+        rows: usize,
+        columns: usize,
+        inputs: *const *const u8,
+        output: *mut u8,
+        scratch: *mut u8,
+    ) {
+        let widest = if self.transposes { TILE / rows.min(MAX_LANES).next_power_of_two() } else { TILE };
+        let pitch = columns.next_multiple_of(MAX_LANES).min(widest);
+        let (height, width) =
+            if self.registers == 0 && !self.transposes { (rows, columns) } else { (TILE / pitch, pitch) };
+        for row in (0..rows).step_by(height) {
+            for column in (0..columns).step_by(width) {
+                let plane = |place: &Place| {
+                    let [down, across] = place.strides;
+                    let within =
+                        |start: *const u8| start.wrapping_add((row * down + column * across) * place.dtype.size());
+                    let (first, down) = match &place.home {
+                        // SAFETY: `run` filled the table.
+                        Home::Input(index) => (within(unsafe { *inputs.add(*index) }), down),
+                        Home::Literal(bytes) => (std::ptr::from_ref(bytes).cast(), 0),
+                        Home::Register(index) => {
+                            (scratch.wrapping_add(index * REGISTER_BYTES).cast_const(), down * pitch)
+                        }
+                        Home::Output => (within(output), down),
+                    };
+                    Plane { first: first.cast_mut(), row: down, column: across }
+                };
+                for Instruction { action, sources, target } in &self.instructions {
+                    let mut block = Block {
+                        rows: if target.strides[0] == 0 { 1 } else { height.min(rows - row) },
+                        columns: if target.strides[1] == 0 { 1 } else { width.min(columns - column) },
+                        sources: [plane(&sources[0]); 3],
+                        target: plane(target),
+                    };
+                    for (index, source) in sources.iter().enumerate().skip(1) {
+                        block.sources[index] = plane(source);
+                    }
+                    // SAFETY: the compiler gave each action the dtypes and strides that it needs.
+                    unsafe {
+                        match *action {
+                            Action::Copy => copy::copy(self.set, target.dtype.size(), &block),
+                            Action::Lanewise(operation) => self.set.run(&(operation, &block)),
+                            Action::Loop(run) => run(&block),
+                            Action::General(mode) => typed::general(mode, sources[0].dtype, target.dtype, &block),
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

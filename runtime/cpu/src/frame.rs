@@ -1,0 +1,64 @@
+//! How a planned kernel finds its memory during a run.
+
+use std::marker::PhantomData;
+
+use crate::memory::ALIGNMENT;
+
+/// A byte of one of the run's buffers.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub buffer: usize,
+    pub offset: usize,
+}
+
+/// The start of each buffer.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    starts: &'a [*mut u8],
+    /// Buffers that this thread keeps elsewhere.
+    moved: [(usize, *mut u8); 2],
+}
+
+// SAFETY: a frame only computes addresses; whoever follows them answers for that.
+unsafe impl Sync for Frame<'_> {}
+
+impl<'a> Frame<'a> {
+    pub fn new(starts: &'a [*mut u8]) -> Self {
+        Self { starts, moved: [(usize::MAX, std::ptr::null_mut()); 2] }
+    }
+
+    #[inline]
+    pub fn at(&self, address: &Address) -> *mut u8 {
+        let moved = self.moved.iter().find(|(buffer, _)| *buffer == address.buffer);
+        moved.map_or_else(|| self.starts[address.buffer], |&(_, start)| start).wrapping_add(address.offset)
+    }
+}
+
+/// An array in a task's scratch memory. Sizes saturate, and are checked against the memory limit once planned.
+#[derive(Clone, Copy)]
+pub struct Scratch<T> {
+    offset: usize,
+    count: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> Scratch<T> {
+    pub fn first(count: usize) -> Self {
+        Self { offset: 0, count, element: PhantomData }
+    }
+
+    /// An array that follows this one.
+    pub fn then<U>(self, count: usize) -> Scratch<U> {
+        Scratch { offset: self.end(), count, element: PhantomData }
+    }
+
+    pub fn end(self) -> usize {
+        let end = self.offset.saturating_add(self.count.saturating_mul(size_of::<T>()));
+        end.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
+    }
+
+    #[inline]
+    pub fn within(self, scratch: *mut u8) -> *mut T {
+        scratch.wrapping_add(self.offset).cast()
+    }
+}

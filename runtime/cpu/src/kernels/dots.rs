@@ -1,0 +1,224 @@
+//! The multiply-add of each precision on each instruction set, and the choice among them.
+
+use std::marker::PhantomData;
+
+use super::gemm::{Dot, Gemm, Panel, tiles};
+use crate::simd::scalar::Scalar;
+use crate::simd::{InstructionSet, Level, Vector};
+
+/// What a 32-bit word of the two operands holds. All integer forms are exact: none saturates a pair of products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Words {
+    F32,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Bf16,
+    /// Bytes widened to `i16`.
+    I16,
+    /// `u8` on the left, `i8` on the right.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    U8,
+    #[cfg_attr(not(target_arch = "aarch64"), expect(dead_code))]
+    I8,
+}
+
+impl Words {
+    /// The elements in a word.
+    pub fn elements(self) -> usize {
+        match self {
+            Self::F32 => 1,
+            Self::Bf16 | Self::I16 => 2,
+            Self::U8 | Self::I8 => 4,
+        }
+    }
+}
+
+/// Makes the [`Gemm`] of a [`Dot`], with rows of each listed number of vectors.
+macro_rules! gemm {
+    ($name:literal, $words:ident, $dot:ty, [$($vectors:literal),*] $(, $features:literal)?) => {{
+        $(#[target_feature(enable = $features)])?
+        unsafe fn run<const ROWS: usize, const VECTORS: usize>(
+            panel: &Panel,
+            first: usize,
+            count: usize,
+            ahead: *const u8,
+            pace: usize,
+        ) {
+            // SAFETY: the caller's promise.
+            unsafe { tiles::<$dot, ROWS, VECTORS>(panel, first, count, ahead, pace) }
+        }
+        static GEMM: Gemm = Gemm {
+            name: $name,
+            words: Words::$words,
+            lanes: <<$dot as Dot>::Vector as Vector>::LANES,
+            tiles: &[$([
+                run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>,
+                run::<4, $vectors>, run::<5, $vectors>, run::<6, $vectors>,
+            ]),*],
+        };
+        &GEMM
+    }};
+}
+
+/// Defines a [`Dot`] from an expression over `sum`, `left` and `right`.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! dot {
+    ($name:ident, $vector:ty, integer: $integer:literal, unroll: $unroll:literal,
+     |$sum:ident, $left:ident, $right:ident| $body:expr) => {
+        pub struct $name;
+
+        impl Dot for $name {
+            type Vector = $vector;
+            const INTEGER: bool = $integer;
+            const UNROLL: usize = $unroll;
+
+            #[inline(always)]
+            unsafe fn dot($sum: $vector, $left: $vector, $right: $vector) -> $vector {
+                // SAFETY: the caller promises the instructions.
+                unsafe { $body }
+            }
+        }
+    };
+}
+
+struct Fma<V, const UNROLL: usize>(PhantomData<V>);
+
+impl<V: Vector, const UNROLL: usize> Dot for Fma<V, UNROLL> {
+    type Vector = V;
+    const INTEGER: bool = false;
+    const UNROLL: usize = UNROLL;
+
+    #[inline(always)]
+    unsafe fn dot(sum: V, left: V, right: V) -> V {
+        left.mul_add(right, sum)
+    }
+}
+
+struct ScalarPairs;
+
+impl Dot for ScalarPairs {
+    type Vector = Scalar;
+    const INTEGER: bool = true;
+    const UNROLL: usize = 1;
+
+    #[inline(always)]
+    unsafe fn dot(sum: Scalar, left: Scalar, right: Scalar) -> Scalar {
+        sum.add_ints(Scalar::each_int(|lane| {
+            let (a, b) = (left.int(lane), right.int(lane));
+            (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
+        }))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    use super::{Dot, Vector};
+    pub use crate::simd::{avx2::Avx2, avx512::Avx512};
+
+    dot!(Pairs256, Avx2, integer: true, unroll: 1, |sum, left, right| {
+        sum.add_ints(Avx2::from_ints(_mm256_madd_epi16(left.ints(), right.ints())))
+    });
+    dot!(Vnni256, Avx2, integer: true, unroll: 2, |sum, left, right| {
+        Avx2::from_ints(_mm256_dpbusd_avx_epi32(sum.ints(), left.ints(), right.ints()))
+    });
+    dot!(Pairs512, Avx512, integer: true, unroll: 1, |sum, left, right| {
+        sum.add_ints(Avx512::from_ints(_mm512_madd_epi16(left.ints(), right.ints())))
+    });
+    dot!(Vnni512, Avx512, integer: true, unroll: 1, |sum, left, right| {
+        Avx512::from_ints(_mm512_dpbusd_epi32(sum.ints(), left.ints(), right.ints()))
+    });
+    dot!(Bf16, Avx512, integer: false, unroll: 1, |sum, left, right| {
+        Avx512(_mm512_dpbf16_ps(sum.0, transmute::<__m512, __m512bh>(left.0), transmute::<__m512, __m512bh>(right.0)))
+    });
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arm {
+    use std::arch::aarch64::*;
+
+    use super::{Dot, Vector};
+    pub use crate::simd::neon::Neon;
+
+    dot!(Pairs, Neon, integer: true, unroll: 1, |sum, left, right| {
+        let (left, right) = (vreinterpretq_s16_s32(left.ints()), vreinterpretq_s16_s32(right.ints()));
+        let (low, high) = (vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+        sum.add_ints(Neon::from_ints(vpaddq_s32(low, high)))
+    });
+    dot!(Sdot, Neon, integer: true, unroll: 2, |sum, left, right| {
+        Neon::from_ints(sdot(sum.ints(), left.ints(), right.ints()))
+    });
+
+    /// Assembly, because the intrinsic is not stable.
+    #[inline]
+    #[target_feature(enable = "neon,dotprod")]
+    fn sdot(mut sum: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
+        // SAFETY: the instruction touches only these registers.
+        unsafe {
+            std::arch::asm!(
+                "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                inout(vreg) sum, in(vreg) left, in(vreg) right,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        sum
+    }
+}
+
+impl Gemm {
+    pub fn f32(set: InstructionSet) -> &'static Self {
+        match set.level() {
+            Level::Scalar => gemm!("f32", F32, Fma<Scalar, 1>, [1, 2]),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => gemm!("f32", F32, Fma<x86::Avx2, 4>, [1, 2], "avx2,fma"),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => gemm!("f32", F32, Fma<x86::Avx512, 1>, [1, 2, 3, 4], "avx512f"),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => gemm!("f32", F32, Fma<arm::Neon, 2>, [1, 2, 3, 4], "neon"),
+        }
+    }
+
+    /// Only where the processor multiplies `bf16` natively.
+    pub fn bf16(set: InstructionSet) -> Option<&'static Self> {
+        match set.level() {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 if is_x86_feature_detected!("avx512bf16") => {
+                Some(gemm!("bf16", Bf16, x86::Bf16, [1, 2, 3, 4], "avx512f,avx512bf16"))
+            }
+            _ => None,
+        }
+    }
+
+    /// The form that works on any processor with this instruction set.
+    pub fn i16(set: InstructionSet) -> &'static Self {
+        match set.level() {
+            Level::Scalar => gemm!("i16", I16, ScalarPairs, [1, 2]),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => gemm!("i16", I16, x86::Pairs256, [1, 2], "avx2"),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => gemm!("i16", I16, x86::Pairs512, [1, 2, 3, 4], "avx512f,avx512bw"),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => gemm!("i16", I16, arm::Pairs, [1, 2, 3], "neon"),
+        }
+    }
+
+    /// Only where the processor sums four products of bytes at once.
+    pub fn bytes(set: InstructionSet) -> Option<&'static Self> {
+        match set.level() {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 if is_x86_feature_detected!("avxvnni") => {
+                Some(gemm!("vnni", U8, x86::Vnni256, [1, 2], "avx2,avxvnni"))
+            }
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 if is_x86_feature_detected!("avx512vnni") => {
+                Some(gemm!("vnni", U8, x86::Vnni512, [1, 2, 3, 4], "avx512f,avx512vnni"))
+            }
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => {
+                Some(gemm!("sdot", I8, arm::Sdot, [1, 2, 3, 4], "neon,dotprod"))
+            }
+            _ => None,
+        }
+    }
+}

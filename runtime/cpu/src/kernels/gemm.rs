@@ -1,0 +1,261 @@
+//! The register tile behind convolution, matrix products and attention.
+//!
+//! Every precision is the same loop over 32-bit *words*: a word of the left operand is broadcast and multiplied with
+//! a row of words of the right. A word is one `f32`, two `bf16` or `i16`, or four bytes. Words travel as `f32`.
+
+use std::ptr::null;
+
+use super::dots::Words;
+use crate::simd::{Vector, prefetch};
+
+/// The rows of a register tile.
+pub const TILE_ROWS: usize = 6;
+
+/// How words are multiplied and summed.
+pub trait Dot {
+    type Vector: Vector;
+    /// Whether sums are `i32`, which takes no residual and no clamp.
+    const INTEGER: bool;
+    /// Words per turn of the inner loop: narrow tiles need several to hide the loop's own instructions.
+    const UNROLL: usize;
+
+    /// # Safety
+    /// The instructions of the implementation are supported.
+    unsafe fn dot(sum: Self::Vector, left: Self::Vector, right: Self::Vector) -> Self::Vector;
+}
+
+/// Rows of words, `stride` words apart.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub first: *const f32,
+    pub stride: usize,
+}
+
+impl Rows {
+    pub const NONE: Self = Self { first: null(), stride: 0 };
+
+    pub fn new(first: *const f32, stride: usize) -> Self {
+        Self { first, stride }
+    }
+
+    #[inline(always)]
+    pub fn is_some(self) -> bool {
+        !self.first.is_null()
+    }
+
+    #[inline(always)]
+    pub fn row(self, row: usize) -> *const f32 {
+        self.first.wrapping_add(row * self.stride)
+    }
+
+    /// The rows from this position on; `NONE` stays so.
+    #[inline(always)]
+    pub fn from(self, row: usize, column: usize) -> Self {
+        if self.is_some() { Self { first: self.row(row).wrapping_add(column), ..self } } else { self }
+    }
+}
+
+/// The left operand. Each row is `taps` runs of `depth` words.
+#[derive(Clone, Copy)]
+pub enum Left {
+    /// One run per row.
+    Strided(Rows),
+    /// Run `tap` of row `row` starts `offset` words after the address `table[row * stride + tap]`.
+    Indirect { table: *const *const f32, stride: usize, offset: usize },
+}
+
+impl Left {
+    /// # Safety
+    /// The table, if any, has this entry.
+    #[inline(always)]
+    pub unsafe fn run(self, row: usize, tap: usize) -> *const f32 {
+        match self {
+            Self::Strided(rows) => rows.row(row),
+            // SAFETY: the caller's promise.
+            Self::Indirect { table, stride, offset } => unsafe { *table.add(row * stride + tap) }.wrapping_add(offset),
+        }
+    }
+
+    /// The rows from `row` on, each starting at word `word` of run `tap`.
+    #[inline(always)]
+    pub fn from(self, row: usize, tap: usize, word: usize) -> Self {
+        match self {
+            Self::Strided(rows) => Self::Strided(rows.from(row, word)),
+            Self::Indirect { table, stride, offset } => {
+                Self::Indirect { table: table.wrapping_add(row * stride + tap), stride, offset: offset + word }
+            }
+        }
+    }
+}
+
+/// What is done to sums while they are in registers: `clamp(start + products + residual)`.
+#[derive(Clone, Copy)]
+pub struct Finish {
+    pub start: Rows,
+    pub residual: Rows,
+    pub clamp: Option<(f32, f32)>,
+}
+
+impl Finish {
+    pub const NONE: Self = Self { start: Rows::NONE, residual: Rows::NONE, clamp: None };
+
+    #[inline(always)]
+    pub fn from(self, row: usize, column: usize) -> Self {
+        Self { start: self.start.from(row, column), residual: self.residual.from(row, column), ..self }
+    }
+}
+
+/// The product of some rows with one panel of the right operand.
+///
+/// `right` has `taps * depth` rows, readable up to `columns` rounded up to whole vectors. `output` and the operands
+/// of `finish` have `rows` rows of `columns` words.
+#[derive(Clone, Copy)]
+pub struct Panel {
+    pub rows: usize,
+    pub columns: usize,
+    pub taps: usize,
+    pub depth: usize,
+    pub left: Left,
+    pub right: Rows,
+    pub output: *mut f32,
+    pub output_stride: usize,
+    pub finish: Finish,
+    /// Where the next panel starts. It is fetched little by little, so that weights arrive while this one computes.
+    pub upcoming: *const f32,
+}
+
+/// Computes `tiles` tiles from row `first` on, prefetching `pace` bytes for each word of depth.
+pub type Tiles = unsafe fn(panel: &Panel, first: usize, tiles: usize, ahead: *const u8, pace: usize);
+
+/// The tiles of one precision on one instruction set.
+pub struct Gemm {
+    pub name: &'static str,
+    pub words: Words,
+    pub lanes: usize,
+    /// By the vectors of a row and then by rows, both from 1.
+    pub tiles: &'static [[Tiles; TILE_ROWS]],
+}
+
+impl Gemm {
+    /// The most columns of a panel.
+    pub fn width(&self) -> usize {
+        self.lanes * self.tiles.len()
+    }
+
+    /// # Safety
+    /// The pointers are valid as [`Panel`] documents, and it has 1 to `self.width()` columns and some rows.
+    #[inline]
+    pub unsafe fn run(&self, panel: &Panel) {
+        let vectors = panel.columns.div_ceil(self.lanes);
+        let kernels = &self.tiles[vectors - 1];
+        // Tiles of nearly equal height, as a last one of a row or two would wait on the latency of its sums.
+        let count = panel.rows.div_ceil(TILE_ROWS);
+        let (height, taller) = (panel.rows / count, panel.rows % count);
+        let pace = (vectors * self.lanes * 4).div_ceil(count).min(self.width());
+        let ahead = panel.upcoming.cast::<u8>();
+        // SAFETY: the caller's promise; a `Gemm` is handed out only for supported instructions.
+        unsafe {
+            if taller > 0 {
+                kernels[height](panel, 0, taller, ahead, pace);
+            }
+            let ahead = ahead.wrapping_add(taller * pace * panel.taps * panel.depth);
+            kernels[height - 1](panel, taller * (height + 1), count - taller, ahead, pace);
+        }
+    }
+}
+
+/// The body of [`Tiles`], for `ROWS` rows of `VECTORS` vectors.
+#[inline(always)]
+pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
+    panel: &Panel,
+    first: usize,
+    tiles: usize,
+    mut ahead: *const u8,
+    pace: usize,
+) {
+    let lanes = D::Vector::LANES;
+    let last_lanes = panel.columns - (VECTORS - 1) * lanes;
+    // SAFETY: all accesses stay within the rows and columns that `Panel` documents.
+    unsafe {
+        for tile in 0..tiles {
+            let row = first + tile * ROWS;
+            let mut sums = [[D::Vector::splat(0.0); VECTORS]; ROWS];
+            if panel.finish.start.is_some() {
+                for (index, sums) in sums.iter_mut().enumerate() {
+                    *sums = load_row(panel.finish.start.row(row + index), last_lanes);
+                }
+            }
+            let mut right = panel.right.first;
+            for tap in 0..panel.taps {
+                let mut left = [null(); ROWS];
+                for (index, left) in left.iter_mut().enumerate() {
+                    *left = panel.left.run(row + index, tap);
+                }
+                let mut word = 0;
+                while word + D::UNROLL <= panel.depth {
+                    prefetch(ahead);
+                    ahead = ahead.wrapping_add(pace * D::UNROLL);
+                    for _ in 0..D::UNROLL {
+                        accumulate::<D, ROWS, VECTORS>(&mut sums, &left, word, right);
+                        (word, right) = (word + 1, right.wrapping_add(panel.right.stride));
+                    }
+                }
+                while D::UNROLL > 1 && word < panel.depth {
+                    accumulate::<D, ROWS, VECTORS>(&mut sums, &left, word, right);
+                    (word, right) = (word + 1, right.wrapping_add(panel.right.stride));
+                }
+            }
+            if !D::INTEGER && panel.finish.residual.is_some() {
+                for (index, sums) in sums.iter_mut().enumerate() {
+                    let residual: [_; VECTORS] = load_row(panel.finish.residual.row(row + index), last_lanes);
+                    for vector in 0..VECTORS {
+                        sums[vector] = sums[vector] + residual[vector];
+                    }
+                }
+            }
+            if let (false, Some((low, high))) = (D::INTEGER, panel.finish.clamp) {
+                for sum in sums.as_flattened_mut() {
+                    *sum = sum.clamp(sum.constant(low), sum.constant(high));
+                }
+            }
+            let (output, stride) = (panel.output, panel.output_stride);
+            for (index, sums) in sums.iter().enumerate() {
+                let to = output.add((row + index) * stride);
+                for (vector, sum) in sums.iter().enumerate() {
+                    sum.store_up_to(to.add(vector * lanes), if vector + 1 < VECTORS { lanes } else { last_lanes });
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes: usize) -> [V; VECTORS] {
+    // SAFETY: the caller's row has `VECTORS - 1` whole vectors and `last_lanes` more words.
+    unsafe {
+        let mut row = [V::load_up_to(from.add((VECTORS - 1) * V::LANES), last_lanes); VECTORS];
+        for (vector, value) in row[..VECTORS - 1].iter_mut().enumerate() {
+            *value = V::load(from.add(vector * V::LANES));
+        }
+        row
+    }
+}
+
+#[inline(always)]
+unsafe fn accumulate<D: Dot, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[D::Vector; VECTORS]; ROWS],
+    left: &[*const f32; ROWS],
+    word: usize,
+    right: *const f32,
+) {
+    // SAFETY: `word` is within each run, and `right` is a row of whole vectors.
+    unsafe {
+        let right: [_; VECTORS] = load_row(right, D::Vector::LANES);
+        for row in 0..ROWS {
+            let left = D::Vector::splat(left[row].add(word).read_unaligned());
+            for vector in 0..VECTORS {
+                sums[row][vector] = D::dot(sums[row][vector], left, right[vector]);
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Single-threaded loops over raw memory. They know nothing of graphs; each argument type says what must be valid.
+
+/// Runs `$body` for each vector of a row of `$length` floats, given its start and its number of lanes. Whole vectors
+/// and the last partial one get separate copies, so that the former are free of masks.
+macro_rules! for_each_vector {
+    ($vector:ident, $length:expr, |$start:ident, $count:ident| $body:expr) => {{
+        let (length, mut $start) = ($length, 0);
+        while $start + $vector::LANES <= length {
+            let $count = $vector::LANES;
+            $body;
+            $start += $vector::LANES;
+        }
+        if $start < length {
+            let $count = length % $vector::LANES;
+            $body;
+        }
+    }};
+}
+
+pub mod copy;
+pub mod depthwise;
+pub mod dots;
+pub mod elementwise;
+pub mod fold;
+pub mod gemm;
+pub mod rows;
+pub mod sparse;
+pub mod transpose;
+pub mod typed;
+pub mod winograd;

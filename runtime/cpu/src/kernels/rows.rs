@@ -1,0 +1,190 @@
+//! Loops along contiguous rows: softmax, normalisation and dot products.
+
+use super::gemm::Rows;
+use crate::simd::math::quick_exp;
+use crate::simd::{MAX_LANES, Vector, Vectorized};
+
+/// Loads `count` lanes and fills the rest from `filler`.
+#[inline(always)]
+unsafe fn load_or<V: Vector>(from: *const f32, count: usize, filler: V) -> V {
+    // SAFETY: the caller's promise.
+    keep(unsafe { V::load_up_to(from, count) }, count, filler)
+}
+
+/// Keeps `count` lanes and fills the rest from `filler`.
+#[inline(always)]
+fn keep<V: Vector>(value: V, count: usize, filler: V) -> V {
+    static NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    if count >= V::LANES {
+        return value;
+    }
+    // SAFETY: `value` proves the instruction set, and `NUMBERS` holds a whole vector.
+    unsafe { V::load(NUMBERS.as_ptr()) }.if_less(value.constant(count as f32), value, filler)
+}
+
+/// The largest lane, ignoring NaNs.
+#[inline(always)]
+fn largest_lane<V: Vector>(mut value: V) -> V {
+    for _ in 0..V::LANES.ilog2() {
+        let (low, high) = value.zip(value);
+        value = low.if_less(high, high, low);
+    }
+    value
+}
+
+/// The softmax of `input * scale + mask` over the first `length` floats of each row. The input may be the output.
+#[derive(Clone, Copy)]
+pub struct Softmax {
+    pub input: Rows,
+    pub rows: usize,
+    pub length: usize,
+    pub scale: f32,
+    /// May be `Rows::NONE`.
+    pub mask: Rows,
+    pub logarithm: bool,
+    /// Whether a row that is all minus infinity gives zeros, rather than NaNs.
+    pub empty_rows_are_zero: bool,
+    pub output: *mut f32,
+    pub output_stride: usize,
+}
+
+impl Vectorized for Softmax {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let Self { input, rows, length, scale, mask, logarithm, empty_rows_are_zero, output, output_stride } = *self;
+        // SAFETY: within the rows that the type documents.
+        unsafe {
+            let (zero, lowest, scale) = (V::splat(0.0), V::splat(f32::NEG_INFINITY), V::splat(scale));
+            for row in 0..rows {
+                let (from, to, mut top) = (input.row(row), output.add(row * output_stride), lowest);
+                for_each_vector!(V, length, |start, count| {
+                    let bias = if mask.is_some() { V::load_up_to(mask.row(row).add(start), count) } else { zero };
+                    let value = V::load_up_to(from.add(start), count).mul_add(scale, bias);
+                    value.store_up_to(to.add(start), count);
+                    let value = keep(value, count, lowest);
+                    top = top.if_less(value, value, top);
+                });
+                let (mut top, mut total) = (largest_lane(top), zero);
+                if empty_rows_are_zero {
+                    top = top.if_equal(lowest, zero, top);
+                }
+                for_each_vector!(V, length, |start, count| {
+                    let shifted = load_or(to.add(start), count, lowest) - top;
+                    let power = quick_exp(shifted);
+                    total = total + power;
+                    if logarithm { shifted } else { power }.store_up_to(to.add(start), count);
+                });
+                let total = total.sum();
+                let (factor, term) =
+                    if logarithm { (1.0, -total.ln()) } else { (if total == 0.0 { 0.0 } else { 1.0 / total }, 0.0) };
+                for_each_vector!(V, length, |start, count| {
+                    let value = V::load_up_to(to.add(start), count).mul_add(V::splat(factor), V::splat(term));
+                    value.store_up_to(to.add(start), count)
+                });
+            }
+        }
+    }
+}
+
+/// Normalises `length` floats of each row of `input + residual`, then applies `weight` and `bias`. All three may be
+/// `Rows::NONE`.
+#[derive(Clone, Copy)]
+pub struct Norm {
+    pub input: Rows,
+    pub residual: Rows,
+    pub weight: Rows,
+    pub bias: Rows,
+    pub rows: usize,
+    pub length: usize,
+    /// Whether the mean is subtracted, as in a layer norm and not in an RMS norm.
+    pub centre: bool,
+    pub epsilon: f32,
+    pub output: *mut f32,
+    pub output_stride: usize,
+}
+
+/// Sums in two levels, so that the error does not grow with the length of the row.
+const SUMMED_AT_ONCE: usize = 4096;
+
+impl Vectorized for Norm {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let Self { input, residual, weight, bias, rows, length, centre, epsilon, output, output_stride } = *self;
+        // SAFETY: within the rows that the type documents.
+        unsafe {
+            let zero = V::splat(0.0);
+            for row in 0..rows {
+                let (mut from, to) = (input.row(row), output.add(row * output_stride));
+                if residual.is_some() {
+                    for_each_vector!(V, length, |start, count| {
+                        let extra = V::load_up_to(residual.row(row).add(start), count);
+                        (V::load_up_to(from.add(start), count) + extra).store_up_to(to.add(start), count)
+                    });
+                    from = to;
+                }
+                let mean = if centre { V::splat(moment::<V, false>(from, length, zero)) } else { zero };
+                let factor = V::splat(1.0 / (moment::<V, true>(from, length, mean) + epsilon).sqrt());
+                for_each_vector!(V, length, |start, count| {
+                    let mut value = (V::load_up_to(from.add(start), count) - mean) * factor;
+                    if weight.is_some() {
+                        value = value * V::load_up_to(weight.row(row).add(start), count);
+                    }
+                    if bias.is_some() {
+                        value = value + V::load_up_to(bias.row(row).add(start), count);
+                    }
+                    value.store_up_to(to.add(start), count)
+                });
+            }
+        }
+    }
+}
+
+/// The mean distance from `centre`, or of its square.
+#[inline(always)]
+unsafe fn moment<V: Vector, const SQUARED: bool>(from: *const f32, length: usize, centre: V) -> f32 {
+    let mut total = 0.0;
+    for first in (0..length).step_by(SUMMED_AT_ONCE) {
+        // Two sums take turns, which halves the wait for each addition.
+        let mut sums = (centre.constant(0.0), centre.constant(0.0));
+        for_each_vector!(V, SUMMED_AT_ONCE.min(length - first), |start, count| {
+            // SAFETY: within the caller's row.
+            let distance = unsafe { load_or(from.add(first + start), count, centre) } - centre;
+            sums = (sums.1, if SQUARED { distance.mul_add(distance, sums.0) } else { distance + sums.0 });
+        });
+        total += f64::from((sums.0 + sums.1).sum());
+    }
+    (total / length as f64) as f32
+}
+
+/// Writes the dot product of `vector` with each of `rows` rows of `matrix`, all `length` long.
+pub struct Dots {
+    pub vector: *const f32,
+    pub matrix: Rows,
+    pub rows: usize,
+    pub length: usize,
+    pub output: *mut f32,
+}
+
+impl Vectorized for Dots {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        const TOGETHER: usize = 4;
+        let Self { vector, matrix, rows, length, output } = *self;
+        // SAFETY: within the rows that the type documents; the last is repeated to fill a group.
+        unsafe {
+            for first in (0..rows).step_by(TOGETHER) {
+                let mut sums = [V::splat(0.0); TOGETHER];
+                for_each_vector!(V, length, |start, count| {
+                    let value = V::load_up_to(vector.add(start), count);
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        let row = matrix.row((first + index).min(rows - 1));
+                        *sum = V::load_up_to(row.add(start), count).mul_add(value, *sum);
+                    }
+                });
+                for (index, sum) in sums.iter().enumerate() {
+                    *output.add((first + index).min(rows - 1)) = sum.sum();
+                }
+            }
+        }
+    }
+}

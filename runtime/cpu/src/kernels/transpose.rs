@@ -1,0 +1,74 @@
+//! Transposition of 32-bit words, which also packs weights and shuffles channels.
+
+use super::gemm::Rows;
+use crate::simd::{MAX_LANES, Vector, Vectorized};
+
+/// Writes the `rows` by `columns` matrix `input` as `columns` rows of `output`.
+pub struct Transpose {
+    pub input: Rows,
+    pub rows: usize,
+    pub columns: usize,
+    pub output: *mut f32,
+    pub output_stride: usize,
+}
+
+/// Interleaves the first `count` vectors, a power of two, so that they hold lane 0 of each, then lane 1 of each...
+#[inline(always)]
+fn interleave<V: Vector>(vectors: &mut [V; MAX_LANES], count: usize) {
+    for _ in 0..count.ilog2() {
+        let before = *vectors;
+        for index in 0..count / 2 {
+            (vectors[2 * index], vectors[2 * index + 1]) = before[index].zip(before[index + count / 2]);
+        }
+    }
+}
+
+impl Transpose {
+    #[inline(always)]
+    unsafe fn square<V: Vector>(&self, row: usize, rows: usize, column: usize, columns: usize) {
+        // SAFETY: the caller keeps the square within the matrix.
+        unsafe {
+            let mut vectors = [V::splat(0.0); MAX_LANES];
+            for (index, vector) in vectors[..V::LANES].iter_mut().enumerate() {
+                if index < rows {
+                    *vector = V::load_up_to(self.input.row(row + index).add(column), columns);
+                }
+            }
+            interleave(&mut vectors, V::LANES);
+            for (index, vector) in vectors[..V::LANES].iter().enumerate() {
+                if index < columns {
+                    vector.store_up_to(self.output.add((column + index) * self.output_stride + row), rows);
+                }
+            }
+        }
+    }
+}
+
+impl Vectorized for Transpose {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let this = Self { ..*self };
+        // SAFETY: all accesses are within the two matrices.
+        unsafe {
+            if this.rows == 2 && this.output_stride == 2 {
+                return for_each_vector!(V, this.columns, |column, count| {
+                    let (first, second) = (this.input.row(0).add(column), this.input.row(1).add(column));
+                    let (low, high) = V::load_up_to(first, count).zip(V::load_up_to(second, count));
+                    low.store_up_to(this.output.add(2 * column), 2 * count);
+                    if 2 * count > V::LANES {
+                        high.store_up_to(this.output.add(2 * column + V::LANES), 2 * count - V::LANES);
+                    }
+                });
+            }
+            for row in (0..this.rows).step_by(V::LANES) {
+                for column in (0..this.columns).step_by(V::LANES) {
+                    if row + V::LANES <= this.rows && column + V::LANES <= this.columns {
+                        this.square::<V>(row, V::LANES, column, V::LANES);
+                    } else {
+                        this.square::<V>(row, this.rows - row, column, this.columns - column);
+                    }
+                }
+            }
+        }
+    }
+}

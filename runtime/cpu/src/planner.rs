@@ -1,0 +1,130 @@
+//! Turns a schedule into an executable: what steps use to get addresses, temporaries and packed weights.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use megenginelite_graph::schedule::{Buffer, Layout, Operand};
+use megenginelite_graph::{Constant, DType, Expr, Result, Schedule, TensorType};
+
+use crate::Cpu;
+use crate::executable::{Executable, Home, Stage};
+use crate::frame::Address;
+use crate::kernels::gemm::Gemm;
+use crate::memory::ALIGNMENT;
+use crate::simd::InstructionSet;
+use crate::steps::{self, Kernel};
+use crate::threads::ThreadPool;
+use crate::weights::{Cache, Store, Stored};
+
+/// A task shorter than this many cycles gains nothing from another core.
+const SHORTEST_TASK: usize = 8000;
+
+pub struct Planner<'a> {
+    pub set: InstructionSet,
+    pub threads: usize,
+    pub store: Store<'a>,
+    cpu: &'a Cpu,
+    /// Steps add buffers of their own to it.
+    schedule: Schedule,
+    stored: HashMap<usize, Arc<Stored>>,
+    /// The kernels of the step being planned, and the buffers that they touch.
+    kernels: Vec<Box<dyn Kernel>>,
+    touched: Vec<usize>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(cpu: &'a Cpu, schedule: Schedule, cache: &'a mut Cache, threads: usize) -> Self {
+        let store = Store::new(cpu.set, cache, schedule.limits);
+        Self { set: cpu.set, threads, store, cpu, schedule, stored: HashMap::new(), kernels: vec![], touched: vec![] }
+    }
+
+    pub fn compile(mut self, pool: &ThreadPool) -> Result<Executable> {
+        let (mut stages, mut touched) = (Vec::new(), Vec::new());
+        for step in std::mem::take(&mut self.schedule.steps) {
+            let method = steps::plan(&mut self, &step.op, &step.inputs, &step.output)
+                .map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
+            let name = if method.is_empty() { step.op.to_string() } else { format!("{} ({method})", step.op) };
+            let (operations, kernels) = (step.operations(), std::mem::take(&mut self.kernels));
+            stages.push(Stage { name, origin: step.origin, operations, kernels });
+            touched.push(std::mem::take(&mut self.touched));
+        }
+        let memory = self.schedule.plan_memory_for(touched.into_iter())?;
+        let scratch =
+            stages.iter().flat_map(|stage| &stage.kernels).map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
+        self.schedule.limits.check_memory(scratch).map_err(|error| error.context("working memory"))?;
+        self.store.pack(pool)?;
+        let homes = self.schedule.buffers.iter().enumerate().map(|(index, buffer)| {
+            match (self.stored.remove(&index), buffer) {
+                (Some(stored), _) => Home::Stored(stored),
+                (_, Buffer::Input(index)) => Home::Input(*index),
+                (_, Buffer::Output(index)) => Home::Output(*index),
+                (_, Buffer::Temporary { .. }) => Home::Arena(memory.offsets[index]),
+                (_, Buffer::Constant(_)) => Home::Unused,
+            }
+        });
+        Ok(Executable {
+            buffers: homes.collect(),
+            inputs: self.schedule.inputs,
+            outputs: self.schedule.outputs,
+            stages,
+            arena_bytes: memory.arena_bytes,
+            // Two lines apart, since cores fetch them in pairs.
+            scratch_bytes: scratch.next_multiple_of(2 * ALIGNMENT),
+        })
+    }
+
+    pub fn push(&mut self, kernel: impl Kernel + 'static) {
+        self.kernels.push(Box::new(kernel));
+    }
+
+    /// The tile for products of `dtype`.
+    pub fn gemm(&self, dtype: DType) -> &'static Gemm {
+        if dtype == DType::F32 { self.cpu.floats } else { self.cpu.bytes }
+    }
+
+    /// How many tasks to make of work that takes about `cycles`.
+    pub fn tasks(&self, cycles: usize) -> usize {
+        let worthwhile = (cycles / SHORTEST_TASK).clamp(1, 4 * self.threads);
+        if worthwhile > self.threads && self.threads > 1 {
+            worthwhile / self.threads * self.threads
+        } else {
+            worthwhile.min(self.threads)
+        }
+    }
+
+    pub fn constant(&self, operand: &Operand) -> Option<Constant> {
+        self.schedule.constant(operand).cloned()
+    }
+
+    /// The first element of `operand`, which stays alive until the end of this step.
+    pub fn address(&mut self, operand: &Operand) -> Result<Address> {
+        if let Some(constant) = self.schedule.constant(operand) {
+            self.stored.insert(operand.buffer, self.store.plain(constant)?);
+        }
+        self.touched.push(operand.buffer);
+        Ok(Address { buffer: operand.buffer, offset: operand.layout.offset * operand.dtype.size() })
+    }
+
+    /// Memory that the executable keeps alive.
+    pub fn keep(&mut self, stored: Arc<Stored>) -> Address {
+        self.schedule.buffers.push(Buffer::Temporary { bytes: 0 });
+        let buffer = self.schedule.buffers.len() - 1;
+        self.stored.insert(buffer, stored);
+        Address { buffer, offset: 0 }
+    }
+
+    /// A contiguous tensor that lives for this step.
+    pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
+        let bytes = TensorType::new(dtype, shape)?.bytes();
+        self.schedule.limits.check_memory(bytes)?;
+        self.schedule.buffers.push(Buffer::Temporary { bytes });
+        Ok(Operand { buffer: self.schedule.buffers.len() - 1, dtype, layout: Layout::contiguous(shape) })
+    }
+
+    /// A temporary that holds `expr` of `source`.
+    pub fn converted(&mut self, expr: &Expr, source: &Operand) -> Result<Operand> {
+        let copy = self.temporary(expr.dtype(), &source.layout.shape)?;
+        steps::map::plan(self, expr, std::slice::from_ref(source), &copy)?;
+        Ok(copy)
+    }
+}

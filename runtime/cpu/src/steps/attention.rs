@@ -1,0 +1,232 @@
+//! Attention, a block of queries at a time, so that scores stay in cache and memory is linear in the length.
+
+use std::ops::Range;
+
+use megenginelite_graph::schedule::{Layout, Operand};
+use megenginelite_graph::{DType, Expr, Result, op};
+
+use super::{Kernel, part};
+use crate::frame::{Address, Frame, Scratch};
+use crate::kernels::copy::copy;
+use crate::kernels::elementwise::{Block, Plane};
+use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows, TILE_ROWS};
+use crate::kernels::rows::{Dots, Softmax};
+use crate::packing::Packing;
+use crate::planner::Planner;
+use crate::simd::InstructionSet;
+
+/// With no more queries than this, as in decoding, keys and values are read where they are rather than packed.
+const FEW_QUERIES: usize = 2;
+
+/// An operand of rank 4, with strides for batch, head and row.
+struct Heads(Address, [usize; 3]);
+
+impl Heads {
+    fn new(planner: &mut Planner, operand: &Operand, axes: [usize; 3]) -> Result<Self> {
+        Ok(Self(planner.address(operand)?, axes.map(|axis| operand.layout.strides[axis])))
+    }
+
+    fn rows(&self, frame: &Frame, batch: usize, head: usize) -> Rows {
+        Rows::new(frame.at(&self.0).cast::<f32>().wrapping_add(batch * self.1[0] + head * self.1[1]), self.1[2])
+    }
+}
+
+struct Attention {
+    set: InstructionSet,
+    gemm: &'static Gemm,
+    scale: f32,
+    causal: Option<i64>,
+    /// Queries, keys, values and the output.
+    operands: [Heads; 4],
+    mask: Option<Heads>,
+    batch: usize,
+    heads: usize,
+    heads_per_key: usize,
+    queries: usize,
+    /// The tasks of one head, and the queries that a task takes at a time.
+    parts: usize,
+    block: usize,
+    tasks: usize,
+    keys: (Packing, Scratch<f32>),
+    values: (Packing, Scratch<f32>),
+    scores: (Scratch<f32>, usize),
+}
+
+pub fn plan(planner: &mut Planner, op: &op::Attention, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
+    let (shape, gemm) = (&output.layout.shape, Gemm::f32(planner.set));
+    let (batch, queries, heads, width) = (shape[0], shape[1], shape[2], shape[3]);
+    let (keys, key_heads, depth) = (inputs[1].layout.shape[1], inputs[1].layout.shape[2], inputs[1].layout.shape[3]);
+    let mask = inputs.get(3).map(|mask| {
+        let scores = [batch, heads, queries, keys];
+        let mut mask = Operand { layout: mask.layout.broadcast(&scores), ..*mask };
+        if !mask.layout.has_dense_rows() {
+            (0..3).filter(|&axis| mask.layout.strides[axis] == 0).for_each(|axis| mask.layout.shape[axis] = 1);
+            mask = planner.converted(&Expr::identity(DType::F32), &mask)?;
+        }
+        Heads::new(planner, &Operand { layout: Layout::broadcast(&mask.layout, &scores), ..mask }, [0, 1, 2])
+    });
+    let mask = mask.transpose()?;
+    let [q, k, v, o] =
+        [&inputs[0], &inputs[1], &inputs[2], output].map(|operand| Heads::new(planner, operand, [0, 2, 1]));
+
+    let (key_packing, value_packing) = (Packing::new(gemm, keys, 1, depth), Packing::new(gemm, width, 1, keys));
+    let stride = keys.next_multiple_of(16) | 16;
+    let block = ((64 << 10) / stride / TILE_ROWS).clamp(2, 4) * TILE_ROWS;
+    let wanted = planner.tasks((batch * heads * queries).saturating_mul(keys * (depth + width + 16) / 16));
+    // Every task packs its head's keys and values, so heads are split only to keep all threads busy.
+    let balanced = (batch * heads).is_multiple_of(planner.threads) || batch * heads >= wanted;
+    let parts = if balanced { 1 } else { wanted.div_ceil(batch * heads).min(queries.div_ceil(block)) };
+    let packed_keys = Scratch::first(key_packing.matrix_words());
+    let packed_values = packed_keys.then(value_packing.matrix_words());
+    planner.push(Attention {
+        set: planner.set,
+        gemm,
+        scale: op.scale.to_f64() as f32,
+        causal: op.causal,
+        operands: [q?, k?, v?, o?],
+        mask,
+        batch,
+        heads,
+        heads_per_key: heads / key_heads,
+        queries,
+        parts,
+        block,
+        tasks: if wanted < planner.threads.max(2) { wanted } else { batch * heads * parts },
+        keys: (key_packing, packed_keys),
+        values: (value_packing, packed_values),
+        scores: (packed_values.then(block * stride), stride),
+    });
+    Ok("")
+}
+
+/// The right operand of one of the two products.
+#[derive(Clone, Copy)]
+enum Right<'a> {
+    Packed(&'a Packing, *const f32),
+    InPlace(Rows),
+}
+
+impl Attention {
+    /// The keys that `query` sees.
+    fn visible(&self, query: usize) -> usize {
+        let keys = self.keys.0.columns;
+        self.causal.map_or(keys, |offset| (query as i64 + offset + 1).clamp(0, keys as i64) as usize)
+    }
+
+    /// Packs a matrix whose strides along the depth and across the columns are given.
+    unsafe fn pack<'a>(
+        &self,
+        packing: &'a Packing,
+        from: *const f32,
+        [row, column]: [usize; 2],
+        to: *mut f32,
+    ) -> Right<'a> {
+        for first in (0..packing.columns).step_by(packing.width) {
+            let (offset, stride) = packing.panel(first);
+            let block = Block {
+                rows: packing.depth,
+                columns: packing.width.min(packing.columns - first),
+                sources: [Plane { first: from.wrapping_add(first * column).cast_mut().cast(), row, column }; 3],
+                target: Plane { first: to.wrapping_add(offset).cast(), row: stride, column: 1 },
+            };
+            // SAFETY: the caller's promise.
+            unsafe { copy(self.set, 4, &block) };
+        }
+        Right::Packed(packing, to)
+    }
+
+    unsafe fn multiply(&self, left: Rows, right: Right<'_>, [rows, depth, columns]: [usize; 3], output: Rows) {
+        let width = self.gemm.width();
+        for column in (0..columns).step_by(width) {
+            let right = match right {
+                Right::Packed(packing, start) => {
+                    Rows::new(start.wrapping_add(packing.panel(column).0), packing.panel(column).1)
+                }
+                Right::InPlace(rows) => rows.from(0, column),
+            };
+            let panel = Panel {
+                rows,
+                columns: width.min(columns - column),
+                taps: 1,
+                depth,
+                left: Left::Strided(left),
+                right,
+                output: output.from(0, column).first.cast_mut(),
+                output_stride: output.stride,
+                finish: Finish::NONE,
+                upcoming: right.first,
+            };
+            // SAFETY: the caller's promise.
+            unsafe { self.gemm.run(&panel) };
+        }
+    }
+
+    unsafe fn head(&self, frame: &Frame, batch: usize, head: usize, queries: Range<usize>, scratch: *mut u8) {
+        let [q, output] = [0, 3].map(|index| self.operands[index].rows(frame, batch, head));
+        let [k, v] = [1, 2].map(|index| self.operands[index].rows(frame, batch, head / self.heads_per_key));
+        let mask = self.mask.as_ref().map_or(Rows::NONE, |mask| mask.rows(frame, batch, head));
+        let scores = Rows::new(self.scores.0.within(scratch), self.scores.1);
+        let (depth, width, few) = (self.keys.0.depth, self.values.0.columns, queries.len() <= FEW_QUERIES);
+        // SAFETY: all rows are within the operands, the scratch was sized for them, and these queries are the caller's.
+        unsafe {
+            let keys = (!few).then(|| self.pack(&self.keys.0, k.first, [1, k.stride], self.keys.1.within(scratch)));
+            let values = if few && width.is_multiple_of(self.gemm.lanes) {
+                Right::InPlace(v)
+            } else {
+                self.pack(&self.values.0, v.first, [v.stride, 1], self.values.1.within(scratch))
+            };
+            let blocks = queries.len().div_ceil(self.block);
+            for block in (0..blocks).map(|index| part(queries.len(), blocks, index)) {
+                let (first, rows) = (queries.start + block.start, block.len());
+                let seen = self.visible(first + rows - 1);
+                if let Some(keys) = keys {
+                    self.multiply(q.from(first, 0), keys, [rows, depth, seen], scores);
+                }
+                for row in 0..rows {
+                    let (length, output) = (self.visible(first + row), scores.row(row).cast_mut());
+                    if few {
+                        self.set.run(&Dots {
+                            vector: q.row(first + row),
+                            matrix: k,
+                            rows: length,
+                            length: depth,
+                            output,
+                        });
+                    }
+                    self.set.run(&Softmax {
+                        input: scores.from(row, 0),
+                        rows: 1,
+                        length,
+                        scale: self.scale,
+                        mask: mask.from(first + row, 0),
+                        logarithm: false,
+                        empty_rows_are_zero: true,
+                        output,
+                        output_stride: 0,
+                    });
+                    (length..seen).for_each(|key| *output.add(key) = 0.0);
+                }
+                self.multiply(scores, values, [rows, seen, width], output.from(first, 0));
+            }
+        }
+    }
+}
+
+impl Kernel for Attention {
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scores.0.end()
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()> {
+        for piece in part(self.batch * self.heads * self.parts, self.tasks, task) {
+            let (head, queries) = (piece / self.parts, part(self.queries, self.parts, piece % self.parts));
+            // SAFETY: the caller's promise.
+            unsafe { self.head(frame, head / self.heads, head % self.heads, queries, scratch) };
+        }
+        Ok(())
+    }
+}

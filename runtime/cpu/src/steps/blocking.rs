@@ -1,0 +1,87 @@
+//! How a matrix product is cut into tasks.
+
+use super::part;
+
+/// The part of a second-level cache that one operand may count on.
+pub const CACHE_BYTES: usize = 384 << 10;
+
+/// A product of `rows` by `depth` with `depth` by `columns`, repeated for independent `matrices`.
+pub struct Problem {
+    pub matrices: usize,
+    pub rows: usize,
+    /// In words.
+    pub depth: usize,
+    pub columns: usize,
+    /// The columns of a packed panel.
+    pub width: usize,
+    /// The most that a task may have.
+    pub most_rows: usize,
+    pub most_panels: usize,
+    /// The cycles that a task spends on each vector of its rows before it can multiply.
+    pub row_cost: f64,
+}
+
+/// A grid of tasks over one matrix.
+#[derive(Clone, Copy)]
+pub struct Blocking {
+    rows: usize,
+    columns: usize,
+    width: usize,
+    row_blocks: usize,
+    column_blocks: usize,
+}
+
+impl Problem {
+    /// The grid with the least estimated time, in cycles of a core that does 16 multiply-adds in each.
+    pub fn block(&self, threads: usize) -> Blocking {
+        const TASK: f64 = 300.0;
+        const SHARING: f64 = 3000.0;
+        let panels = self.columns.div_ceil(self.width);
+        let weights_stay = self.depth * self.columns * 4 <= CACHE_BYTES;
+        let cost = |&(row_blocks, column_blocks): &(usize, usize)| {
+            let rows = self.rows.div_ceil(row_blocks) as f64;
+            let columns = (panels.div_ceil(column_blocks) * self.width).min(self.columns.next_multiple_of(16)) as f64;
+            let weights = columns * if weights_stay { 0.5 } else { 4.0 };
+            // Threads that split the columns read rows that another core wrote.
+            let shared_rows = if column_blocks > 1 && threads > 1 { 4.0 } else { 0.0 };
+            let task = self.depth as f64 / 16.0 * (rows * (columns + self.row_cost + shared_rows) + weights) + TASK;
+            let tasks = self.matrices * row_blocks * column_blocks;
+            if threads == 1 || tasks == 1 {
+                return tasks as f64 * task;
+            }
+            // Cores are never equally fast, and the smaller the tasks, the less the last one is waited for.
+            (tasks.div_ceil(threads) as f64 + 0.1) * task + SHARING
+        };
+        let candidates = |least: usize, most: usize| least..=most.min(least + 4 * threads.min(64) - 1);
+        let row_blocks = candidates(
+            self.rows.div_ceil(self.most_rows),
+            self.rows.div_ceil(6).max(self.rows.div_ceil(self.most_rows)),
+        );
+        let grids = row_blocks
+            .flat_map(|rows| candidates(panels.div_ceil(self.most_panels), panels).map(move |columns| (rows, columns)));
+        let (row_blocks, column_blocks) = grids.min_by_key(|grid| cost(grid) as u64).unwrap_or((self.rows, panels));
+        Blocking { rows: self.rows, columns: self.columns, width: self.width, row_blocks, column_blocks }
+    }
+}
+
+impl Blocking {
+    pub fn tasks(&self) -> usize {
+        self.row_blocks * self.column_blocks
+    }
+
+    pub fn most_rows(&self) -> usize {
+        self.rows.div_ceil(self.row_blocks)
+    }
+
+    /// In whole panels.
+    pub fn most_columns(&self) -> usize {
+        self.columns.div_ceil(self.width).div_ceil(self.column_blocks) * self.width
+    }
+
+    /// The rows and columns of a task.
+    pub fn task(&self, task: usize) -> [std::ops::Range<usize>; 2] {
+        let panels = part(self.columns.div_ceil(self.width), self.column_blocks, task % self.column_blocks);
+        let rows = part(self.rows, self.row_blocks, task / self.column_blocks);
+        [rows, panels.start * self.width..self.columns.min(panels.end * self.width)]
+    }
+}

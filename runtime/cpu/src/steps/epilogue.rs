@@ -1,0 +1,189 @@
+//! What follows the sums of a convolution or matrix product. A leading bias, residual and clamp are applied in
+//! registers; the rest is interpreted over each block of sums while it is in cache.
+
+use megenginelite_graph::schedule::{Layout, Operand};
+use megenginelite_graph::{DType, Expr, Mode, Result, Term, shape};
+
+use crate::expression::Interpreter;
+use crate::expression::terms::{Terms, narrowed};
+use crate::frame::{Address, Frame};
+use crate::kernels::gemm::{Finish, Rows};
+use crate::planner::Planner;
+
+/// Sees its output as a matrix: the last axis is the columns, and all the others count the rows.
+pub struct Epilogue {
+    bias: Option<Address>,
+    residual: Option<(Address, usize)>,
+    clamp: Option<(f32, f32)>,
+    pub output: Address,
+    target: Target,
+}
+
+enum Target {
+    /// Sums are stored straight in the output, whose rows have this stride.
+    Output(usize),
+    Interpreted(Rest),
+}
+
+struct Rest {
+    interpreter: Interpreter,
+    sums_stride: usize,
+    /// The axes that count the rows, merged where every operand allows it.
+    rows: Vec<usize>,
+    operands: Vec<(Address, Walk)>,
+    output: Walk,
+}
+
+/// Strides in bytes.
+struct Walk {
+    rows: Vec<usize>,
+    column: usize,
+}
+
+/// Like [`Layout::row_stride`], but 0 where all rows are the same.
+fn row_stride(layout: &Layout) -> Option<usize> {
+    let mut row_axes = layout.shape.iter().zip(&layout.strides).rev().skip(1);
+    let repeats = row_axes.all(|(&size, &stride)| size == 1 || stride == 0);
+    if repeats && layout.has_dense_rows() { Some(0) } else { layout.row_stride() }
+}
+
+impl Epilogue {
+    /// Input 0 of `expr` is the sums, and the others are `operands`. Where sums need a buffer, its rows will be
+    /// `sums_stride` words apart.
+    pub fn new(
+        planner: &mut Planner,
+        expr: &Expr,
+        operands: &[Operand],
+        output: &Operand,
+        sums_stride: usize,
+    ) -> Result<Self> {
+        let operands: Vec<_> = operands.iter().map(|operand| super::broadcast(operand, output)).collect();
+        let target = Target::Output(0);
+        let mut epilogue = Self { bias: None, residual: None, clamp: None, output: planner.address(output)?, target };
+        let rest = epilogue.absorb(planner, expr, &operands)?;
+        epilogue.target = match output.layout.row_stride() {
+            Some(stride) if rest.is_identity() => Target::Output(stride),
+            _ => Target::Interpreted(Rest::new(planner, &rest, &operands, output, sums_stride)?),
+        };
+        Ok(epilogue)
+    }
+
+    /// Takes what fits in registers from the front of `expr`, and returns the rest.
+    fn absorb(&mut self, planner: &mut Planner, expr: &Expr, operands: &[Operand]) -> Result<Expr> {
+        let terms = Terms::new(expr);
+        let Some(mut sums) = terms.all.iter().position(|entry| *entry == (Term::Input(0), DType::F32)) else {
+            return Ok(expr.clone());
+        };
+        while let Some(reader) = terms.only_reader(sums) {
+            let addend = terms.pair(reader, Mode::Add).and_then(|[a, b]| match terms.all[a + b - sums].0 {
+                Term::Input(index) if self.clamp.is_none() => operands.get(index.checked_sub(1)?),
+                _ => None,
+            });
+            match (addend.and_then(|view| Some((view, row_stride(&view.layout)?))), terms.bound(reader)) {
+                (Some((view, 0)), _) if self.bias.is_none() => self.bias = Some(planner.address(view)?),
+                (Some((view, stride)), _) if self.residual.is_none() => {
+                    self.residual = Some((planner.address(view)?, stride));
+                }
+                (_, Some((_, bounds))) => self.clamp = Some(self.clamp.map_or(bounds, |first| narrowed(first, bounds))),
+                _ => break,
+            }
+            sums = reader;
+        }
+        let (mut rest, mut placed) = (Expr::default(), Vec::<usize>::new());
+        for (position, (term, dtype)) in terms.all.iter().enumerate() {
+            placed.push(match term {
+                _ if position == sums => rest.input(0, *dtype),
+                Term::Input(index) => rest.input(*index, *dtype),
+                Term::Literal(value) => rest.literal(*value, *dtype),
+                Term::Cast(argument) => rest.cast(placed[*argument], *dtype),
+                Term::Apply(mode, arguments) => {
+                    rest.apply(*mode, &arguments.iter().map(|&argument| placed[argument]).collect::<Vec<_>>())?
+                }
+            });
+        }
+        Ok(rest.ending_at(placed[placed.len() - 1]))
+    }
+
+    /// The work in registers, from the first row and column on.
+    pub fn finish(&self, frame: &Frame) -> Finish {
+        let rows = |address: &Address, stride| Rows::new(frame.at(address).cast(), stride);
+        Finish {
+            start: self.bias.as_ref().map_or(Rows::NONE, |bias| rows(bias, 0)),
+            residual: self.residual.as_ref().map_or(Rows::NONE, |(residual, stride)| rows(residual, *stride)),
+            clamp: self.clamp,
+        }
+    }
+
+    /// The row stride of the output, if sums go straight there and [`Self::complete`] is not needed.
+    pub fn direct(&self) -> Option<usize> {
+        match self.target {
+            Target::Output(stride) => Some(stride),
+            Target::Interpreted(_) => None,
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        match &self.target {
+            Target::Output(_) => 0,
+            Target::Interpreted(rest) => rest.interpreter.scratch_bytes(),
+        }
+    }
+
+    /// Turns a block of sums into the `rows` by `columns` elements of the output from `[row, column]` on.
+    ///
+    /// # Safety
+    /// The block is within the output, no other thread touches it, and `scratch` has `self.scratch_bytes()`.
+    pub unsafe fn complete(
+        &self,
+        frame: &Frame,
+        sums: *const f32,
+        [row, column]: [usize; 2],
+        [rows, columns]: [usize; 2],
+        scratch: *mut u8,
+    ) {
+        let Target::Interpreted(rest) = &self.target else { return };
+        let (evenly_spaced, mut done) = (rest.rows[rest.rows.len() - 1], 0);
+        while done < rows {
+            let first = row + done;
+            let (outer, inner) =
+                if rest.rows.len() == 1 { (0, first) } else { (first / evenly_spaced, first % evenly_spaced) };
+            let count = (rows - done).min(evenly_spaced - inner);
+            let locate = |address: &Address, walk: &Walk| {
+                let last = rest.rows.len() - 1;
+                let down = shape::offset_of(outer, &rest.rows[..last], &walk.rows[..last]) + inner * walk.rows[last];
+                frame.at(address).wrapping_add(down + column * walk.column)
+            };
+            let operands = rest.operands.iter().map(|(address, walk)| locate(address, walk).cast_const());
+            let inputs = std::iter::once(sums.wrapping_add(done * rest.sums_stride).cast()).chain(operands);
+            // SAFETY: the caller's promise; within `count` rows, every operand has the compiled stride.
+            unsafe { rest.interpreter.run([count, columns], inputs, locate(&self.output, &rest.output), scratch) };
+            done += count;
+        }
+    }
+}
+
+impl Rest {
+    fn new(
+        planner: &mut Planner,
+        expr: &Expr,
+        operands: &[Operand],
+        output: &Operand,
+        sums_stride: usize,
+    ) -> Result<Self> {
+        let last = output.layout.shape.len() - 1;
+        let views: Vec<_> = operands.iter().chain([output]).collect();
+        let row_strides: Vec<_> = views.iter().map(|view| &view.layout.strides[..last]).collect();
+        let (rows, row_strides) = shape::coalesce(&output.layout.shape[..last], &row_strides);
+        let (mut strides, mut walks) = (vec![[sums_stride, 1]], Vec::new());
+        for (view, down) in views.iter().zip(row_strides) {
+            let (size, across) =
+                (view.dtype.size(), if view.layout.has_dense_rows() { 1 } else { view.layout.strides[last] });
+            strides.push([down[down.len() - 1], across]);
+            walks.push(Walk { rows: down.iter().map(|stride| stride * size).collect(), column: across * size });
+        }
+        let interpreter = Interpreter::new(planner.set, expr, &strides[..views.len()], strides[views.len()]);
+        let output = walks.remove(operands.len());
+        let operands = operands.iter().zip(walks).map(|(view, walk)| Ok((planner.address(view)?, walk)));
+        Ok(Self { interpreter, sums_stride, rows, operands: operands.collect::<Result<_>>()?, output })
+    }
+}

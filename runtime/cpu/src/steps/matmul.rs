@@ -1,0 +1,54 @@
+//! Batched matrix products.
+
+use megenginelite_graph::op::MatMul;
+use megenginelite_graph::schedule::{Layout, Operand};
+use megenginelite_graph::{Op, Result, shape};
+
+use super::product::{Operands, Product, Source};
+use super::{left, right};
+use crate::packing::Packing;
+use crate::planner::Planner;
+
+/// `operand` with its broadcast batch axes back at size 1.
+fn distinct(operand: &Operand) -> Operand {
+    let Layout { mut shape, strides, offset } = operand.layout.clone();
+    (0..shape.len() - 2).filter(|&axis| strides[axis] == 0).for_each(|axis| shape[axis] = 1);
+    Operand { layout: Layout { shape, strides, offset }, ..*operand }
+}
+
+pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
+    let (a, b, gemm) = (distinct(&inputs[0]), distinct(&inputs[1]), planner.gemm(inputs[0].dtype));
+    let rank = a.layout.shape.len() - 2;
+    let (mut batch, mut rows) = (output.layout.shape[..rank].to_vec(), a.layout.shape[rank]);
+    let (b_batch, depth, columns) = (&b.layout.shape[..rank], b.layout.shape[rank], b.layout.shape[rank + 1]);
+
+    let (a, shift) = left::in_words(planner, &a, gemm.words, None)?;
+    let packing = Packing { shift, ..Packing::new(gemm, columns, 1, depth) };
+    let arrangement = [
+        Op::Transpose((0..rank).chain([rank + 1, rank]).collect()),
+        Op::Reshape([b_batch, &[columns, 1, 1, depth]].concat()),
+    ];
+    let weights = right::pack(planner, &b, &arrangement, packing, false)?;
+
+    let mut weights_batch = shape::broadcast_strides(b_batch, &shape::strides(b_batch), &batch);
+    let in_words: Vec<_> = a.layout.strides.iter().map(|stride| stride / gemm.words.elements()).collect();
+    let (mut a_batch, mut stride) =
+        (shape::broadcast_strides(&a.layout.shape[..rank], &in_words, &batch), in_words[rank]);
+    // Matrices that follow one another and share their weights are one tall matrix.
+    while let Some(axis) = batch.len().checked_sub(1) {
+        if batch[axis] > 1 {
+            if weights_batch[axis] != 0 || (rows > 1 && a_batch[axis] != rows * stride) {
+                break;
+            }
+            (stride, rows) = (if rows == 1 { a_batch[axis] } else { stride }, rows * batch[axis]);
+        }
+        for axes in [&mut batch, &mut weights_batch, &mut a_batch] {
+            axes.pop();
+        }
+    }
+    let (left, source) = (planner.address(&a)?, Source::Matrices { stride, batch: a_batch });
+    let operands = Operands { left, source, batch, rows, groups: 1, weights, weights_batch };
+    let product = Product::new(planner, gemm, operands, &op.epilogue, &inputs[2..], output)?;
+    planner.push(product);
+    Ok(gemm.name)
+}

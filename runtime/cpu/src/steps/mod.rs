@@ -1,0 +1,113 @@
+//! Each operator, planned for concrete shapes as one or more kernels that threads share.
+
+mod attention;
+mod blocking;
+mod conv;
+mod depthwise;
+mod epilogue;
+mod fallback;
+mod indexing;
+mod left;
+pub mod map;
+mod matmul;
+mod pool;
+mod product;
+mod reduce;
+mod right;
+mod rows;
+mod winograd;
+
+use std::ops::Range;
+
+use megenginelite_graph::op::Window;
+use megenginelite_graph::schedule::Operand;
+use megenginelite_graph::{DType, Op, Result};
+
+use crate::frame::Frame;
+use crate::planner::Planner;
+
+/// Work that is split into tasks, which write disjoint parts of the output.
+pub trait Kernel: Send + Sync {
+    fn tasks(&self) -> usize;
+
+    /// The memory that a task needs for itself.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
+    /// # Safety
+    /// `frame` holds the buffers that this kernel was planned for, and earlier kernels have finished. `task` is below
+    /// `self.tasks()` and runs once. `scratch` is aligned, has `self.scratch_bytes()`, and is this thread's alone.
+    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()>;
+}
+
+/// A kernel that is a function of a range of independent items. The function is called only under the conditions of
+/// [`Kernel::run`], and may rely on them.
+struct Split<F> {
+    items: usize,
+    tasks: usize,
+    scratch_bytes: usize,
+    run: F,
+}
+
+impl<F: Fn(&Frame, Range<usize>, *mut u8) -> Result<()> + Send + Sync + 'static> Split<F> {
+    fn push(planner: &mut Planner, items: usize, cycles: usize, scratch_bytes: usize, run: F) {
+        planner.push(Self { items, tasks: planner.tasks(cycles).min(items), scratch_bytes, run });
+    }
+}
+
+impl<F: Fn(&Frame, Range<usize>, *mut u8) -> Result<()> + Send + Sync> Kernel for Split<F> {
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()> {
+        (self.run)(frame, part(self.items, self.tasks, task), scratch)
+    }
+}
+
+/// The taps of the window at position `output` that fall on `size` elements of data.
+#[inline]
+fn taps_on_data(window: &Window, output: usize, size: usize) -> Range<usize> {
+    let taps_before = |position: usize| {
+        let distance = position.saturating_sub(output * window.stride);
+        window.size.min(if window.dilation == 1 { distance } else { distance.div_ceil(window.dilation) })
+    };
+    taps_before(window.pad_before)..taps_before(window.pad_before + size)
+}
+
+/// `operand` with the shape of `output`.
+fn broadcast(operand: &Operand, output: &Operand) -> Operand {
+    Operand { layout: operand.layout.broadcast(&output.layout.shape), ..*operand }
+}
+
+/// Part number `index` of `total` items in `parts` nearly equal parts.
+fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
+    let start = |index: usize| index * (total / parts) + index.min(total % parts);
+    start(index)..start(index + 1)
+}
+
+/// Pushes the kernels of one step, and returns the name of their method where there is a choice.
+pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
+    let dtype = inputs.first().map_or(output.dtype, |input| input.dtype);
+    let (floats, bytes) = (dtype == DType::F32, matches!(dtype, DType::U8 | DType::I8));
+    match op {
+        Op::Map(expr) => map::plan(planner, expr, inputs, output).map(|()| ""),
+        Op::Conv(op) if floats || bytes => conv::plan(planner, op, inputs, output),
+        Op::MatMul(op) if floats || bytes => matmul::plan(planner, op, inputs, output),
+        Op::Pool(op) if floats || bytes => pool::plan(planner, op, &inputs[0], output),
+        &Op::Softmax { log } if floats => rows::softmax(planner, log, &inputs[0], output),
+        Op::Norm(op) if floats => rows::norm(planner, op, inputs, output),
+        Op::Attention(op) if floats => attention::plan(planner, op, inputs, output),
+        &Op::Reduce { mode, axis } => reduce::plan(planner, mode, axis, &inputs[0], output),
+        &Op::Cumulative { product, axis } => reduce::cumulative(planner, product, axis, &inputs[0], output),
+        &Op::Argsort { descending } => indexing::argsort(planner, descending, &inputs[0], output),
+        &Op::Gather { axis } => indexing::gather(planner, axis, inputs, output),
+        &Op::Scatter(combine) => indexing::scatter(planner, combine, inputs, output),
+        _ => fallback::plan(planner, op, inputs, output),
+    }
+}

@@ -1,0 +1,101 @@
+//! Maximum and average pooling.
+
+use megenginelite_graph::op::{Pool, PoolMode};
+use megenginelite_graph::schedule::Operand;
+use megenginelite_graph::{DType, Result};
+
+use super::{Kernel, part, taps_on_data};
+use crate::frame::{Address, Frame};
+use crate::kernels::fold::{Fold, FoldRows};
+use crate::planner::Planner;
+use crate::simd::InstructionSet;
+
+struct Pooling {
+    set: InstructionSet,
+    op: Pool,
+    fold: Fold,
+    /// Each with its pixel stride in bytes.
+    input: (Address, usize),
+    output: (Address, usize),
+    input_size: [usize; 2],
+    channels: usize,
+    pixels: usize,
+    tasks: usize,
+}
+
+pub fn plan(planner: &mut Planner, op: &Pool, input: &Operand, output: &Operand) -> Result<&'static str> {
+    let (shape, count) = (&input.layout.shape, output.layout.count());
+    let fold = match (op.mode, input.dtype) {
+        (PoolMode::Max, DType::F32) => Fold::Max,
+        (PoolMode::Max, dtype) => Fold::MaxOfBytes { signed: dtype == DType::I8 },
+        _ => Fold::Sum,
+    };
+    let stride = |operand: &Operand| operand.layout.row_stride().unwrap_or(shape[3]) * operand.dtype.size();
+    let kernel = Pooling {
+        set: planner.set,
+        op: op.clone(),
+        fold,
+        input: (planner.address(input)?, stride(input)),
+        output: (planner.address(output)?, stride(output)),
+        input_size: [shape[1], shape[2]],
+        channels: shape[3],
+        pixels: count / shape[3],
+        tasks: planner.tasks(count.div_ceil(8).saturating_mul(op.window[0].size * op.window[1].size)),
+    };
+    planner.push(kernel);
+    Ok("")
+}
+
+impl Pooling {
+    /// The first input position under the window, the taps on data, and the taps that an average counts.
+    fn span(&self, axis: usize, at: usize) -> [usize; 3] {
+        let (window, size) = (&self.op.window[axis], self.input_size[axis]);
+        let taps = taps_on_data(window, at, size);
+        let counted = match self.op.mode {
+            PoolMode::Max => 1,
+            PoolMode::Average => taps.len(),
+            PoolMode::AverageWithPadding => (size + window.pad_before + window.pad_after - at * window.stride)
+                .div_ceil(window.dilation)
+                .min(window.size),
+        };
+        [window.source(at, taps.start, size).unwrap_or(0), taps.len(), counted]
+    }
+
+    unsafe fn pool(&self, frame: &Frame, pixels: std::ops::Range<usize>) {
+        let Self { input_size: [height, width], input: (input, stride), output: (output, output_stride), .. } = *self;
+        let (input, output, [output_height, output_width]) = (frame.at(&input), frame.at(&output), self.op.output);
+        for row in pixels.start / output_width..pixels.end.div_ceil(output_width) {
+            let (first, [top, rows, counted_rows]) = (row * output_width, self.span(0, row % output_height));
+            let top = row / output_height * height + top;
+            for pixel in first.max(pixels.start)..pixels.end.min(first + output_width) {
+                let [left, columns, counted_columns] = self.span(1, pixel - first);
+                let rows = FoldRows {
+                    fold: self.fold,
+                    input: input.wrapping_add((top * width + left) * stride),
+                    counts: [rows, columns],
+                    strides: [
+                        (self.op.window[0].dilation * width).wrapping_mul(stride),
+                        self.op.window[1].dilation * stride,
+                    ],
+                    length: self.channels,
+                    factor: 1.0 / (counted_rows * counted_columns).max(1) as f32,
+                    output: output.wrapping_add(pixel * output_stride),
+                };
+                // SAFETY: only taps on data are read, and the pixel is the caller's.
+                unsafe { self.set.run(&rows) };
+            }
+        }
+    }
+}
+
+impl Kernel for Pooling {
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.pool(frame, part(self.pixels, self.tasks, task)) };
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Softmax and normalisation of contiguous rows.
+
+use megenginelite_graph::schedule::Operand;
+use megenginelite_graph::{Result, op};
+
+use super::Split;
+use crate::kernels::gemm::Rows;
+use crate::kernels::rows::{Norm, Softmax};
+use crate::planner::Planner;
+
+fn length(operand: &Operand) -> usize {
+    operand.layout.shape[operand.layout.shape.len() - 1]
+}
+
+pub fn softmax(planner: &mut Planner, logarithm: bool, input: &Operand, output: &Operand) -> Result<&'static str> {
+    let (set, length, count) = (planner.set, length(input), input.layout.count());
+    let (input, output) = (planner.address(input)?, planner.address(output)?);
+    Split::push(planner, count / length, count, 0, move |frame, rows, _| {
+        let softmax = Softmax {
+            input: Rows::new(frame.at(&input).cast(), length).from(rows.start, 0),
+            rows: rows.len(),
+            length,
+            scale: 1.0,
+            mask: Rows::NONE,
+            logarithm,
+            empty_rows_are_zero: false,
+            output: frame.at(&output).cast::<f32>().wrapping_add(rows.start * length),
+            output_stride: length,
+        };
+        // SAFETY: these rows are within both operands, and are this task's.
+        unsafe { set.run(&softmax) };
+        Ok(())
+    });
+    Ok("")
+}
+
+pub fn norm(planner: &mut Planner, op: &op::Norm, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
+    let (set, length, count) = (planner.set, length(output), output.layout.count());
+    let (centre, epsilon) = (op.centre, op.epsilon.to_f64() as f32);
+    let inputs = inputs.iter().map(|input| planner.address(input)).collect::<Result<Vec<_>>>()?;
+    let output = planner.address(output)?;
+    Split::push(planner, count / length, count / 2, 0, move |frame, rows, _| {
+        let operand = |index: usize, stride| {
+            inputs.get(index).map_or(Rows::NONE, |input| Rows::new(frame.at(input).cast(), stride).from(rows.start, 0))
+        };
+        let norm = Norm {
+            input: operand(0, length),
+            weight: operand(1, 0),
+            bias: operand(2, 0),
+            residual: operand(3, length),
+            rows: rows.len(),
+            length,
+            centre,
+            epsilon,
+            output: frame.at(&output).cast::<f32>().wrapping_add(rows.start * length),
+            output_stride: length,
+        };
+        // SAFETY: these rows are within every operand, and are this task's.
+        unsafe { set.run(&norm) };
+        Ok(())
+    });
+    Ok("")
+}

@@ -1,0 +1,264 @@
+//! 3x3 convolution by Winograd's method, with up to a quarter of the multiplications.
+//!
+//! A task transforms a block of input tiles; then, a panel at a time, it multiplies them at each position of a tile
+//! and transforms the sums back. Nothing between the three leaves the cache.
+
+use std::ops::Range;
+
+use megenginelite_graph::op::{Conv, Window};
+use megenginelite_graph::schedule::Operand;
+use megenginelite_graph::{DType, Op, Result};
+
+use super::blocking::{Blocking, CACHE_BYTES, Problem};
+use super::epilogue::Epilogue;
+use super::{Kernel, conv, right};
+use crate::frame::{Address, Frame, Scratch};
+use crate::kernels::dots::Words;
+use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows};
+use crate::kernels::winograd::{InputTile, OutputTile};
+use crate::packing::Packing;
+use crate::planner::Planner;
+use crate::simd::InstructionSet;
+use crate::weights::Weights;
+
+/// The columns that are transformed back at once, where panels are narrower.
+const COLUMNS: usize = 64;
+
+/// The side of the input tile that is fastest, unless the direct method is faster still.
+pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Option<usize> {
+    let fits = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
+    let floats = inputs[0].dtype == DType::F32 && planner.gemm(DType::F32).words == Words::F32;
+    let constant = planner.constant(&inputs[1]).is_some_and(|weights| weights.ty().count() == inputs[1].layout.count());
+    if !(floats && constant && op.groups == 1 && op.window.iter().all(fits)) {
+        return None;
+    }
+    let (shape, lanes) = (&output.layout.shape, planner.set.lanes());
+    let (channels, filters) = (inputs[0].layout.shape[3], shape[3].next_multiple_of(lanes) as f64);
+    // Cycles of a core that does 16 multiply-adds in each, and gets about 4 bytes from memory.
+    let cost = |tile: usize, taps: usize| {
+        let tiles = (shape[0] * shape[1].div_ceil(tile) * shape[2].div_ceil(tile)) as f64;
+        let weights = (taps * channels) as f64 * filters;
+        let transforms =
+            if tile == 1 { 0.0 } else { taps as f64 * (channels.next_multiple_of(lanes) as f64 + filters) / 2.0 };
+        let memory = weights * crate::knob("WM", 10) as f64 / 10.0;
+        (tiles * weights / 16.0).max(memory) + memory / 4.0 + tiles * transforms
+    };
+    let methods = [(None, cost(1, 9)), (Some(4), cost(2, 16)), (Some(6), cost(4, 36))];
+    methods.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?.0
+}
+
+struct Winograd<const SIDE: usize> {
+    set: InstructionSet,
+    gemm: &'static Gemm,
+    input: Address,
+    padding: Address,
+    window: [Window; 2],
+    input_size: [usize; 2],
+    output_size: [usize; 2],
+    pixel_stride: usize,
+    weights: Weights,
+    epilogue: Epilogue,
+    blocking: Blocking,
+    /// The transformed input, `[position, tile, channel]`, and its first two strides.
+    tiles: (Scratch<f32>, [usize; 2]),
+    /// `[position, tile, column]`, and its first stride.
+    sums: (Scratch<f32>, usize),
+    /// One row of tiles, for an epilogue that is interpreted.
+    pixels: Scratch<f32>,
+    rest: Scratch<u8>,
+}
+
+pub fn plan(
+    planner: &mut Planner,
+    side: usize,
+    op: &Conv,
+    inputs: &[Operand],
+    output: &Operand,
+) -> Result<&'static str> {
+    match side {
+        4 => Winograd::<4>::plan(planner, op, inputs, output).map(|()| "winograd 2x2"),
+        _ => Winograd::<6>::plan(planner, op, inputs, output).map(|()| "winograd 4x4"),
+    }
+}
+
+impl<const SIDE: usize> Winograd<SIDE> {
+    const TILE: usize = SIDE - 2;
+    const POSITIONS: usize = SIDE * SIDE;
+
+    fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<()> {
+        let (gemm, shape, result) = (planner.gemm(DType::F32), &inputs[0].layout.shape, &output.layout.shape);
+        let (channels, filters) = (shape[3], result[3]);
+        let packing = Packing::new(gemm, filters, Self::POSITIONS, channels);
+        let weights =
+            right::pack(planner, &inputs[1], &[Op::Reshape(vec![1, filters, 3, 3, channels])], packing, true)?;
+        let padded = channels.next_multiple_of(16);
+        // Each block of tiles reads all the weights, so large weights want tall blocks even if those overflow the cache.
+        let least =
+            if packing.matrix_words() * 4 > 8 * CACHE_BYTES { crate::knob("WL", 48) } else { crate::knob("WS", 18) };
+        let blocking = Problem {
+            matrices: 1,
+            rows: result[0] * result[1].div_ceil(Self::TILE) * result[2].div_ceil(Self::TILE),
+            depth: Self::POSITIONS * channels,
+            columns: filters,
+            width: packing.width,
+            most_rows: (crate::knob("WC", 384) * 1024 / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
+            most_panels: packing.panels(),
+            row_cost: 8.0,
+        }
+        .block(planner.threads);
+        let epilogue = Epilogue::new(planner, &op.epilogue, &inputs[2..], output, COLUMNS)?;
+        // Positions are an odd number of cache lines apart, so that they do not compete for the same sets.
+        let count = blocking.most_rows();
+        let (tiles_stride, sums_stride) = ((count * padded) | 16, (count * COLUMNS) | 16);
+        let tiles = Scratch::first(Self::POSITIONS * tiles_stride);
+        let sums = tiles.then(Self::POSITIONS * sums_stride);
+        let pixels = sums.then(count * Self::TILE * Self::TILE * COLUMNS);
+        let kernel = Self {
+            set: planner.set,
+            gemm,
+            input: planner.address(&inputs[0])?,
+            padding: conv::padding(planner, 0, 4 * channels)?,
+            window: op.window,
+            input_size: [shape[1], shape[2]],
+            output_size: [result[1], result[2]],
+            pixel_stride: inputs[0].layout.row_stride().unwrap_or(channels),
+            weights,
+            blocking,
+            tiles: (tiles, [tiles_stride, padded]),
+            sums: (sums, sums_stride),
+            pixels,
+            rest: pixels.then(epilogue.scratch_bytes()),
+            epilogue,
+        };
+        planner.push(kernel);
+        Ok(())
+    }
+
+    /// The image, row and column of a tile's first output pixel.
+    fn corner(&self, tile: usize) -> [usize; 3] {
+        let [down, across] = self.output_size.map(|size| size.div_ceil(Self::TILE));
+        [tile / across / down, tile / across % down * Self::TILE, tile % across * Self::TILE]
+    }
+
+    unsafe fn transform_input(&self, frame: &Frame, tiles: Range<usize>, scratch: *mut u8) {
+        let [input, padding] = [&self.input, &self.padding].map(|address| frame.at(address).cast_const().cast::<f32>());
+        let ([height, width], (buffer, [stride, padded])) = (self.input_size, self.tiles);
+        let mut pixels = [padding; 36];
+        for (index, tile) in tiles.enumerate() {
+            let [image, top, left] = self.corner(tile);
+            for down in 0..SIDE {
+                let row = self.window[0].source(top, down, height);
+                for across in 0..SIDE {
+                    let source = row.zip(self.window[1].source(left, across, width));
+                    let address = |(y, x)| input.wrapping_add(((image * height + y) * width + x) * self.pixel_stride);
+                    pixels[down * SIDE + across] = source.map_or(padding, address);
+                }
+            }
+            let (channels, output) = (self.weights.packing.depth, buffer.within(scratch).wrapping_add(index * padded));
+            // SAFETY: each pixel is in the image or is the padding, and the scratch has room for a block of tiles.
+            unsafe { self.set.run(&InputTile::<SIDE> { pixels: &pixels, channels, output, stride }) };
+        }
+    }
+
+    unsafe fn multiply(&self, frame: &Frame, rows: usize, columns: Range<usize>, scratch: *mut u8) {
+        let (packing, (tiles, [tiles_stride, padded]), (sums, sums_stride)) =
+            (&self.weights.packing, self.tiles, self.sums);
+        for position in 0..Self::POSITIONS {
+            for column in columns.clone().step_by(packing.width) {
+                let right = |column: usize, position: usize| {
+                    let (offset, stride) = packing.panel(column);
+                    let panel = frame.at(&self.weights.address).cast::<f32>().wrapping_add(offset);
+                    Rows::new(panel, stride).from(position * packing.depth, 0)
+                };
+                let upcoming = match position + 1 {
+                    next if next < Self::POSITIONS => right(column, next),
+                    _ => right(column + COLUMNS, 0),
+                };
+                let panel = Panel {
+                    rows,
+                    columns: packing.width.min(columns.end - column),
+                    taps: 1,
+                    depth: packing.depth,
+                    left: Left::Strided(Rows::new(tiles.within(scratch).wrapping_add(position * tiles_stride), padded)),
+                    right: right(column, position),
+                    output: sums.within(scratch).wrapping_add(position * sums_stride + column - columns.start),
+                    output_stride: COLUMNS,
+                    finish: Finish::NONE,
+                    upcoming: upcoming.first,
+                };
+                // SAFETY: the tiles were just transformed, and the sums have room for a block of them.
+                unsafe { self.gemm.run(&panel) };
+            }
+        }
+    }
+
+    unsafe fn transform_output(&self, frame: &Frame, tiles: Range<usize>, columns: Range<usize>, scratch: *mut u8) {
+        let ([image_height, image_width], channels) = (self.output_size, columns.len());
+        let mut tile = tiles.start;
+        while tile < tiles.end {
+            // The tiles that lie side by side.
+            let [image, top, left] = self.corner(tile);
+            let count = (image_width - left).div_ceil(Self::TILE).min(tiles.end - tile);
+            let (height, width) = (Self::TILE.min(image_height - top), (count * Self::TILE).min(image_width - left));
+            let pixel = (image * image_height + top) * image_width + left;
+            let (output, output_width) = match self.epilogue.direct() {
+                Some(stride) => {
+                    (Rows::new(frame.at(&self.epilogue.output).cast(), stride).from(pixel, columns.start), image_width)
+                }
+                None => (Rows::new(self.pixels.within(scratch), COLUMNS), width),
+            };
+            let (finish, (sums, stride)) = (self.epilogue.finish(frame).from(pixel, columns.start), self.sums);
+            // SAFETY: these pixels and columns are this task's.
+            unsafe {
+                for index in 0..count {
+                    self.set.run(&OutputTile::<SIDE> {
+                        sums: Rows::new(sums.within(scratch).add((tile - tiles.start + index) * COLUMNS), stride),
+                        channels,
+                        height,
+                        width: Self::TILE.min(width - index * Self::TILE),
+                        image_width,
+                        output: output.row(index * Self::TILE).cast_mut(),
+                        output_stride: output.stride,
+                        output_width,
+                        finish: finish.from(index * Self::TILE, 0),
+                    });
+                }
+                for y in 0..height {
+                    let corner = [pixel + y * image_width, columns.start];
+                    self.epilogue.complete(
+                        frame,
+                        output.row(y * width),
+                        corner,
+                        [width, channels],
+                        self.rest.within(scratch),
+                    );
+                }
+            }
+            tile += count;
+        }
+    }
+}
+
+impl<const SIDE: usize> Kernel for Winograd<SIDE> {
+    fn tasks(&self) -> usize {
+        self.blocking.tasks()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.rest.end()
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()> {
+        let [tiles, columns] = self.blocking.task(task);
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.transform_input(frame, tiles.clone(), scratch);
+            for column in columns.clone().step_by(COLUMNS) {
+                let columns = column..columns.end.min(column + COLUMNS);
+                self.multiply(frame, tiles.len(), columns.clone(), scratch);
+                self.transform_output(frame, tiles.clone(), columns, scratch);
+            }
+        }
+        Ok(())
+    }
+}

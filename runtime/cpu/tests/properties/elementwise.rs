@@ -1,0 +1,114 @@
+//! Expressions, casts and copies.
+
+use megenginelite_graph::{DType, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Value};
+
+use crate::case::{Case, EXACT, SUMS, Tolerance, check};
+
+const SPECIAL: [f64; 24] = [
+    0.0,
+    -0.0,
+    0.5,
+    -0.5,
+    1.0,
+    -1.0,
+    1.5,
+    2.5,
+    -2.5,
+    0.499_999_97,
+    3.0,
+    -7.0,
+    20.0,
+    -30.0,
+    127.5,
+    255.0,
+    300.7,
+    -1e4,
+    8_388_609.0,
+    3e9,
+    1e19,
+    f64::INFINITY,
+    f64::NEG_INFINITY,
+    f64::NAN,
+];
+
+/// A row or a column of awkward values.
+fn special(case: &mut Case, dtype: DType, shape: &[usize]) -> Result<Value> {
+    case.feed(Tensor::from_fn(TensorType::new(dtype, shape)?, |at| Scalar::Float(SPECIAL[at % SPECIAL.len()]))?)
+}
+
+#[test]
+fn every_mode_on_every_dtype() {
+    for &mode in Mode::ALL {
+        for dtype in DType::ALL.into_iter().filter(|&dtype| mode.domain().contains(dtype)) {
+            check(1, Tolerance { relative: 1e-6, absolute: 0.0 }.with_floor(mode), &[], |case| {
+                let mut inputs = vec![special(case, dtype, &[1, 27])?, special(case, dtype, &[24, 1])?];
+                inputs.truncate(mode.arity());
+                if mode == Mode::Select {
+                    inputs.insert(0, case.input(DType::Bool, &[24, 27])?);
+                }
+                case.builder.map(mode, &inputs)
+            });
+        }
+    }
+}
+
+impl Tolerance {
+    /// These modes state an absolute error in their tails, which the inputs' largest value of 1e19 must not scale.
+    fn with_floor(self, mode: Mode) -> Self {
+        if matches!(mode, Mode::Gelu | Mode::GeluTanh) { Self { absolute: 2e-26, ..self } } else { self }
+    }
+}
+
+#[test]
+fn every_cast() {
+    for (from, to) in DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to))) {
+        check(2, EXACT, &[], |case| {
+            let data = if case.random.get_seed() == 0 { special(case, from, &[50]) } else { case.input(from, &[50]) }?;
+            case.builder.cast(data, to)
+        });
+    }
+}
+
+fn shape(case: &mut Case) -> Vec<usize> {
+    match case.size(0..=9) {
+        0 => vec![case.size(1..=3), case.size(1000..=20000)],
+        1 => vec![case.size(60..=200), case.size(60..=200)],
+        _ => (0..case.size(1..=4)).map(|_| case.pick(&[1, 2, 2, 3, 5, 16, 19])).collect(),
+    }
+}
+
+#[test]
+fn copies() {
+    check(300, EXACT, &[], |case| {
+        let (dtype, shape) =
+            (case.pick(&[DType::F32, DType::F32, DType::F32, DType::U8, DType::F16, DType::I64]), shape(case));
+        let stored = if case.one_in(4) { case.thinned(&shape) } else { shape.clone() };
+        let data = case.shuffled(dtype, &stored, false)?;
+        let data = case.builder.broadcast(data, &shape)?;
+        let (axis, step) = (case.size(0..=shape.len() - 1), case.pick(&[1, 1, 2]));
+        let data = case.builder.slice(data, axis, 0, step as i64, shape[axis].div_ceil(step))?;
+        case.place(data)
+    });
+}
+
+#[test]
+fn expressions() {
+    check(300, SUMS, &[], |case| {
+        let (shape, mut expr, mut inputs, mut terms) = (shape(case), Expr::default(), Vec::new(), Vec::new());
+        for index in 0..case.size(1..=4) {
+            let (dtype, stored) = (case.pick(&[DType::F32, DType::F32, DType::F16, DType::Bool]), case.thinned(&shape));
+            inputs.push(case.shuffled(dtype, if index == 0 { &shape } else { &stored }, false)?);
+            let input = expr.input(index, dtype);
+            terms.push(expr.cast(input, DType::F32));
+        }
+        for _ in 0..case.size(1..=8) {
+            let mode =
+                case.pick(&[Mode::Add, Mode::Add, Mode::Mul, Mode::Sub, Mode::Min, Mode::Max, Mode::Tanh, Mode::Sin]);
+            let literal = Scalar::Float(case.pick(&[-1.0, 0.0, 0.5]));
+            let other = if case.one_in(3) { expr.literal(literal, DType::F32) } else { case.pick(&terms) };
+            terms.push(expr.apply(mode, &[terms[terms.len() - 1], other][..mode.arity()])?);
+        }
+        let result = case.builder.push(Op::Map(expr.ending_at(terms[terms.len() - 1])), &inputs)?;
+        case.place(result)
+    });
+}

@@ -1,0 +1,130 @@
+//! Pooling, attention, and the operators along one axis.
+
+use megenginelite_graph::op::{Attention, Combine, Norm, Pool, PoolMode, ReduceMode};
+use megenginelite_graph::{DType, Op, Result, Scalar, Tensor, TensorType, Value};
+
+use crate::case::{Case, EXACT, SUMS, check};
+use crate::products::{input_size, window};
+
+/// Now and then, an input with some of `values` scattered in it.
+fn spiked(case: &mut Case, dtype: DType, shape: &[usize], values: &[f64]) -> Result<Value> {
+    let (plain, spiky) = (case.tensor(dtype, shape)?, dtype.is_float() && case.one_in(4));
+    let element = |at| if spiky && case.one_in(20) { Scalar::Float(case.pick(values)) } else { plain.get(at) };
+    let tensor = Tensor::from_fn(plain.ty().clone(), element)?;
+    case.feed(tensor)
+}
+
+#[test]
+fn pooling() {
+    check(200, SUMS, &[], |case| {
+        let mode = case.pick(&[PoolMode::Max, PoolMode::Max, PoolMode::Average, PoolMode::AverageWithPadding]);
+        let dtype =
+            if mode == PoolMode::Max { case.pick(&[DType::F32, DType::U8, DType::I8, DType::I32]) } else { DType::F32 };
+        let (window, output) = ([window(case), window(case)], [case.size(1..=6), case.size(1..=6)]);
+        // One short, so that the last window may reach past the padding.
+        let [height, width] = [0, 1].map(|axis| (input_size(window[axis], output[axis]) - case.size(0..=1)).max(1));
+        let shape = [case.size(1..=2), height, width, case.size(1..=90)];
+        let data = if case.one_in(2) { case.spaced(dtype, &shape) } else { spiked(case, dtype, &shape, &[f64::NAN]) }?;
+        let result = case.builder.push(Op::Pool(Pool { window, output, mode }), &[data])?;
+        case.place(result)
+    });
+}
+
+fn rows(case: &mut Case) -> [usize; 2] {
+    if case.one_in(10) { [3, case.size(4000..=9000)] } else { [case.size(1..=9), case.size(1..=70)] }
+}
+
+#[test]
+fn softmax() {
+    check(100, SUMS, &[], |case| {
+        let shape = rows(case);
+        let data = spiked(case, DType::F32, &shape, &[f64::NEG_INFINITY, f64::NEG_INFINITY, 500.0, -1e30, f64::NAN])?;
+        case.builder.push(Op::Softmax { log: case.random.bool() }, &[data])
+    });
+}
+
+#[test]
+fn normalisation() {
+    check(100, SUMS, &[], |case| {
+        let shape = rows(case);
+        let shapes = [&shape[..], &shape[1..], &shape[1..], &shape[..]];
+        let inputs =
+            shapes[..case.size(3..=4)].iter().map(|shape| case.input(DType::F32, shape)).collect::<Result<Vec<_>>>()?;
+        case.builder.push(Op::Norm(Norm { centre: case.random.bool(), epsilon: Scalar::Float(1e-3) }), &inputs)
+    });
+}
+
+#[test]
+fn attention() {
+    check(150, SUMS, &[], |case| {
+        let (batch, key_heads, queries) = (case.size(1..=2), case.size(1..=2), case.pick(&[1, 2, 3, 7, 25, 50]));
+        let (heads, keys) = (key_heads * case.size(1..=3), case.size(1..=80));
+        let [depth, width] = [(); 2].map(|()| case.pick(&[1, 5, 16, 32, 70]));
+        let shapes = [[batch, queries, heads, depth], [batch, keys, key_heads, depth], [batch, keys, key_heads, width]];
+        let mut inputs = shapes.iter().map(|shape| case.spaced(DType::F32, shape)).collect::<Result<Vec<_>>>()?;
+        if case.random.bool() {
+            let shape = case.thinned(&[batch, heads, queries, keys]);
+            let mask = if case.one_in(2) {
+                case.shuffled(DType::F32, &shape, false)
+            } else {
+                spiked(case, DType::F32, &shape, &[f64::NEG_INFINITY])
+            };
+            inputs.push(mask?);
+        }
+        let causal = case.pick(&[None, None, Some(0), Some(-2), Some(keys as i64 - queries as i64)]);
+        case.builder.push(Op::Attention(Attention { scale: Scalar::Float(0.25), causal }), &inputs)
+    });
+}
+
+fn around_axis(case: &mut Case) -> [usize; 3] {
+    let (size, inner) = case.pick(&[(1, 5), (9, 1), (40, 1), (700, 1), (20000, 1), (6, 70), (600, 3), (5, 300)]);
+    [case.size(1..=3), size, inner]
+}
+
+const DTYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, DType::I32, DType::U8, DType::U64];
+
+#[test]
+fn reductions() {
+    use ReduceMode::*;
+    check(200, SUMS, &[], |case| {
+        let (mode, shape) = (case.pick(&[Sum, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
+        let dtype = if mode == Mean { DType::F32 } else { case.pick(&DTYPES) };
+        let data = spiked(case, dtype, &shape, &[f64::NAN])?;
+        case.builder.push(Op::Reduce { mode, axis: 1 }, &[data])
+    });
+}
+
+#[test]
+fn running_totals_and_sorting() {
+    check(60, EXACT, &[], |case| {
+        let (dtype, shape) = (case.pick(&DTYPES), around_axis(case));
+        let data = spiked(case, dtype, &shape, &[f64::NAN, 0.0, -0.0])?;
+        let flag = case.random.bool();
+        let op =
+            if case.one_in(2) { Op::Cumulative { product: flag, axis: 1 } } else { Op::Argsort { descending: flag } };
+        case.builder.push(op, &[data])
+    });
+}
+
+#[test]
+fn gather_and_scatter() {
+    check(120, EXACT, &[], |case| {
+        let (dtype, shape, count) = (case.pick(&DTYPES), around_axis(case), case.size(1..=40));
+        let (data, gathers) = (case.input(dtype, &shape)?, case.random.bool());
+        let (axis, index_dtype) = (if gathers { case.size(0..=2) } else { 0 }, case.pick(&[DType::I32, DType::I64]));
+        let size = shape[axis] as i128;
+        let indices =
+            Tensor::from_fn(TensorType::new(index_dtype, [count])?, |_| Scalar::Int(case.random.i128(-size..size)))?;
+        let indices = case.feed(indices)?;
+        if gathers {
+            return case.builder.push(Op::Gather { axis }, &[data, indices]);
+        }
+        // Small integers, whose sums and products no order of rounding can change.
+        let combine = case.pick(&[Combine::Replace, Combine::Add, Combine::Mul, Combine::Min, Combine::Max]);
+        let updates = case.input(dtype, &[count, shape[1], shape[2]])?;
+        let [data, updates] = [data, updates].map(|x| {
+            if matches!(combine, Combine::Add | Combine::Mul) { case.builder.cast(x, DType::I32) } else { Ok(x) }
+        });
+        case.builder.push(Op::Scatter(combine), &[data?, indices, updates?])
+    });
+}
