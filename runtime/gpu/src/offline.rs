@@ -120,7 +120,10 @@ pub fn elementwise_sources(api: Option<Api>) -> Result<Vec<(String, String)>> {
             let out = if mode.is_predicate() { "boolean" } else { name };
             let _ = writeln!(entries, "ELEMENTWISE_{arity}({0}_{dtype}, mode_{0}, {name}, {out})", mode.name());
         }
-        files.push((format!("arity{arity}_{dtype}.{}", extension(api)), format!("{preamble}\n{entries}\n}}\n")));
+        files.push((
+            format!("arity{arity}_{dtype}.{}", extension(api)),
+            format!("{preamble}\nnamespace megenginelite {{\n{entries}}}\n"),
+        ));
     }
     Ok(files)
 }

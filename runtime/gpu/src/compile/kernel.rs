@@ -110,9 +110,11 @@ impl Kernel {
         let members = members.number("THREADS", threads).number("SHARED_BYTES", shared_bytes).0;
         let name = format!("{label}_{:012x}", xxh3_64(format!("{function} {resident} {members}").as_bytes()) >> 16);
         let text = format!(
-            "struct K_{name} {{\n{members}}};\n\
-             static_assert(sizeof({arguments}<K_{name}>) == {argument_bytes}, \"the generator's layout differs\");\n\
-             ENTRY({threads}, {resident}) {name}(const {arguments}<K_{name}> args) {{ {function}<K_{name}>(args); }}\n"
+            "namespace megenginelite::{name}_space {{\nstruct K {{\n{members}}};\n\
+             typedef {arguments}<K> Arguments;\n\
+             static_assert(sizeof(Arguments) == {argument_bytes}, \"the generator's layout differs\");\n}}\n\
+             ENTRY({threads}, {resident}) {name}(const megenginelite::{name}_space::Arguments args) {{\n    \
+                 megenginelite::{function}(args);\n}}\n"
         );
         Self { name, family, block, text }
     }
@@ -150,7 +152,7 @@ pub(crate) fn preamble(target: Option<&Target>, headers: impl IntoIterator<Item 
     for Header { name, text: body } in included {
         let _ = write!(text, "\n// ---- {name}\n{body}");
     }
-    text
+    text + "\n}\n"
 }
 
 /// A program that holds `kernels`.
@@ -159,5 +161,5 @@ pub(crate) fn program(target: &Target, kernels: &[&Kernel]) -> String {
     for kernel in kernels {
         let _ = write!(text, "\n{}", kernel.text);
     }
-    text + "\n}\n"
+    text
 }
