@@ -1,5 +1,6 @@
 //! A compiled schedule, and how it runs.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -24,7 +25,9 @@ pub(crate) enum Home {
 pub(crate) struct Stage {
     pub name: String,
     pub origin: Arc<str>,
-    pub operations: u64,
+    pub steps: Range<usize>,
+    /// Those that its kernels touch.
+    pub buffers: Vec<usize>,
     pub kernels: Vec<Box<dyn Kernel>>,
 }
 
@@ -46,14 +49,9 @@ impl Executable {
         self.stages.iter().map(|stage| &*stage.name)
     }
 
-    /// The model's operator that each kernel came from.
-    pub fn kernel_origins(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
-        self.stages.iter().map(|stage| &stage.origin)
-    }
-
-    /// The operations in each kernel's products, as the plain method would count them.
-    pub fn kernel_operations(&self) -> impl ExactSizeIterator<Item = u64> {
-        self.stages.iter().map(|stage| stage.operations)
+    /// Each kernel's name, and the steps of the schedule that it carries out.
+    pub fn kernels(&self) -> Vec<(String, Range<usize>)> {
+        self.stages.iter().map(|stage| (stage.name.clone(), stage.steps.clone())).collect()
     }
 
     /// The table of buffers, the arena, and each thread's scratch memory.

@@ -27,6 +27,11 @@ impl<'a> Frame<'a> {
         Self { starts, moved: [(usize::MAX, std::ptr::null_mut()); 2] }
     }
 
+    /// This frame with `buffer` starting at `start`. Only the last two such moves hold.
+    pub fn with(self, buffer: usize, start: *mut u8) -> Self {
+        Self { moved: [self.moved[1], (buffer, start)], ..self }
+    }
+
     #[inline]
     pub fn at(&self, address: &Address) -> *mut u8 {
         let moved = self.moved.iter().find(|(buffer, _)| *buffer == address.buffer);

@@ -39,16 +39,20 @@ impl<'a> Planner<'a> {
     }
 
     pub fn compile(mut self, pool: &ThreadPool) -> Result<Executable> {
-        let (mut stages, mut touched) = (Vec::new(), Vec::new());
-        for step in std::mem::take(&mut self.schedule.steps) {
+        let (mut stages, steps) = (Vec::new(), std::mem::take(&mut self.schedule.steps));
+        for (position, step) in steps.iter().enumerate() {
             let method = steps::plan(&mut self, &step.op, &step.inputs, &step.output)
                 .map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
-            let name = if method.is_empty() { step.op.to_string() } else { format!("{} ({method})", step.op) };
-            let (operations, kernels) = (step.operations(), std::mem::take(&mut self.kernels));
-            stages.push(Stage { name, origin: step.origin, operations, kernels });
-            touched.push(std::mem::take(&mut self.touched));
+            stages.push(Stage {
+                name: if method.is_empty() { step.op.to_string() } else { format!("{} ({method})", step.op) },
+                origin: step.origin.clone(),
+                steps: position..position + 1,
+                buffers: std::mem::take(&mut self.touched),
+                kernels: std::mem::take(&mut self.kernels),
+            });
         }
-        let memory = self.schedule.plan_memory_for(touched.into_iter())?;
+        let stages = steps::chain::merge(&self.schedule, &steps, stages, self.threads);
+        let memory = self.schedule.plan_memory_for(stages.iter().map(|stage| stage.buffers.clone()))?;
         let scratch =
             stages.iter().flat_map(|stage| &stage.kernels).map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
         self.schedule.limits.check_memory(scratch).map_err(|error| error.context("working memory"))?;

@@ -6,6 +6,7 @@ use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Expr, Op, Result};
 
+use super::chain::Banded;
 use super::epilogue::Epilogue;
 use super::{Kernel, part, right, taps_on_data};
 use crate::frame::{Address, Frame, Scratch};
@@ -76,6 +77,18 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
 }
 
 impl Depthwise {
+    fn pieces_per_row(&self) -> usize {
+        self.output_size[1].div_ceil(PIXELS)
+    }
+
+    unsafe fn pieces(&self, frame: &Frame, pieces: Range<usize>, scratch: *mut u8) {
+        for piece in pieces {
+            let (row, first) = (piece / self.pieces_per_row(), piece % self.pieces_per_row() * PIXELS);
+            // SAFETY: the caller's promise.
+            unsafe { self.row(frame, row, first..self.output_size[1].min(first + PIXELS), scratch) };
+        }
+    }
+
     /// Computes some `columns` of one output row, counted over all images.
     unsafe fn row(&self, frame: &Frame, row: usize, columns: Range<usize>, scratch: *mut u8) {
         let Self { window: [vertical, horizontal], input_size: [height, width], output_size, pixel_stride, .. } = *self;
@@ -128,6 +141,10 @@ impl Depthwise {
 }
 
 impl Kernel for Depthwise {
+    fn banded(&self) -> Option<&dyn Banded> {
+        Some(self)
+    }
+
     fn tasks(&self) -> usize {
         self.tasks
     }
@@ -137,12 +154,15 @@ impl Kernel for Depthwise {
     }
 
     unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()> {
-        let pieces = self.output_size[1].div_ceil(PIXELS);
-        for piece in part(self.rows * pieces, self.tasks, task) {
-            let first = piece % pieces * PIXELS;
-            // SAFETY: the caller's promise.
-            unsafe { self.row(frame, piece / pieces, first..self.output_size[1].min(first + PIXELS), scratch) };
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.pieces(frame, part(self.rows * self.pieces_per_row(), self.tasks, task), scratch) };
         Ok(())
+    }
+}
+
+impl Banded for Depthwise {
+    unsafe fn run_rows(&self, frame: &Frame, rows: Range<usize>, scratch: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { self.pieces(frame, rows.start * self.pieces_per_row()..rows.end * self.pieces_per_row(), scratch) }
     }
 }

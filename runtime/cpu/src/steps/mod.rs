@@ -2,6 +2,7 @@
 
 mod attention;
 mod blocking;
+pub mod chain;
 mod conv;
 mod depthwise;
 mod epilogue;
@@ -33,6 +34,10 @@ pub trait Kernel: Send + Sync {
     /// The memory that a task needs for itself.
     fn scratch_bytes(&self) -> usize {
         0
+    }
+
+    fn banded(&self) -> Option<&dyn chain::Banded> {
+        None
     }
 
     /// # Safety

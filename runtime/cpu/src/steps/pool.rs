@@ -1,9 +1,12 @@
 //! Maximum and average pooling.
 
+use std::ops::Range;
+
 use megenginelite_graph::op::{Pool, PoolMode};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Result};
 
+use super::chain::Banded;
 use super::{Kernel, part, taps_on_data};
 use crate::frame::{Address, Frame};
 use crate::kernels::fold::{Fold, FoldRows};
@@ -61,7 +64,7 @@ impl Pooling {
         [window.source(at, taps.start, size).unwrap_or(0), taps.len(), counted]
     }
 
-    unsafe fn pool(&self, frame: &Frame, pixels: std::ops::Range<usize>) {
+    unsafe fn pool(&self, frame: &Frame, pixels: Range<usize>) {
         let Self { input_size: [height, width], input: (input, stride), output: (output, output_stride), .. } = *self;
         let (input, output, [output_height, output_width]) = (frame.at(&input), frame.at(&output), self.op.output);
         for row in pixels.start / output_width..pixels.end.div_ceil(output_width) {
@@ -89,6 +92,10 @@ impl Pooling {
 }
 
 impl Kernel for Pooling {
+    fn banded(&self) -> Option<&dyn Banded> {
+        Some(self)
+    }
+
     fn tasks(&self) -> usize {
         self.tasks
     }
@@ -97,5 +104,12 @@ impl Kernel for Pooling {
         // SAFETY: the caller's promise.
         unsafe { self.pool(frame, part(self.pixels, self.tasks, task)) };
         Ok(())
+    }
+}
+
+impl Banded for Pooling {
+    unsafe fn run_rows(&self, frame: &Frame, rows: Range<usize>, _: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { self.pool(frame, rows.start * self.op.output[1]..rows.end * self.op.output[1]) }
     }
 }

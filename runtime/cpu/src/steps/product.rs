@@ -6,9 +6,10 @@ use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{Expr, Result, shape};
 
-use super::Kernel;
 use super::blocking::{Blocking, CACHE_BYTES, Problem};
+use super::chain::Banded;
 use super::epilogue::Epilogue;
+use super::{Kernel, part};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows};
 use crate::kernels::sparse::{MASK_BITS, Masks, SparsePanel};
@@ -56,7 +57,9 @@ pub struct Product {
     operands: Operands,
     packing: Packing,
     blocking: Blocking,
-    pub epilogue: Epilogue,
+    epilogue: Epilogue,
+    /// The pixels in a row of a convolution's output.
+    image_width: usize,
     sums_stride: usize,
     table: Scratch<*const f32>,
     sums: Scratch<f32>,
@@ -105,6 +108,7 @@ impl Product {
             packing,
             blocking,
             epilogue,
+            image_width: output.layout.shape[output.layout.shape.len() - 2],
             sums_stride,
             table,
             sums,
@@ -163,6 +167,10 @@ impl Product {
 }
 
 impl Kernel for Product {
+    fn banded(&self) -> Option<&dyn Banded> {
+        Some(self)
+    }
+
     fn tasks(&self) -> usize {
         self.operands.batch.iter().product::<usize>() * self.operands.groups * self.blocking.tasks()
     }
@@ -178,6 +186,21 @@ impl Kernel for Product {
         // SAFETY: the caller's promise.
         unsafe { self.block(frame, index * self.operands.groups + group, self.blocking.task(task), scratch) };
         Ok(())
+    }
+}
+
+impl Banded for Product {
+    unsafe fn run_rows(&self, frame: &Frame, rows: Range<usize>, scratch: *mut u8) {
+        let (first, pixels) = (rows.start * self.image_width, rows.len() * self.image_width);
+        let (blocks, step) = (pixels.div_ceil(self.blocking.most_rows()), self.blocking.most_columns());
+        for (block, group) in (0..blocks).flat_map(|block| (0..self.operands.groups).map(move |group| (block, group))) {
+            let rows = part(pixels, blocks, block);
+            for column in (0..self.packing.columns).step_by(step) {
+                let block = [first + rows.start..first + rows.end, column..self.packing.columns.min(column + step)];
+                // SAFETY: the caller's promise.
+                unsafe { self.block(frame, group, block, scratch) };
+            }
+        }
     }
 }
 

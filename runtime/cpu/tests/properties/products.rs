@@ -1,7 +1,7 @@
 //! Convolutions and matrix products.
 
 use megenginelite_cpu::{Cpu, Options};
-use megenginelite_graph::op::{Conv, MatMul, Window};
+use megenginelite_graph::op::{Conv, MatMul, PoolMode, Window};
 use megenginelite_graph::{DType, Expr, Mode, Op, Result, Scalar, Tensor, Value};
 
 use crate::case::{Case, EXACT, SUMS, Tolerance, check, check_with, on_each_set};
@@ -130,6 +130,27 @@ fn winograd_convolutions() {
 #[test]
 fn depthwise_convolutions() {
     check(200, SUMS, &["depthwise"], |case| depthwise(case, DType::F32));
+}
+
+#[test]
+fn chains_of_convolutions_and_pools() {
+    check(12, SUMS, &["(depthwise), Conv", "), Pool"], |case| {
+        let shape = [case.size(1..=2), 3, case.size(60..=70), 64];
+        let mut value = case.input(DType::F32, &shape)?;
+        for (filters, depthwise) in [(48, false), (48, true), (5, false)] {
+            let windows =
+                if depthwise || case.one_in(6) { [window(case), Window::dense(1)] } else { [Window::dense(1); 2] };
+            let [_, channels, height, width] = case.builder.dims(value)?;
+            value = if depthwise && case.one_in(3) {
+                case.builder.pool(value, &windows, &[windows[0].output(height)?, width], PoolMode::Average)?
+            } else {
+                let weights =
+                    case.constant(DType::F32, &[filters, if depthwise { 1 } else { channels }, windows[0].size, 1])?;
+                case.builder.conv(value, weights, &windows, if depthwise { channels } else { 1 })?
+            };
+        }
+        Ok(value)
+    });
 }
 
 #[test]
