@@ -107,10 +107,9 @@ DEVICE bool gather_splits(Product& product, char* partial_sums, u32* arrivals, c
 template <class K> struct GemmOutput {
     typedef typename K::Epilogue E;
     typedef typename K::Product::Sum Sum;
-    static constexpr int PITCH = K::COLUMNS + 8, RUNS = K::SPILL_ROWS * K::COLUMNS / E::V / K::THREADS;
-    static constexpr int ROW_RUNS = K::COLUMNS / E::V, ROW_STEP = K::THREADS / ROW_RUNS;
-    static constexpr int TOGETHER = RUNS < 4 ? RUNS : 4;
-    static_assert(K::SPILL_ROWS * PITCH * sizeof(Sum) <= K::SHARED_BYTES && RUNS % TOGETHER == 0 && ROW_STEP > 0, "");
+    static constexpr int PITCH = K::COLUMNS + 8, ROW_RUNS = K::COLUMNS / E::V, ROW_STEP = K::THREADS / ROW_RUNS;
+    static constexpr int RUNS = (K::SPILL_ROWS + ROW_STEP - 1) / ROW_STEP, TOGETHER = RUNS < 4 ? RUNS : 4;
+    static_assert(K::SPILL_ROWS * PITCH * sizeof(Sum) <= K::SHARED_BYTES && RUNS % TOGETHER == 0, "");
     const GemmArguments<K>& args;
     i32 batch, first_row, first_column;
     typename E::Inputs inputs[TOGETHER];
@@ -140,6 +139,7 @@ template <class K> struct GemmOutput {
                 if (run + TOGETHER < RUNS) read(top, run + TOGETHER);
                 UNROLL for (int r = 0; r < TOGETHER; r++) {
                     i32 row = own_row(run + r);
+                    if (ROW_STEP > K::SPILL_ROWS && row >= K::SPILL_ROWS) continue;
                     if (first_row + top + row >= args.m || first_column + own_column() >= args.n) continue;
                     args.epilogue.finish(place(top + row), current[r], load<E::V>(spilled + row * PITCH + own_column()));
                 }

@@ -138,8 +138,11 @@ impl Target {
         let standard = "-std=c++17".to_owned();
         match self.api {
             Api::Hip => vec![format!("--offload-arch={}", self.name), "-O3".into(), standard],
-            Api::Cuda if self.unit == Unit::Wgmma => vec![format!("--gpu-architecture={}a", self.name), standard],
-            Api::Cuda => vec![format!("--gpu-architecture={}", self.name), standard],
+            Api::Cuda => {
+                // wgmma is in the instruction set that only this one generation has.
+                let suffix = if self.unit == Unit::Wgmma { "a" } else { "" };
+                vec![format!("--gpu-architecture={}{suffix}", self.name), "-default-device".into(), standard]
+            }
         }
     }
 }
