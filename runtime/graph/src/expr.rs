@@ -86,6 +86,16 @@ impl Expr {
         Ok(self.intern(Term::Apply(mode, arguments.to_vec()), if mode.is_predicate() { DType::Bool } else { dtype }))
     }
 
+    /// Appends a term of another expression as `dtype`, whose earlier terms are here at the positions `placed`.
+    pub fn add(&mut self, term: &Term, dtype: DType, placed: &[usize]) -> Result<usize> {
+        Ok(match term.renumbered(placed) {
+            Term::Input(index) => self.input(index, dtype),
+            Term::Literal(value) => self.literal(value, dtype),
+            Term::Cast(argument) => self.cast(argument, dtype),
+            Term::Apply(mode, arguments) => self.apply(mode, &arguments)?,
+        })
+    }
+
     /// Appends `other`, with its input `i` replaced by the term `inputs[i]`, and returns its result.
     pub fn inline(&mut self, other: &Self, inputs: &[usize]) -> usize {
         let mut placed: Vec<usize> = Vec::with_capacity(other.terms.len());

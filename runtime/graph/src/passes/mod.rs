@@ -1,1 +1,37 @@
 //! Rewrites that keep a graph's meaning and make it faster.
+//!
+//! A back end's graph goes through [`restructure`] and then [`fuse`]. Until `fuse`, every `Map` holds one mode or one
+//! cast, and no epilogue does more than round the sum.
+
+mod activations;
+mod algebra;
+mod attention;
+mod fusion;
+mod normalisation;
+mod reshapes;
+mod rewrite;
+mod scales;
+mod siblings;
+mod transposes;
+mod widen;
+
+pub use widen::widen;
+
+use crate::{Graph, Result};
+
+type Pass = fn(&Graph) -> Result<Graph>;
+
+fn run(graph: &Graph, first: Pass, rest: &[Pass]) -> Result<Graph> {
+    rest.iter().try_fold(first(graph)?, |graph, pass| pass(&graph))
+}
+
+/// Finds the large operators that a model spells out, cancels transposes, and folds scales into weights.
+pub fn restructure(graph: &Graph) -> Result<Graph> {
+    let rest = [normalisation::recognise, attention::recognise, transposes::sink, reshapes::sink, scales::fold];
+    run(graph, algebra::simplify, &rest)
+}
+
+/// Merges operators into fewer kernels.
+pub fn fuse(graph: &Graph) -> Result<Graph> {
+    run(graph, fusion::fuse_maps, &[fusion::fuse_residuals, siblings::merge])
+}

@@ -1,0 +1,45 @@
+//! Computes in f32 what a model computes in f16 or bf16.
+
+use super::rewrite::rewrite;
+use crate::{Builder, DType, Expr, Graph, Op, Result, Value};
+
+/// A cast to half precision still rounds. Runs before any fusion.
+pub fn widen(graph: &Graph) -> Result<Graph> {
+    if !graph.nodes().any(|(_, node)| node.ty.dtype().is_half()) {
+        return Ok(graph.clone());
+    }
+    rewrite(graph, |frame, _, node| {
+        let (inputs, new) = (frame.inputs(node), &mut frame.new);
+        let op = match &node.op {
+            // A table of embeddings stays small; the rows taken from it are widened by their readers.
+            Op::Gather { .. } => return Ok(None),
+            _ if node.cast_source().is_some() => return new.cast(inputs[0], node.ty.dtype()).map(Some),
+            Op::Map(expr) => Op::Map(widen_expr(expr)?),
+            other => {
+                let mut op = other.clone();
+                if let Some(epilogue) = op.epilogue_mut() {
+                    *epilogue = widen_expr(epilogue)?;
+                }
+                op
+            }
+        };
+        let inputs = inputs.into_iter().map(|input| widen_value(new, input)).collect::<Result<Vec<_>>>()?;
+        new.push(op, &inputs).map(Some)
+    })
+}
+
+fn wide(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
+}
+
+fn widen_value(new: &mut Builder, value: Value) -> Result<Value> {
+    new.cast(value, wide(new.dtype(value)))
+}
+
+fn widen_expr(expr: &Expr) -> Result<Expr> {
+    let (mut new, mut placed) = (Expr::default(), Vec::<usize>::new());
+    for (term, dtype) in expr.terms() {
+        placed.push(new.add(term, wide(*dtype), &placed)?);
+    }
+    Ok(new.ending_at(placed[placed.len() - 1]))
+}
