@@ -1,6 +1,7 @@
 //! Tells a model's format from its content, and names what people pass in place of a model.
 
-use crate::{Error, pack};
+use crate::pack;
+use megenginelite_graph::{Error, error};
 
 /// A kind of model file that [`read`](crate::read) takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,5 +123,5 @@ pub(crate) fn not_a_model(bytes: &[u8]) -> Error {
         }
         None => text_mistake(head).unwrap_or("neither a .mge nor an ONNX model"),
     };
-    Error::invalid_model(format!("the file is {what}"))
+    error!(InvalidModel, "the file is {what}")
 }

@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 
-use crate::{Error, Result};
+use megenginelite_graph::{Error, Result, error};
 
 fn damaged() -> Error {
-    Error::invalid_model("the file is damaged: an offset in it points outside it")
+    error!(InvalidModel, "the file is damaged: an offset in it points outside it")
 }
 
 fn bytes_at(buffer: &[u8], at: usize, len: usize) -> Result<&[u8]> {

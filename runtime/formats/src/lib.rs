@@ -6,17 +6,19 @@
 
 mod detect;
 mod flatbuffer;
+#[allow(dead_code)]
+mod lower;
 mod mge;
+#[allow(dead_code)]
+mod missing;
 mod pack;
 
 use std::path::PathBuf;
 
+use megenginelite_graph::{Limits, Program, Result, error};
+
 pub use detect::Format;
 pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, UnpackOptions, Unpacked, unpack};
-
-// TEMPORARY until the graph crate lands: these become its types.
-mod pending;
-pub use pending::{DType, Error, Limits, Program, Result};
 
 /// What [`read`] needs from its caller.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +34,7 @@ pub struct ReadOptions {
 pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
     match Format::of(bytes) {
         Some(Format::Mge) => mge::read(bytes, options),
-        Some(Format::Onnx) => Err(Error::unsupported("this is an ONNX model, and the `onnx` feature is off")),
+        Some(Format::Onnx) => Err(error!(Unsupported, "this is an ONNX model, and the `onnx` feature is off")),
         None => Err(detect::not_a_model(bytes)),
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use crate::flatbuffer::{Field, Table, Vector};
-use crate::{Error, Result};
+use megenginelite_graph::{Error, Result, error};
 
 const TEST_CARRIER: &[u8] = b"mgbtest0";
 const TEST_HEADER_LEN: usize = 12;
@@ -62,7 +62,7 @@ fn is_v2(bytes: &[u8]) -> bool {
 }
 
 fn cut_off(needed: u64, bytes: &[u8]) -> Error {
-    Error::invalid_model(format!("the file is cut off: it has {} bytes, and needs at least {needed}", bytes.len()))
+    error!(InvalidModel, "the file is cut off: it has {} bytes, and needs at least {needed}", bytes.len())
 }
 
 /// The `len` bytes at `at`, whose absence means a file that ends too soon.
@@ -86,7 +86,7 @@ struct Budget(Cell<usize>);
 impl Budget {
     fn spend(&self, bytes: usize) -> Result<()> {
         let left = self.0.get().checked_sub(bytes);
-        self.0.set(left.ok_or_else(|| Error::invalid_model("the file is damaged: it describes more than it holds"))?);
+        self.0.set(left.ok_or_else(|| error!(InvalidModel, "the file is damaged: it describes more than it holds"))?);
         Ok(())
     }
 
@@ -134,7 +134,7 @@ impl<'a> File<'a> {
             b"MGBC" => Self::read_v1(bytes, start + 16, &budget),
             b"MGBS" => Self::read_v1(bytes, start + 8, &budget),
             _ if is_v2(head) => Self::read_v2(size_prefixed(bytes, start)?, &budget),
-            _ => Err(Error::invalid_model("the file has a header for test cases, but no model after it")),
+            _ => Err(error!(InvalidModel, "the file has a header for test cases, but no model after it")),
         }?;
         for (_, name) in &file.outputs {
             budget.spend(name.map_or(0, <[u8]>::len))?;
@@ -147,7 +147,7 @@ impl<'a> File<'a> {
         let data_len = u64::read(section(bytes, at, 8)?, 0)?;
         let mut data = section(bytes, at + 8, data_len)?;
         let graph = Table::root(size_prefixed(bytes, at + 8 + data_len)?)?;
-        let overrun = || Error::invalid_model("the file is damaged: its tensors need more data than it holds");
+        let overrun = || error!(InvalidModel, "the file is damaged: its tensors need more data than it holds");
         let mut operators = Vec::new();
         for table in graph.field::<Vector<Table>>(3)?.iter() {
             let table = table?;
@@ -204,7 +204,7 @@ impl<'a> File<'a> {
         }
         let resolve = |alias: Table<'a>| match by_original_id.get(&alias.field::<u32>(0)?) {
             Some(&value) => Ok((value, Some(alias.field(1)?))),
-            None => Err(Error::invalid_model("the file is damaged: an output's alias refers to no output")),
+            None => Err(error!(InvalidModel, "the file is damaged: an output's alias refers to no output")),
         };
         aliases.into_iter().map(resolve).collect()
     }

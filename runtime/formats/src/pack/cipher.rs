@@ -7,7 +7,7 @@ use std::sync::Arc;
 use aes::cipher::{Array, BlockModeDecrypt, KeyIvInit};
 
 use super::rc4;
-use crate::{Error, Result};
+use megenginelite_graph::{Error, Result, bail, error};
 
 /// Turns cipher text and a key into plain text.
 pub type Decrypt = Arc<dyn Fn(&[u8], &[u8]) -> Result<Vec<u8>> + Send + Sync>;
@@ -40,7 +40,7 @@ impl Ciphers {
     /// Adds a method under a name that is not yet taken.
     pub fn register(&mut self, name: &str, decrypt: Decrypt, key: Vec<u8>) -> Result<()> {
         if self.0.contains_key(name) {
-            return Err(Error::invalid_argument(format!("the cipher {name:?} is already registered")));
+            bail!(InvalidArgument, "the cipher {name:?} is already registered");
         }
         self.0.insert(name.into(), (decrypt, key));
         Ok(())
@@ -64,18 +64,17 @@ impl Ciphers {
     }
 
     fn unknown(&self, name: &str) -> Error {
-        Error::invalid_argument(format!("no cipher is named {}; there are {self:?}", crate::quoted(name)))
+        error!(InvalidArgument, "no cipher is named {}; there are {self:?}", crate::quoted(name))
     }
 }
 
 pub(super) fn wrong_key() -> Error {
-    Error::invalid_model("decryption failed: the file has another cipher or key, is not encrypted, or is cut off")
+    error!(InvalidModel, "decryption failed: the file has another cipher or key, is not encrypted, or is cut off")
 }
 
 pub(super) fn copied(data: &[u8]) -> Result<Vec<u8>> {
     let mut copy = Vec::new();
-    copy.try_reserve_exact(data.len())
-        .map_err(|_| Error::out_of_memory(format!("no memory to decrypt {} bytes", data.len())))?;
+    copy.try_reserve_exact(data.len()).map_err(|_| error!(OutOfMemory, "no memory to decrypt {} bytes", data.len()))?;
     copy.extend_from_slice(data);
     Ok(copy)
 }
@@ -90,9 +89,8 @@ pub(crate) fn aes_parts(data: &[u8]) -> Option<(&[u8; 16], &[u8], usize)> {
 
 /// AES-256-CBC.
 fn decrypt_aes(data: &[u8], key: &[u8]) -> Result<Vec<u8>> {
-    let key: &[u8; 32] = key
-        .first_chunk()
-        .ok_or_else(|| Error::invalid_argument(format!("an AES key needs 32 bytes, not {}", key.len())))?;
+    let key: &[u8; 32] =
+        key.first_chunk().ok_or_else(|| error!(InvalidArgument, "an AES key needs 32 bytes, not {}", key.len()))?;
     let (initial, blocks, len) = aes_parts(data).ok_or_else(wrong_key)?;
     let mut plain = copied(blocks)?;
     cbc::Decryptor::<aes::Aes256>::new(key.into(), initial.into())

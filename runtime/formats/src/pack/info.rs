@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{DType, Error, Result, quoted};
+use crate::quoted;
+use megenginelite_graph::{DType, Result, bail, error};
 
 /// How a packed model asks to be run. `None` leaves the caller's choice alone.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,7 +52,7 @@ const OPTIONS: [&str; 12] = [
 
 /// The member `key` of `object` if it has one, which `convert` must then accept.
 fn member<'a, T>(object: &'a Value, key: &str, convert: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
-    let refuse = |value: &Value| Error::invalid_model(format!("\"{key}\" cannot be {}", quoted(&value.to_string())));
+    let refuse = |value: &Value| error!(InvalidModel, "\"{key}\" cannot be {}", quoted(&value.to_string()));
     object.get(key).map(|value| convert(value).ok_or_else(|| refuse(value))).transpose()
 }
 
@@ -79,7 +80,7 @@ fn io_list(io: &Value, key: &str) -> Result<Vec<PackedIo>> {
     let entry = |entry: &Value| {
         Ok(PackedIo {
             name: member(entry, "name", Value::as_str)?
-                .ok_or_else(|| Error::invalid_model(format!("one of the {key} has no name")))?
+                .ok_or_else(|| error!(InvalidModel, "one of the {key} has no name"))?
                 .into(),
             is_host: member(entry, "is_host", flag)?,
             shape_only: member(entry, "io_type", |kind| match kind.as_str()? {
@@ -100,14 +101,13 @@ fn io_list(io: &Value, key: &str) -> Result<Vec<PackedIo>> {
 pub(super) fn parse(text: &[u8], model_name: &str) -> Result<Option<PackedInfo>> {
     // The RC4 ciphers pad with zeros.
     let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
-    let info: Value =
-        serde_json::from_slice(text).map_err(|error| Error::invalid_model(format!("it is not JSON: {error}")))?;
+    let info: Value = serde_json::from_slice(text).map_err(|error| error!(InvalidModel, "it is not JSON: {error}"))?;
     if member(&info, "valid", flag)? != Some(true) {
         return Ok(None);
     }
     let name = member(&info, "name", Value::as_str)?.unwrap_or_default();
     if name != model_name {
-        return Err(Error::invalid_model(format!("it describes {}, not {}", quoted(name), quoted(model_name))));
+        bail!(InvalidModel, "it describes {}, not {}", quoted(name), quoted(model_name));
     }
     let mut options = Vec::new();
     for key in OPTIONS {

@@ -10,8 +10,9 @@ pub(crate) use cipher::aes_parts;
 pub use cipher::{Ciphers, Decrypt};
 pub use info::{PackedInfo, PackedIo};
 
+use crate::Format;
 use crate::flatbuffer::{Table, Vector};
-use crate::{Error, Format, Result};
+use megenginelite_graph::{Result, bail, error};
 
 pub(crate) const TAG: &[u8] = b"packed_model";
 
@@ -76,9 +77,9 @@ pub fn unpack<'a>(bytes: &'a [u8], options: &UnpackOptions) -> Result<Unpacked<'
         return Ok(Unpacked { model, package: None });
     };
 
-    let parts = Parts::read(packed).map_err(|_| Error::invalid_model("the packed model is cut off or damaged"))?;
+    let parts = Parts::read(packed).map_err(|_| error!(InvalidModel, "the packed model is cut off or damaged"))?;
     if parts.models != 1 {
-        return Err(Error::unsupported(format!("the package holds {} models, and must hold one", parts.models)));
+        bail!(Unsupported, "the package holds {} models, and must hold one", parts.models);
     }
     let package = Package {
         info: decrypt(&parts.info_cipher, parts.info)?,

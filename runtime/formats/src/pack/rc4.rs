@@ -1,7 +1,7 @@
 //! Lite's two stream ciphers. Both end the data with a 64-bit hash and take two 64-bit keys.
 
 use super::cipher::{copied, wrong_key};
-use crate::{Error, Result};
+use megenginelite_graph::{Result, error};
 
 /// The key of the hash, then the key of the stream.
 pub(super) const DEFAULT_KEYS: [u64; 2] = [0x686b_6667_6a65_696c, 0x7a7b_7d78_797e_7f7c];
@@ -62,7 +62,7 @@ fn hash(seed: u64, data: &[u8]) -> u64 {
 fn keys(key: &[u8]) -> Result<(u64, u64)> {
     match key.as_chunks().0 {
         [hash, stream, ..] => Ok((u64::from_le_bytes(*hash), u64::from_le_bytes(*stream))),
-        _ => Err(Error::invalid_argument(format!("an RC4 key needs 16 bytes, not {}", key.len()))),
+        _ => Err(error!(InvalidArgument, "an RC4 key needs 16 bytes, not {}", key.len())),
     }
 }
 

@@ -1,0 +1,174 @@
+//! Elementwise arithmetic written as Rust expressions:
+//!
+//! `formula(builder, [x, y], |[x, y]| (x * 2.0 + y).lt(0.0).select(x, 1.0))`
+//!
+//! A number takes the dtype of the term that it meets. The first error is kept and returned at the end.
+
+use std::cell::RefCell;
+use std::ops::{Add, BitAnd, Div, Mul, Neg, Sub};
+
+use megenginelite_graph::{Builder, DType, Error, Mode, Result, Value};
+
+struct Scope {
+    builder: RefCell<Builder>,
+    error: RefCell<Option<Error>>,
+}
+
+/// A value inside a [`formula`].
+#[derive(Clone, Copy)]
+pub(crate) struct Term<'a> {
+    scope: &'a Scope,
+    value: Value,
+}
+
+/// A term or a number.
+#[derive(Clone, Copy)]
+pub(crate) enum Operand {
+    Value(Value),
+    Number(f64),
+}
+
+pub(crate) fn formula<const N: usize>(
+    builder: &mut Builder,
+    inputs: [Value; N],
+    body: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+) -> Result<Value> {
+    formulas(builder, inputs, |terms| [body(terms)]).map(|[value]| value)
+}
+
+/// A [`formula`] with several results.
+pub(crate) fn formulas<const N: usize, const M: usize>(
+    builder: &mut Builder,
+    inputs: [Value; N],
+    body: impl for<'a> FnOnce([Term<'a>; N]) -> [Term<'a>; M],
+) -> Result<[Value; M]> {
+    let scope = Scope { builder: RefCell::new(std::mem::take(builder)), error: RefCell::default() };
+    let results = body(inputs.map(|value| Term { scope: &scope, value })).map(|term| term.value);
+    *builder = scope.builder.into_inner();
+    scope.error.into_inner().map_or(Ok(results), Err)
+}
+
+macro_rules! methods {
+    (unary $($name:ident $mode:ident),*) => {$(
+        pub fn $name(self) -> Self {
+            self.unary(Mode::$mode)
+        }
+    )*};
+    (binary $($name:ident $mode:ident),*) => {$(
+        pub fn $name(self, other: impl Into<Operand>) -> Self {
+            self.binary(Mode::$mode, other)
+        }
+    )*};
+}
+
+impl Term<'_> {
+    fn step(self, step: &dyn Fn(&mut Builder) -> Result<Value>) -> Self {
+        let mut error = self.scope.error.borrow_mut();
+        if error.is_none() {
+            match step(&mut self.scope.builder.borrow_mut()) {
+                Ok(value) => return Self { value, ..self },
+                Err(first) => *error = Some(first),
+            }
+        }
+        self
+    }
+
+    /// Numbers take the dtype of the last operand that is a value.
+    fn apply(self, mode: Mode, operands: &[Operand]) -> Self {
+        self.step(&|builder| {
+            let typed = operands.iter().rev().find_map(|operand| match operand {
+                Operand::Value(value) => Some(*value),
+                Operand::Number(_) => None,
+            });
+            let dtype = builder.dtype(typed.unwrap_or(self.value));
+            let inputs = operands.iter().map(|operand| match *operand {
+                Operand::Value(value) => Ok(value),
+                Operand::Number(number) => builder.scalar(number, dtype),
+            });
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            builder.map(mode, &inputs)
+        })
+    }
+
+    pub fn unary(self, mode: Mode) -> Self {
+        self.apply(mode, &[self.into()])
+    }
+
+    pub fn binary(self, mode: Mode, other: impl Into<Operand>) -> Self {
+        self.apply(mode, &[self.into(), other.into()])
+    }
+
+    /// `a` where `self` is true, else `b`. At least one of them is a term.
+    pub fn select(self, a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
+        self.apply(Mode::Select, &[self.into(), a.into(), b.into()])
+    }
+
+    pub fn dtype(self) -> DType {
+        self.scope.builder.borrow().dtype(self.value)
+    }
+
+    pub fn cast(self, dtype: DType) -> Self {
+        self.step(&|builder| builder.cast(self.value, dtype))
+    }
+
+    /// Half floats as f32; anything else as it is.
+    pub fn widened(self) -> Self {
+        if self.dtype().is_half() { self.cast(DType::F32) } else { self }
+    }
+
+    methods!(unary abs Abs, floor Floor, round RoundAway, sqrt Sqrt, exp Exp, sigmoid Sigmoid, tanh Tanh);
+    methods!(binary min Min, max Max, lt Lt, le Le, eq Eq);
+
+    pub fn gt(self, other: impl Into<Operand>) -> Self {
+        self.apply(Mode::Lt, &[other.into(), self.into()])
+    }
+
+    pub fn ge(self, other: impl Into<Operand>) -> Self {
+        self.apply(Mode::Le, &[other.into(), self.into()])
+    }
+
+    pub fn clamp(self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
+        self.max(low).min(high)
+    }
+}
+
+impl From<Term<'_>> for Operand {
+    fn from(term: Term) -> Self {
+        Self::Value(term.value)
+    }
+}
+
+impl From<f64> for Operand {
+    fn from(number: f64) -> Self {
+        Self::Number(number)
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $mode:ident),*) => {$(
+        impl<T: Into<Operand>> $trait<T> for Term<'_> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.binary(Mode::$mode, other)
+            }
+        }
+
+        impl<'a> $trait<Term<'a>> for f64 {
+            type Output = Term<'a>;
+
+            fn $method(self, term: Term<'a>) -> Term<'a> {
+                term.apply(Mode::$mode, &[self.into(), term.into()])
+            }
+        }
+    )*};
+}
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And);
+
+impl Neg for Term<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(Mode::Neg)
+    }
+}
