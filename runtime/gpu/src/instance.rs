@@ -64,6 +64,15 @@ impl Instance {
     }
 
     pub fn on_stream(executable: &Arc<Executable>, stream: &Arc<Stream>) -> Result<Self> {
+        Self::in_arena(executable, stream, |bytes| DeviceBuffer::new(&executable.gpu, bytes))
+    }
+
+    /// With its temporaries in the buffer that `arena` makes, which must have the size that it is given.
+    pub fn in_arena(
+        executable: &Arc<Executable>,
+        stream: &Arc<Stream>,
+        arena: impl FnOnce(usize) -> Result<DeviceBuffer>,
+    ) -> Result<Self> {
         let (gpu, plan) = (&executable.gpu, &executable.plan);
         ensure!(Arc::ptr_eq(gpu, stream.gpu()), InvalidArgument, "the stream is not on {}", gpu.info().id());
         let can_fault = plan.slots.iter().any(|slot| matches!(slot, Slot::Fault));
@@ -72,7 +81,7 @@ impl Instance {
             seen: Vec::new(),
             executable: executable.clone(),
             stream: stream.clone(),
-            arena: DeviceBuffer::new(gpu, plan.arena_bytes + 4 * plan.arrivals)?,
+            arena: arena(plan.arena_bytes + 4 * plan.arrivals)?,
             counters_are_zero: false,
             fault: can_fault.then(|| PinnedBuffer::new(gpu, FAULT_BYTES)).transpose()?,
             staging: plan.inputs.iter().chain(&plan.outputs).map(|_| None).collect(),

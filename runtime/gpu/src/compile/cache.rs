@@ -32,6 +32,13 @@ pub fn cache_folder() -> Option<PathBuf> {
     })
 }
 
+static CHOICES_WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+/// How many of the tuner's choices this process has written.
+pub fn choices_written() -> u64 {
+    CHOICES_WRITTEN.load(Ordering::Relaxed)
+}
+
 /// What a file holds.
 #[derive(Clone, Copy)]
 pub(crate) enum Entry {
@@ -52,7 +59,7 @@ impl Cache {
         Self::under(cache_folder())
     }
 
-    fn under(root: Option<PathBuf>) -> Self {
+    pub(super) fn under(root: Option<PathBuf>) -> Self {
         let folder = root.map(|root| root.join("kernels"));
         Self { folder: folder.filter(|folder| make_private(folder).map_err(|error| warn_once(folder, &error)).is_ok()) }
     }
@@ -70,6 +77,18 @@ impl Cache {
         Some(self.folder.as_ref()?.join(format!("{key:032x}.{extension}")))
     }
 
+    /// In ascending order.
+    pub fn keys(&self, entry: Entry) -> Vec<u128> {
+        let key = |file: fs::DirEntry| {
+            let key = u128::from_str_radix(file.path().file_stem()?.to_str()?, 16).ok()?;
+            (self.path(entry, key)? == file.path()).then_some(key)
+        };
+        let files = self.folder.iter().flat_map(fs::read_dir).flatten().flatten();
+        let mut keys: Vec<_> = files.filter_map(key).collect();
+        keys.sort_unstable();
+        keys
+    }
+
     pub fn read(&self, entry: Entry, key: u128) -> Option<Vec<u8>> {
         let file = fs::read(self.path(entry, key)?).ok()?;
         let (checksum, content) = file.strip_prefix(MAGIC)?.split_first_chunk()?;
@@ -80,7 +99,9 @@ impl Cache {
     pub fn write(&self, entry: Entry, key: u128, content: &[u8]) -> bool {
         let Some(path) = self.path(entry, key) else { return false };
         let file = [MAGIC, &(xxh3_128(content) ^ key).to_le_bytes()[..], content].concat();
-        write_atomically(&path, &file).map_err(|error| warn_once(&path, &error)).is_ok()
+        let written = write_atomically(&path, &file).map_err(|error| warn_once(&path, &error)).is_ok();
+        CHOICES_WRITTEN.fetch_add(matches!(entry, Entry::Choice).into(), Ordering::Relaxed);
+        written
     }
 }
 

@@ -1,6 +1,7 @@
 //! From kernel source to functions on a device, through the cache.
 
 mod cache;
+mod choices;
 mod kernel;
 
 use std::collections::HashMap;
@@ -9,7 +10,8 @@ use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use cache::{Cache, Entry, write_atomically};
-pub use cache::{cache_folder, set_cache_folder};
+pub use cache::{cache_folder, choices_written, set_cache_folder};
+pub use choices::{export_choices, import_choices};
 pub(crate) use kernel::{Block, Configuration, Family, Header, Kernel, header, preamble, program};
 use xxhash_rust::xxh3::xxh3_128;
 
