@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use megenginelite_cpu::{self as cpu, Cpu, InstructionSet, ThreadPool};
 use megenginelite_gpu::{self as gpu, DeviceBuffer, Instance};
-use megenginelite_graph::{AlignedBytes, DType, Graph, Result, Schedule, TensorType, Watch, bail, passes};
+use megenginelite_graph::{DType, Graph, Result, Schedule, TensorType, Watch, bail, passes};
 
 use crate::session::Few;
-use crate::{Device, Options, Place, Plan};
+use crate::{Device, Memory, Options, Place, Plan};
 
 pub(crate) enum Backend {
     Cpu(Cpu),
@@ -81,12 +81,27 @@ impl Executable {
 /// Working memory that outlives a run.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    host: AlignedBytes,
-    /// The latest first.
-    instances: Vec<Instance>,
+    host: Option<Memory>,
+    /// The latest first, each with its arena if that came from the allocator.
+    instances: Vec<(Instance, Option<Memory>)>,
+    allocator: Option<Allocator>,
 }
 
+type Allocator = Box<dyn Fn(usize) -> Result<Memory> + Send>;
+
 impl Scratch {
+    pub(crate) fn with_allocator(allocator: Allocator) -> Self {
+        Self { allocator: Some(allocator), ..Self::default() }
+    }
+
+    fn host(&mut self, needed: usize) -> Result<&mut [u8]> {
+        let allocate = || self.allocator.as_ref().map_or_else(|| Memory::new(&Device::Cpu, needed), |make| make(needed));
+        let memory = self.host.take().filter(|memory| memory.len() >= needed).map_or_else(allocate, Ok)?;
+        let memory = self.host.insert(memory);
+        // SAFETY: it is host memory of this length, and only this workspace uses it.
+        Ok(unsafe { std::slice::from_raw_parts_mut(memory.as_ptr(), memory.len()) })
+    }
+
     /// # Safety
     /// As for [`Session::run`](crate::Session::run), with the plan's types. A CPU plan's places are on the host.
     pub(crate) unsafe fn run(
@@ -104,14 +119,10 @@ impl Scratch {
         let write = |(place, ty): (&Place, &TensorType)| unsafe { &mut *host_bytes(place, ty) };
         match &plan.executable {
             Executable::Cpu(executable) => {
-                let needed = executable.workspace_bytes(pool.threads());
-                if self.host.len() < needed {
-                    self.host = AlignedBytes::default();
-                    self.host = AlignedBytes::zeroed(needed)?;
-                }
+                let workspace = self.host(executable.workspace_bytes(pool.threads()))?;
                 let (inputs, mut outputs): (Few<_>, Few<_>) =
                     (inputs.map(read).collect(), outputs.map(write).collect());
-                executable.run(pool, &mut self.host, &inputs, &mut outputs, watch)
+                executable.run(pool, workspace, &inputs, &mut outputs, watch)
             }
             Executable::Gpu(executable) => {
                 let wrap = |(place, ty): (&Place, &TensorType)| {
@@ -143,21 +154,27 @@ impl Scratch {
     fn instance(&mut self, executable: &Arc<gpu::Executable>) -> Result<&mut Instance> {
         const MOST: usize = 64;
         const MODEST: usize = 256 << 20;
-        if let Some(found) = self.instances.iter().position(|instance| Arc::ptr_eq(instance.executable(), executable)) {
+        if let Some(found) = self.instances.iter().position(|(instance, _)| Arc::ptr_eq(instance.executable(), executable)) {
             self.instances[..=found].rotate_right(1);
-            return Ok(&mut self.instances[0]);
+            return Ok(&mut self.instances[0].0);
         }
         let size = |executable: &gpu::Executable| {
             executable.workspace_bytes()
                 + executable.inputs().iter().chain(executable.outputs()).map(TensorType::bytes).sum::<usize>()
         };
-        let largest = self.instances.iter().map(|instance| size(instance.executable())).max().unwrap_or(0);
+        let largest = self.instances.iter().map(|(instance, _)| size(instance.executable())).max().unwrap_or(0);
         let mut room = MODEST.max(2 * largest).saturating_sub(size(executable));
         self.instances.truncate(MOST - 1);
         self.instances
-            .retain(|instance| room.checked_sub(size(instance.executable())).map(|left| room = left).is_some());
-        self.instances.insert(0, Instance::new(executable)?);
-        Ok(&mut self.instances[0])
+            .retain(|(instance, _)| room.checked_sub(size(instance.executable())).map(|left| room = left).is_some());
+        let (gpu, mut lent) = (executable.gpu(), None);
+        let instance = Instance::in_arena(executable, &Arc::new(gpu::Stream::new(gpu)?), |bytes| {
+            let Some(allocate) = &self.allocator else { return DeviceBuffer::new(gpu, bytes) };
+            // SAFETY: the allocator gives this GPU's memory, which is kept until after the instance is dropped.
+            Ok(unsafe { DeviceBuffer::from_raw(gpu, lent.insert(allocate(bytes.max(1))?).as_ptr(), bytes) })
+        })?;
+        self.instances.insert(0, (instance, lent));
+        Ok(&mut self.instances[0].0)
     }
 }
 

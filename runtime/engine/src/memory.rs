@@ -40,6 +40,14 @@ impl Memory {
         Ok(Self { pointer: buffer.as_raw(), len, _owner: Box::new(buffer) })
     }
 
+    /// Someone else's memory, which is given back by dropping `owner`.
+    ///
+    /// # Safety
+    /// `pointer` must be that of `len` initialised bytes, which nothing else uses while `owner` lives.
+    pub unsafe fn external(pointer: *mut u8, len: usize, owner: impl Send + Sync + 'static) -> Self {
+        Self { pointer, len, _owner: Box::new(owner) }
+    }
+
     pub fn as_ptr(&self) -> *mut u8 {
         self.pointer
     }

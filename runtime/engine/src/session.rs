@@ -40,6 +40,16 @@ pub struct Input<'a> {
 #[derive(Clone, Default)]
 pub struct Workspace(Arc<Mutex<Scratch>>);
 
+impl Workspace {
+    /// Working memory that comes from `allocate`.
+    ///
+    /// # Safety
+    /// It must give as many bytes as it is asked for, on the device of every model that runs in this workspace.
+    pub unsafe fn with_allocator(allocate: impl Fn(usize) -> Result<Memory> + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(Scratch::with_allocator(Box::new(allocate)))))
+    }
+}
+
 pub struct Session {
     model: Arc<Model>,
     pool: ThreadPool,
