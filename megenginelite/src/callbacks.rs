@@ -74,7 +74,9 @@ impl<T> Drop for Slot<T> {
 pub(crate) type Affinity = Box<dyn Fn(usize) + Send + Sync>;
 static AFFINITIES: Slots<Affinity> = Slots::new();
 
-pub(crate) fn affinity_trampoline(callback: Affinity) -> Result<(Slot<Affinity>, LiteThreadAffinityCallback)> {
+pub(crate) type AffinityTrampoline = (Slot<Affinity>, LiteThreadAffinityCallback);
+
+pub(crate) fn affinity_trampoline(callback: Affinity) -> Result<AffinityTrampoline> {
     extern "C" fn pin<const SLOT: usize>(thread: c_int) -> c_int {
         AFFINITIES.call(SLOT, |callback| callback(thread.unsigned_abs() as usize)).map_or(-1, |()| 0)
     }

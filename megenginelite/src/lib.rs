@@ -20,6 +20,7 @@
 //! | keep data on the GPU | [`Memory`], [`NetworkBuilder::device_output`] |
 //! | serve many threads or tasks | [`NetworkPool`], [`Network::run_async`] |
 //! | stop a run, or bound what a model may use | [`Canceller`], [`Limit`] |
+//! | call LayerNorm, attention or an elementwise function with no model | [`Operator`] |
 //! | drive MegEngine Lite's own library | [`Library::open`] |
 //!
 //! # Features
@@ -35,6 +36,7 @@
 //! ```toml
 //! [profile.dev.package."*"]
 //! opt-level = 3
+//! debug-assertions = false
 //! ```
 //!
 //! Messages go to [`tracing`].
@@ -49,6 +51,7 @@ mod library;
 #[cfg(doctest)]
 mod misuse;
 mod network;
+mod operator;
 mod pool;
 mod tensor;
 
@@ -64,6 +67,7 @@ pub use library::Library;
 pub use network::{
     Binding, Canceller, Dim, Hint, IoInfo, IoKey, Limit, ModelInfo, Network, NetworkBuilder, Precision, Run,
 };
+pub use operator::Operator;
 pub use pool::{Lease, NetworkPool, Pool, TensorPool};
 pub use tensor::{DynTensor, Tensor, TensorRef, TensorView, TensorViewMut};
 

@@ -35,6 +35,9 @@ impl Library {
     /// The library that is used where none is named: the embedded runtime, or without the `embedded` feature the
     /// first that was [opened](Self::open).
     pub fn current() -> Result<Self> {
+        #[cfg(feature = "embedded")]
+        return Ok(Self(&megenginelite_capi::TABLE));
+        #[cfg(not(feature = "embedded"))]
         FIRST_OPENED.get().copied().ok_or_else(|| {
             Error::new(ErrorKind::Library, "megenginelite was built without `embedded`: call Library::open first")
         })

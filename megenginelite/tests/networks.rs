@@ -174,7 +174,9 @@ fn observers_see_the_tensors() {
 fn an_observers_panic_reaches_the_caller_of_an_async_run() {
     let mut network = builder().on_finish(|tensors| assert!(tensors[0].1.len() < 6)).load(LINEAR).unwrap();
     network.set_input(0, &case(2, 0).0).unwrap();
-    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| pollster::block_on(network.run_async()))).is_err());
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| pollster::block_on(network.run_async()))).is_err()
+    );
     check(&mut network, 1, 0);
 }
 
@@ -207,7 +209,8 @@ fn diagnostics_are_written() {
     let folder = scratch("diagnostics");
     let [profile, text, saved, cache] = ["profile.json", "io.txt", "saved.mge", "cache"].map(|name| folder.join(name));
     let binary = scratch("binary_dump");
-    let hinted = builder().hint(Hint::GlobalLayoutTransform).hint(Hint::AlgoHeuristic).hint(Hint::WorkspaceLimit(1 << 20));
+    let hinted =
+        builder().hint(Hint::GlobalLayoutTransform).hint(Hint::AlgoHeuristic).hint(Hint::WorkspaceLimit(1 << 20));
     let mut network = hinted.profile_performance(&profile).io_txt_dump(&text).load(LINEAR).unwrap();
     check(&mut network, 1, 0);
     network.dump_layout_transform_model(&saved).unwrap();

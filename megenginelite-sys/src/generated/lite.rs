@@ -655,6 +655,13 @@ optional {
     ) -> ::core::ffi::c_int;
     #[doc = " Must come before loading. Optional: an extension."]
     pub fn LITE_ext_set_option(network: LiteNetwork, option: LiteExtOption, value: u64) -> ::core::ffi::c_int;
+    #[doc = " Loads a model of one operator, whose inputs may have any shape and type that it accepts.\n   layer_norm, rms_norm: x and optionally scale and bias, along the last axis. The parameter is epsilon.\n   attention, causal_attention: q, k, v as [batch, heads, length, size], and optionally a mask. The parameter\n     scales the scores; 0 means 1 / sqrt(size).\n   An elementwise function such as add or gelu, with broadcasting. The parameter is not used.\n Optional: an extension."]
+    pub fn LITE_ext_load_operator(
+        network: LiteNetwork,
+        name: *const ::core::ffi::c_char,
+        inputs: usize,
+        parameter: f64,
+    ) -> ::core::ffi::c_int;
     #[doc = " Lists the inputs or the outputs, in the model's order. Optional: an extension."]
     pub fn LITE_ext_get_io(
         network: LiteNetwork,

@@ -4,11 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use megenginelite_sys::lite::LiteThreadAffinityCallback;
-
 use super::handle::Handle;
 use super::load::Source;
-use crate::callbacks::{Affinity, Slot, StaticAllocator, affinity_trampoline};
+use crate::callbacks::{AffinityTrampoline, StaticAllocator, affinity_trampoline};
 use crate::{Allocator, Device, Hint, Library, Limit, ModelInfo, Network, NetworkPool, Precision, Result, TensorRef};
 
 pub(super) type Observer = Arc<dyn Fn(&[(&str, &TensorRef)]) + Send + Sync>;
@@ -41,7 +39,7 @@ pub struct NetworkBuilder {
     pub(super) device_outputs: Vec<String>,
     pub(super) runtime_memory_of: Option<Weak<Handle>>,
     pub(super) allocator: Option<StaticAllocator>,
-    pub(super) affinity: Option<Arc<Result<(Slot<Affinity>, LiteThreadAffinityCallback)>>>,
+    pub(super) affinity: Option<Arc<Result<AffinityTrampoline>>>,
     pub(super) on_start: Option<Observer>,
     pub(super) on_finish: Option<Observer>,
     pub(super) profile: Option<PathBuf>,
@@ -92,6 +90,10 @@ impl NetworkBuilder {
         self.inspect_source(Source::Memory(model))
     }
 
+    pub(crate) fn load_operator(&self, name: &str, inputs: usize, parameter: f64) -> Result<Network> {
+        self.load_from(Source::Operator { name, inputs, parameter })
+    }
+
     fn inspect_source(&self, source: Source<'_>) -> Result<ModelInfo> {
         let Self { library, cryption, compressed, limits, .. } = self.clone();
         let reader = Self { library, cryption, compressed, limits, ..Self::default() }.device(Device::Cpu).threads(1);
@@ -125,7 +127,7 @@ impl NetworkBuilder {
         self
     }
 
-    /// Adds a tuning hint for upstream's library.
+    /// Adds a tuning hint.
     pub fn hint(mut self, hint: Hint) -> Self {
         self.hints.push(hint);
         self
@@ -198,6 +200,7 @@ impl NetworkBuilder {
     }
 
     /// Calls `pin` once on each compute thread with that thread's number, so that it can bind the thread to a core.
+    /// The last number goes to the thread that makes the first run.
     pub fn thread_affinity(self, pin: impl Fn(usize) + Send + Sync + 'static) -> Self {
         Self { affinity: Some(Arc::new(affinity_trampoline(Box::new(pin)))), ..self }
     }

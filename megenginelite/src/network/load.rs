@@ -19,6 +19,7 @@ pub(super) enum Source<'a> {
     Path(&'a Path),
     Memory(&'a [u8]),
     Weights(&'a Handle),
+    Operator { name: &'a str, inputs: usize, parameter: f64 },
 }
 
 pub(super) fn cores() -> usize {
@@ -134,6 +135,10 @@ impl NetworkBuilder {
             if !self.packed_settings.unwrap_or(!chosen || library.raw().LITE_extra_configure.is_none()) {
                 call!(library, LITE_extra_configure?(handle, LiteExtraConfig { disable_configure_by_model_info: 1 }))?;
             }
+            // The embedded runtime needs this before loading, and upstream's library after.
+            if tuning.strategy != 0 && library.has_extensions() {
+                call!(library, LITE_set_network_algo_policy(handle, tuning.strategy))?;
+            }
             if self.tensorrt {
                 call!(library, LITE_use_tensorrt(handle))?;
             }
@@ -160,7 +165,7 @@ impl NetworkBuilder {
         ];
         // SAFETY: the handle is live, paths are copied, and the network's copy of the builder keeps the affinity slot.
         unsafe {
-            if tuning.strategy != 0 {
+            if tuning.strategy != 0 && !library.has_extensions() {
                 call!(library, LITE_set_network_algo_policy(handle, tuning.strategy))?;
             }
             if tuning.shared_batch_size != 0 || tuning.binary_equal {
@@ -205,6 +210,10 @@ unsafe fn read_model(raw: &mut RawNetwork, source: Source<'_>) -> Result<()> {
                     data = raw.model_bytes.insert(copy).as_ptr();
                 }
                 call!(library, LITE_load_model_from_mem(handle, data.cast_mut().cast(), bytes.len()))
+            }
+            Source::Operator { name, inputs, parameter } => {
+                let name = c_string(name)?;
+                call!(library, LITE_ext_load_operator?(handle, name.as_ptr(), inputs, parameter))
             }
             Source::Weights(owner) => {
                 let _sharing = lock(&SHARING);

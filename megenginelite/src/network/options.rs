@@ -86,10 +86,10 @@ impl Limit {
     }
 }
 
-/// Tuning for upstream's library, named as in its `LiteOptions`.
+/// Tuning, named as in MegEngine Lite.
 ///
-/// The embedded runtime accepts these and decides for itself: it always packs weights, fuses operators and picks its
-/// own layouts and kernels.
+/// The embedded runtime acts on [`AlgoProfile`](Self::AlgoProfile). For the rest it decides itself: it always packs
+/// weights, fuses operators and picks its own layouts.
 ///
 /// ```
 /// use megenginelite::{Hint, Network};
@@ -143,7 +143,7 @@ pub enum Hint {
     Nchw64,
     /// Choose kernels by rule.
     AlgoHeuristic,
-    /// Choose kernels by timing them.
+    /// Choose kernels by timing them. The embedded runtime does so on a GPU, and keeps the results in its cache.
     AlgoProfile,
     /// Choose only kernels whose results repeat exactly.
     AlgoReproducible,

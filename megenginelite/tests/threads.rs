@@ -1,0 +1,140 @@
+//! Many threads on one model. The tests count this process's memory, so they take turns.
+#![cfg(feature = "embedded")]
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use common::*;
+use megenginelite::{Network, Tensor};
+
+const THREADS: usize = 8;
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+static TURN: Mutex<()> = Mutex::new(());
+
+struct Counting;
+
+// SAFETY: it only counts what the system's allocator does.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: passed on to the caller.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: passed on to the caller.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static COUNTING: Counting = Counting;
+
+fn on_each_thread(networks: &mut [Network], work: impl Fn(usize, &mut Network) + Sync) {
+    std::thread::scope(|scope| {
+        for (thread, network) in networks.iter_mut().enumerate() {
+            let work = &work;
+            scope.spawn(move || work(thread, network));
+        }
+    });
+}
+
+/// An ONNX model, `y = x @ w`, whose square `w` is large and shifts each row of `x` by one place.
+#[cfg(feature = "onnx")]
+fn shifting_model(size: usize) -> Vec<u8> {
+    fn varint(value: usize) -> Vec<u8> {
+        if value < 128 { vec![value as u8] } else { [vec![value as u8 | 128], varint(value >> 7)].concat() }
+    }
+    let number = |field: usize, value| [varint(field << 3), varint(value)].concat();
+    let message = |field: usize, parts: &[&[u8]]| {
+        let body = parts.concat();
+        [varint(field << 3 | 2), varint(body.len()), body].concat()
+    };
+    let text = |field, text: &str| message(field, &[text.as_bytes()]);
+    let one_hot = |index: usize| f32::from(index % size == (index / size + 1) % size).to_le_bytes();
+    let values: Vec<u8> = (0..size * size).flat_map(one_hot).collect();
+    let weights =
+        message(5, &[&number(1, size), &number(1, size), &number(2, 1), &text(8, "w"), &message(9, &[&values])]);
+    let node = message(1, &[&text(1, "x"), &text(1, "w"), &text(2, "y"), &text(4, "MatMul")]);
+    let port = |field, name| message(field, &[&text(1, name), &message(2, &[&message(1, &[&number(1, 1)])])]);
+    [number(1, 8), message(7, &[&node, &weights, &port(11, "x"), &port(12, "y")]), message(8, &[&number(2, 13)])]
+        .concat()
+}
+
+#[test]
+#[cfg(feature = "onnx")]
+fn eight_threads_share_one_copy_of_the_weights() {
+    const SIZE: usize = 1024;
+    let _turn = TURN.lock();
+    let shift = |thread: usize, network: &mut Network| {
+        for run in 0..10 {
+            let mut row: Vec<f32> = (0..SIZE).map(|index| (index + thread * 100 + run) as f32).collect();
+            network.set_input("x", &Tensor::from_vec([1, SIZE], row.clone()).unwrap()).unwrap();
+            network.run().unwrap();
+            row.rotate_right(1);
+            assert_eq!(output(network), row);
+        }
+    };
+    let mut first = builder().load_from_memory(&shifting_model(SIZE)).unwrap();
+    shift(0, &mut first);
+
+    let with_one = LIVE_BYTES.load(Relaxed);
+    let mut networks: Vec<_> = (0..THREADS).map(|_| first.try_clone().unwrap()).collect();
+    on_each_thread(&mut networks, shift);
+    let added = LIVE_BYTES.load(Relaxed).saturating_sub(with_one);
+    assert!(added < SIZE * SIZE * size_of::<f32>(), "eight more networks took {added} bytes");
+}
+
+#[test]
+fn a_steady_run_allocates_nothing() {
+    let _turn = TURN.lock();
+    let (mut network, (x, _)) = (builder().device(megenginelite::Device::Cpu).load(LINEAR).unwrap(), case(4, 0));
+    let mut allocations = || {
+        let before = ALLOCATIONS.load(Relaxed);
+        network.set_input("x", &x).unwrap();
+        network.run().unwrap();
+        assert_eq!(network.output::<f32>("y").unwrap().as_slice().unwrap().len(), 12);
+        ALLOCATIONS.load(Relaxed) - before
+    };
+    // The least of several, since the test harness allocates on threads of its own.
+    assert_eq!((0..20).map(|_| allocations()).min(), Some(0));
+}
+
+/// `MEGENGINELITE_TEST_RUNS` changes the number of runs.
+#[test]
+fn changing_shapes_and_dropped_runs_keep_outputs_right_and_memory_flat() {
+    const ROUNDS: usize = 10;
+    /// More than the runtime keeps plans for.
+    const SHAPES: usize = 100;
+    let _turn = TURN.lock();
+    let runs = std::env::var("MEGENGINELITE_TEST_RUNS").map_or(100_000, |runs| runs.parse().unwrap());
+    let each = runs / THREADS / ROUNDS;
+    let first = linear();
+    let mut networks: Vec<_> = (0..THREADS).map(|_| first.try_clone().unwrap()).collect();
+    let round = |round: usize| {
+        on_each_thread(&mut networks, |thread, network| {
+            for seed in (round * each..).take(each) {
+                let (x, y) = case(1 + (seed * 37 + thread * 11) % SHAPES, seed);
+                network.set_input(0, &x).unwrap();
+                match seed % 4 {
+                    0 => drop(network.run_async()),
+                    1 => std::mem::forget(network.run_async()),
+                    _ => {}
+                }
+                if seed % 3 == 0 { pollster::block_on(network.run_async()) } else { network.run() }.unwrap();
+                assert_eq!(output(network), y);
+            }
+        });
+        LIVE_BYTES.load(Relaxed)
+    };
+    let live: Vec<_> = (0..ROUNDS).map(round).collect();
+    // A leak of one byte a run is more than this allows.
+    assert!(live[ROUNDS - 1] < live[1] + (64 << 10), "live bytes after each round: {live:?}");
+}

@@ -1,0 +1,128 @@
+//! Lite's networks: configured, then loaded once, then run on the caller's thread or a worker.
+
+mod allocator;
+mod diagnostics;
+pub(crate) mod functions;
+mod hooks;
+mod loaded;
+mod operator;
+mod ports;
+mod queue;
+mod setup;
+mod weights;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use megenginelite_graph::{Result, ensure, error};
+use megenginelite_sys::lite::*;
+
+use diagnostics::Diagnostics;
+use hooks::{Hooks, Observer};
+use loaded::Loaded;
+use queue::Queue;
+pub(crate) use setup::{DEFAULT_CONFIG, IoSetup, Setup};
+use weights::Weights;
+
+use crate::convert::to_lite_device;
+use crate::handles::Registry;
+use crate::lock;
+use crate::status::catch_panic;
+
+static NETWORKS: Registry<Network> = Registry::new("the network");
+
+#[derive(Default)]
+struct Network {
+    setup: Mutex<Setup>,
+    loaded: OnceLock<Loaded>,
+    hooks: Mutex<Hooks>,
+    diagnostics: Mutex<Diagnostics>,
+    cancelled: AtomicBool,
+    queue: Queue,
+}
+
+impl Network {
+    fn loaded(&self) -> Result<&Loaded> {
+        self.loaded.get().ok_or_else(|| error!(InvalidArgument, "the network has no model yet"))
+    }
+
+    /// The settings, while they can still be changed.
+    fn unloaded(&self) -> Result<MutexGuard<'_, Setup>> {
+        let setup = lock(&self.setup);
+        ensure!(self.loaded.get().is_none(), InvalidArgument, "the network has a model already; this must come before");
+        Ok(setup)
+    }
+
+    /// After a failure the network is as it was.
+    fn load(&self, read: &dyn Fn(&mut Setup) -> Result<Arc<Weights>>) -> Result<()> {
+        let mut current = self.unloaded()?;
+        let mut setup = current.clone();
+        let weights = read(&mut setup)?;
+        let loaded = Loaded::new(weights, &setup)?;
+        let (device_type, gpu_index) = to_lite_device(loaded.device());
+        if std::mem::replace(&mut setup.device_type, device_type) == LITE_EXT_AUTO {
+            setup.device_id = gpu_index;
+        }
+        *current = setup;
+        self.loaded.get_or_init(|| loaded);
+        Ok(())
+    }
+
+    fn diagnostics(&self) -> MutexGuard<'_, Diagnostics> {
+        lock(&self.diagnostics)
+    }
+
+    fn hooks(&self) -> Hooks {
+        *lock(&self.hooks)
+    }
+
+    fn observe(&self, observer: Option<Observer>, phase: LiteTensorPhase) -> Result<()> {
+        observer.map_or(Ok(()), |observer| observer.call(&self.loaded()?.listed(phase)))
+    }
+
+    /// What every run does first, on the caller's thread.
+    fn begin(&self) -> Result<&Loaded> {
+        let loaded = self.loaded()?;
+        // A failure that nobody waited for ends with the run that it belongs to.
+        self.queue.take_outcome();
+        loaded.gather_discrete()?;
+        self.observe(self.hooks().start, LITE_INPUT)?;
+        Ok(loaded)
+    }
+
+    fn run(&self) -> Result<()> {
+        self.begin()?.run(&mut self.diagnostics(), &self.cancelled)?;
+        self.observe(self.hooks().finish, LITE_OUTPUT)
+    }
+
+    fn forward(self: Arc<Self>) -> Result<()> {
+        let loaded = self.begin()?;
+        if lock(&self.setup).inplace && self.hooks().completion.is_none() {
+            return loaded.run(&mut self.diagnostics(), &self.cancelled).map(|()| self.queue.finish(Ok(())));
+        }
+        // Planning here lets `LITE_forward` itself report a wrong input, as upstream's does.
+        let inputs = loaded.input_types()?;
+        loaded.state().session.plan(&inputs)?;
+        self.queue.submit(self.clone())
+    }
+
+    fn run_queued(&self) {
+        let outcome = catch_panic(&mut || self.loaded()?.run(&mut self.diagnostics(), &self.cancelled));
+        let Hooks { completion, finish, .. } = self.hooks();
+        // The run is over before the callbacks, so that they can wait for it or start the next.
+        self.queue.finish(outcome.clone());
+        if let Some(completion) = completion {
+            completion.call();
+            if let Err(error) = outcome.and_then(|()| self.observe(finish, LITE_OUTPUT)) {
+                tracing::error!("an asynchronous run failed: {error}");
+            }
+        }
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.loaded()?;
+        let Some(outcome) = self.queue.take_outcome() else { return Ok(()) };
+        let Hooks { completion, finish, .. } = self.hooks();
+        outcome.and_then(|()| self.observe(finish.filter(|_| completion.is_none()), LITE_OUTPUT))
+    }
+}

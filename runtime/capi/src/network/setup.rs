@@ -1,0 +1,130 @@
+//! What is chosen before a model is loaded.
+
+use std::ffi::c_int;
+use std::ptr::null;
+
+use megenginelite_engine::{DeviceId, Workspace};
+use megenginelite_graph::{DType, Limits, Result, TensorType, bail, ensure};
+use megenginelite_sys::lite::*;
+
+use super::allocator::Allocator;
+use crate::args;
+use crate::convert::{from_layout, from_lite_device, from_lite_dtype};
+
+pub(crate) const DEFAULT_CONFIG: LiteConfig = LiteConfig {
+    has_compression: 0,
+    device_id: -1,
+    device_type: LITE_CPU,
+    backend: LITE_DEFAULT,
+    bare_model_cryption_name: null(),
+    options: LiteOptions {
+        var_sanity_check_first_run: 1,
+        graph_opt_level: 2,
+        async_exec_level: 1,
+        // SAFETY: the struct holds only ints.
+        ..unsafe { std::mem::zeroed() }
+    },
+    auto_optimize_inference: 0,
+    discrete_input_name: null(),
+};
+
+#[derive(Clone)]
+pub(crate) struct IoSetup {
+    pub(crate) name: String,
+    pub(crate) is_host: bool,
+    pub(crate) io_type: LiteIOType,
+    pub(crate) layout: Option<TensorType>,
+}
+
+impl IoSetup {
+    pub(crate) fn named(name: String) -> Self {
+        Self { name, is_host: true, io_type: LITE_IO_VALUE, layout: None }
+    }
+
+    unsafe fn list(items: *const LiteIO, count: usize) -> Result<Vec<Self>> {
+        let read = |io: &LiteIO| {
+            // SAFETY: passed on to the caller.
+            let name = unsafe { args::text("the name of an input or output", io.name) }?;
+            Ok(Self { name, is_host: io.is_host != 0, io_type: io.io_type, layout: from_layout(&io.config_layout)? })
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { args::array("the list of inputs or outputs", items, count) }?.iter().map(read).collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Setup {
+    pub(crate) device_type: LiteDeviceType,
+    pub(crate) device_id: c_int,
+    pub(crate) stream_id: c_int,
+    pub(crate) threads: usize,
+    pub(crate) inplace: bool,
+    pub(crate) has_compression: bool,
+    pub(crate) cryption: Option<String>,
+    pub(crate) ignore_packed_settings: bool,
+    pub(crate) extra_info: String,
+    pub(crate) inputs: Vec<IoSetup>,
+    pub(crate) outputs: Vec<IoSetup>,
+    pub(super) discrete_input: Option<String>,
+    /// An output must stay in the memory that the caller gave it.
+    pub(super) outputs_stay_put: bool,
+    /// Keep the model's bytes for `LITE_dump_layout_transform_model`.
+    pub(super) keep_source: bool,
+    /// Time GPU kernels, and keep the fastest.
+    pub(super) tune: bool,
+    pub(super) allocator: Option<Allocator>,
+    pub(super) workspace: Option<(DeviceId, Workspace)>,
+    pub(super) model: ModelSetup,
+}
+
+/// The settings that belong to the weights, and so to every network that shares them.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct ModelSetup {
+    pub(super) precision: Option<DType>,
+    pub(super) forbid_cpu_fallback: bool,
+    pub(super) limits: Limits,
+}
+
+impl Setup {
+    /// # Safety
+    /// The pointers in both structs must be null or valid.
+    pub(crate) unsafe fn new(config: &LiteConfig, io: &LiteNetworkIO) -> Result<Self> {
+        ensure!(config.backend == LITE_DEFAULT, InvalidArgument, "{} is not a back end", config.backend);
+        from_lite_device(config.device_type, config.device_id)?;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            Ok(Self {
+                device_type: config.device_type,
+                device_id: config.device_id.max(0),
+                threads: 1,
+                has_compression: config.has_compression != 0,
+                cryption: args::optional_text(config.bare_model_cryption_name),
+                discrete_input: args::optional_text(config.discrete_input_name),
+                outputs_stay_put: config.options.force_output_use_user_specified_memory != 0,
+                inputs: IoSetup::list(io.inputs, io.input_size)?,
+                outputs: IoSetup::list(io.outputs, io.output_size)?,
+                ..Self::default()
+            })
+        }
+    }
+}
+
+impl ModelSetup {
+    pub(super) fn set(&mut self, option: LiteExtOption, value: u64) -> Result<()> {
+        let count = value.try_into().unwrap_or(usize::MAX);
+        match option {
+            LITE_EXT_OPTION_PRECISION => match from_lite_dtype(value.try_into().unwrap_or(LITE_DATA_TYPE_RANGE))? {
+                dtype @ (DType::F32 | DType::F16 | DType::BF16) => self.precision = Some(dtype),
+                dtype => bail!(InvalidArgument, "{dtype} is not a precision; use f32, f16 or bf16"),
+            },
+            LITE_EXT_OPTION_CPU_FALLBACK => self.forbid_cpu_fallback = value == 0,
+            LITE_EXT_OPTION_MAX_MEMORY => self.limits.memory = count,
+            LITE_EXT_OPTION_MAX_NODES => self.limits.nodes = count,
+            LITE_EXT_OPTION_MAX_RANK => self.limits.rank = count,
+            LITE_EXT_OPTION_MAX_NESTING => self.limits.nesting = count,
+            LITE_EXT_OPTION_MAX_LOOP_TRIPS => self.limits.loop_trips = count,
+            _ => bail!(InvalidArgument, "{option} is not an option"),
+        }
+        Ok(())
+    }
+}
