@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use crate::flatbuffer::{Field, Table, Vector};
-use megenginelite_graph::{Error, Result, error};
+use megenginelite_graph::{Error, Limits, Result, error};
 
 const TEST_CARRIER: &[u8] = b"mgbtest0";
 const TEST_HEADER_LEN: usize = 12;
@@ -126,7 +126,7 @@ impl Budget {
 
 impl<'a> File<'a> {
     /// Reads the first graph. Whatever follows it, such as test cases, is ignored.
-    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+    pub fn read(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
         let start = if bytes.starts_with(TEST_CARRIER) { TEST_HEADER_LEN as u64 } else { 0 };
         let budget = Budget(Cell::new(bytes.len().saturating_mul(2)));
         let head = section(bytes, start, 12)?;
@@ -136,6 +136,7 @@ impl<'a> File<'a> {
             _ if is_v2(head) => Self::read_v2(size_prefixed(bytes, start)?, &budget),
             _ => Err(error!(InvalidModel, "the file has a header for test cases, but no model after it")),
         }?;
+        limits.check_nodes(file.operators.len())?;
         for (_, name) in &file.outputs {
             budget.spend(name.map_or(0, <[u8]>::len))?;
         }

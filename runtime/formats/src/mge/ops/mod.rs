@@ -1,0 +1,94 @@
+//! Each file reads one family of operators, and lists them in its `OPERATORS`.
+
+mod attention;
+mod colour;
+mod conv;
+mod conv_variants;
+mod elemwise;
+mod filter;
+mod generate;
+mod indexing;
+mod linalg;
+mod multi_type;
+mod norm;
+mod pool;
+mod random;
+mod recurrent;
+mod reduce;
+mod region;
+mod relayout;
+mod resize;
+mod selection;
+mod shape;
+mod warp;
+
+use megenginelite_graph::{Builder, Result, Value, ensure, error};
+
+use super::registry::Spec;
+
+pub(super) const FAMILIES: &[&[Spec]] = &[
+    attention::OPERATORS,
+    colour::OPERATORS,
+    conv::OPERATORS,
+    conv_variants::OPERATORS,
+    elemwise::OPERATORS,
+    filter::OPERATORS,
+    generate::OPERATORS,
+    indexing::OPERATORS,
+    linalg::OPERATORS,
+    multi_type::OPERATORS,
+    norm::OPERATORS,
+    pool::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
+    reduce::OPERATORS,
+    region::OPERATORS,
+    relayout::OPERATORS,
+    resize::OPERATORS,
+    selection::OPERATORS,
+    shape::OPERATORS,
+    warp::OPERATORS,
+];
+
+/// The numbers in a value that stands for a shape.
+fn known_dims(builder: &mut Builder, shape: Value) -> Result<Vec<i64>> {
+    ensure!(builder.rank(shape) == 1, InvalidModel, "a shape must have one axis, and this is {}", builder.ty(shape));
+    builder.limits().check_rank(builder.ty(shape).count())?;
+    builder.known_vec(shape)
+}
+
+fn to_size(size: i64) -> Result<usize> {
+    let valid = i32::try_from(size).ok().and_then(|size| usize::try_from(size).ok());
+    valid.ok_or_else(|| error!(InvalidModel, "{size} is not a size"))
+}
+
+fn known_shape(builder: &mut Builder, shape: Value) -> Result<Vec<usize>> {
+    known_dims(builder, shape)?.into_iter().map(to_size).collect()
+}
+
+/// A shape of `N` axes, where one number stands for all.
+fn known_sizes<const N: usize>(builder: &mut Builder, shape: Value) -> Result<[usize; N]> {
+    match known_shape(builder, shape)?[..] {
+        [size] => Ok([size; N]),
+        ref sizes => sizes.try_into().map_err(|_| error!(InvalidModel, "expected {N} sizes, found {sizes:?}")),
+    }
+}
+
+/// The one number in `value`.
+fn known_integer(builder: &mut Builder, value: Value) -> Result<i64> {
+    ensure!(builder.ty(value).count() == 1, InvalidModel, "expected one number, found {}", builder.ty(value));
+    builder.known_item(value)
+}
+
+/// MegEngine has no rank 0: a single number has shape `[1]`.
+fn at_least_vector(builder: &mut Builder, x: Value) -> Result<Value> {
+    builder.with_rank(x, 1)
+}
+
+/// `count` elements from `*offset` on of a flat buffer of weights, as `shape`. Advances the offset.
+fn take_weights(builder: &mut Builder, flat: Value, offset: &mut usize, shape: &[usize]) -> Result<Value> {
+    let count = shape.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
+    let part = builder.narrow(flat, 0, *offset, count)?;
+    *offset += count;
+    builder.reshape(part, shape)
+}

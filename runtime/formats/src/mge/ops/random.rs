@@ -1,0 +1,2 @@
+use crate::mge::registry::Spec;
+pub(super) const OPERATORS: &[Spec] = &[];

@@ -1,0 +1,137 @@
+//! Reductions, running sums and orderings.
+
+use megenginelite_graph::op::{Op, ReduceMode};
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, builder::Padding, ensure};
+
+use super::shape::NO_AXIS;
+use super::{known_integer, known_shape};
+use crate::mge::dtype::{Kind, Quantized};
+use crate::mge::node::Node;
+use crate::mge::quantize::{convert, dequantize};
+use crate::mge::registry::{Spec, op};
+
+pub(super) const OPERATORS: &[Spec] = &[
+    op("ReduceV2", 23, (1, 2), reduce).quantized(),
+    op("Argmax", 2, (1, 1), |node| extreme_position(node, ReduceMode::ArgMax)).quantized(),
+    op("Argmin", 2, (1, 1), |node| extreme_position(node, ReduceMode::ArgMin)).quantized(),
+    op("CumsumV1", 24, (1, 1), cumsum),
+    op("Argsort", 26, (1, 1), argsort).outputs(2).quantized(),
+    op("TopK", 44, (2, 2), top_k).outputs(2).quantized(),
+];
+
+/// Along one axis, or with a second input down to that shape.
+fn reduce(node: &mut Node) -> Result<Action> {
+    use ReduceMode::{Max, Mean, Min, Product, Sum};
+    let modes = [(Sum, false), (Sum, true), (Product, false), (Min, false), (Max, false), (Mean, false)];
+    let ((mode, squares), axis, quantized) = (node.choice("mode", &modes, 0)?, node.integer(i32::MAX)?, node.inputs[0]);
+    ensure!(
+        (-NO_AXIS..NO_AXIS).contains(&axis) == (node.inputs.len() == 1),
+        InvalidModel,
+        "it needs an axis or a shape"
+    );
+    let result = match (node.size(0)?, quantized) {
+        (0, _) => quantized.map(Kind::Quantized),
+        (1 | 3, None) => Some(Kind::Plain(DType::F16)),
+        (2, None) => Some(Kind::Plain(DType::F32)),
+        (4 | 5, Some(quantized)) => Some(Kind::Quantized(Quantized::sums(quantized.scale))),
+        (other, _) => bail!(Unsupported, "data type {other}"),
+    };
+    node.outputs[0] = result.and_then(Kind::quantized);
+    Ok(Action::lower(move |builder, inputs| {
+        let mut x = dequantize(builder, inputs.get(0)?, quantized)?;
+        let (sizes, dtype) = (builder.shape(x), builder.dtype(x));
+        let (axes, target) = match inputs.optional(1)? {
+            None => (vec![builder.axis(x, axis)?], None),
+            Some(target) => {
+                let target = known_shape(builder, target)?;
+                (axes_reduced_to(&sizes, &target)?, Some(target))
+            }
+        };
+        if result.is_some() || (squares && dtype.is_half()) {
+            x = builder.cast(x, DType::F32)?;
+        }
+        if squares {
+            x = builder.mul(x, x)?;
+        }
+        // The mean of integers divides a sum that has wrapped.
+        let in_place_mean = mode == Mean && !builder.dtype(x).is_float();
+        x = builder.reduce(if in_place_mean { Sum } else { mode }, x, &axes)?;
+        if in_place_mean {
+            x = builder.map_scalar(Mode::Div, x, axes.iter().map(|&axis| sizes[axis] as u64).product::<u64>())?;
+        }
+        x = builder.reshape(x, &target.unwrap_or(builder.shape(x)))?;
+        convert(builder, x, None, result.unwrap_or(Kind::Plain(dtype)))
+    }))
+}
+
+/// The shape `[1]` stands for a reduction of everything.
+fn axes_reduced_to(sizes: &[usize], target: &[usize]) -> Result<Vec<usize>> {
+    if target == [1] {
+        return Ok((0..sizes.len()).collect());
+    }
+    let fits = sizes.len() == target.len() && sizes.iter().zip(target).all(|(size, kept)| size == kept || *kept == 1);
+    ensure!(fits, InvalidModel, "cannot reduce {sizes:?} to {target:?}");
+    Ok((0..sizes.len()).filter(|&axis| target[axis] == 1).collect())
+}
+
+fn extreme_position(node: &mut Node, mode: ReduceMode) -> Result<Action> {
+    let axis = node.integer(0)?;
+    node.outputs[0] = None;
+    Ok(Action::lower(move |builder, inputs| {
+        let x = inputs.get(0)?;
+        let position = builder.reduce(mode, x, &[builder.axis(x, axis)?])?;
+        builder.cast(position, DType::I32)
+    }))
+}
+
+fn cumsum(node: &mut Node) -> Result<Action> {
+    let (axis, exclusive, reverse) = (node.integer(i32::MAX)?, node.next(true)?, node.next(false)?);
+    Ok(Action::lower(move |builder, inputs| {
+        let x = inputs.get(0)?;
+        let axis = builder.axis(x, axis)?;
+        let turn = |builder: &mut Builder, x| if reverse { builder.flip(x, axis) } else { Ok(x) };
+        let (forwards, zero) = (turn(builder, x)?, builder.scalar(0, builder.dtype(x))?);
+        let sums = builder.push(Op::Cumulative { product: false, axis }, &[forwards])?;
+        let sums = builder.pad(sums, axis, exclusive.into(), 0, Padding::Constant(zero))?;
+        let sums = builder.narrow(sums, axis, 0, builder.size(x, axis)?)?;
+        turn(builder, sums)
+    }))
+}
+
+/// The elements at ranks `first..first + count` of each row, and their positions. Descending is ascending reversed,
+/// ties included.
+fn ranked(builder: &mut Builder, x: Value, descending: bool, first: usize, count: usize) -> Result<[Value; 2]> {
+    let [_, size] = builder.dims(x)?;
+    let order = builder.argsort(x, 1, false)?;
+    let order = match descending {
+        true => builder.slice(order, 1, size.saturating_sub(first + 1), -1, count)?,
+        false => builder.narrow(order, 1, first, count)?,
+    };
+    Ok([builder.gather_elements(x, order, 1)?, builder.cast(order, DType::I32)?])
+}
+
+fn argsort(node: &mut Node) -> Result<Action> {
+    let descending = node.is_second("order")?;
+    Ok(Action::lower(move |builder, inputs| {
+        let x = inputs.get(0)?;
+        ranked(builder, x, descending, 0, builder.size(x, 1)?)
+    }))
+}
+
+/// A negative `k` asks for the greatest elements. They come sorted even where the mode leaves their order open.
+fn top_k(node: &mut Node) -> Result<Action> {
+    let kth_only = node.choice("mode", &[true, false, false], 0)?;
+    node.outputs.truncate(if kth_only { 1 } else { 2 });
+    Ok(Action::lower(move |builder, inputs| {
+        let [x, k] = inputs.first()?;
+        let k = known_integer(builder, k)?;
+        ensure!(k != 0, InvalidModel, "k is 0");
+        let count = k.unsigned_abs().min(builder.size(x, 1)? as u64) as usize;
+        if !kth_only {
+            return ranked(builder, x, k < 0, 0, count).map(Vec::from);
+        }
+        let [values, _] = ranked(builder, x, k < 0, count.saturating_sub(1), 1)?;
+        Ok(vec![builder.squeeze(values, 1)?])
+    }))
+}
