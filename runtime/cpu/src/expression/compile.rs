@@ -2,9 +2,11 @@
 
 use megenginelite_graph::{DType, Expr, Mode, Scalar, Term};
 
+use super::merge::merge;
 use super::{Action, Home, Instruction, Interpreter, Place, Strides};
 use crate::expression::terms::Terms;
-use crate::kernels::elementwise::Lanewise;
+use crate::kernels::elementwise::Function;
+use crate::kernels::sequence::{Binary, Operation};
 use crate::kernels::typed;
 use crate::simd::InstructionSet;
 
@@ -16,8 +18,8 @@ fn working(dtype: DType) -> DType {
 struct Compiler<'a> {
     terms: Terms<'a>,
     inputs: &'a [Strides],
-    /// Where each term is. One that is only ever read by an instruction that absorbs it is nowhere.
-    places: Vec<Option<Place>>,
+    /// Where each term is.
+    places: Vec<Place>,
     /// Each writes a register of its own, numbered as itself, until `allocate`.
     instructions: Vec<Instruction>,
 }
@@ -26,12 +28,13 @@ impl Interpreter {
     /// A stride of 0 in `output` means that there is only one row, or column.
     pub fn new(set: InstructionSet, expr: &Expr, inputs: &[Strides], output: Strides) -> Self {
         let terms = Terms::new(expr);
-        let mut compiler = Compiler { terms, inputs, places: vec![None; expr.terms().len()], instructions: Vec::new() };
-        let plans = compiler.terms.plans();
-        for (position, plan) in plans.into_iter().enumerate() {
-            compiler.places[position] = plan.map(|plan| compiler.term(position, plan));
+        let mut compiler = Compiler { terms, inputs, places: Vec::new(), instructions: Vec::new() };
+        for position in 0..expr.terms().len() {
+            let place = compiler.term(position);
+            compiler.places.push(place);
         }
         compiler.finish(Place { home: Home::Output, dtype: expr.dtype(), strides: output });
+        merge(&mut compiler.instructions);
         let registers = allocate(&mut compiler.instructions);
         let transposes = inputs.iter().chain([&output]).any(|&[row, column]| row != 0 && row < column);
         Self { set, instructions: compiler.instructions, inputs: inputs.len(), registers, transposes }
@@ -39,39 +42,91 @@ impl Interpreter {
 }
 
 impl Compiler<'_> {
-    fn term(&mut self, position: usize, (fused, arguments): (Option<Lanewise>, Vec<usize>)) -> Place {
+    fn term(&mut self, position: usize) -> Place {
         let (term, dtype) = self.terms.all[position].clone();
-        let sources: Vec<_> = arguments.iter().filter_map(|&argument| self.places[argument]).collect();
-        match (fused, term) {
-            (Some(operation), _) => self.lanewise(operation, &sources, working(dtype)),
-            (_, Term::Input(index)) => Place { home: Home::Input(index), dtype, strides: self.inputs[index] },
-            (_, Term::Literal(value)) => literal(value, working(dtype)),
-            (_, Term::Cast(_)) => self.cast(sources[0], dtype),
-            (_, Term::Apply(mode, _)) => {
-                let sources: Vec<_> = sources.into_iter().map(|source| self.widen(source)).collect();
-                let operands = sources[sources.len() - 1].dtype;
-                match (operands, mode) {
-                    (DType::F32, _) if Lanewise::has(mode) => self.lanewise(Lanewise::Apply(mode), &sources, operands),
-                    (DType::I32, Mode::Add) => self.lanewise(Lanewise::AddInts, &sources, operands),
-                    _ => {
-                        let action = typed::mode_loop(mode, operands).map_or(Action::General(Some(mode)), Action::Loop);
-                        self.emit(action, sources, working(dtype))
+        match term {
+            Term::Input(index) => Place { home: Home::Input(index), dtype, strides: self.inputs[index] },
+            Term::Literal(value) => literal(value, working(dtype)),
+            Term::Cast(argument) => self.cast(self.places[argument], dtype),
+            Term::Apply(mode, arguments) => {
+                let sources: Vec<_> = arguments
+                    .iter()
+                    .map(|&term| self.cast(self.places[term], working(self.places[term].dtype)))
+                    .collect();
+                match (self.terms.bound(position), mode) {
+                    (Some((x, (low, high))), _) => {
+                        let x = sources[usize::from(x != arguments[0])];
+                        self.sequence(vec![Operation::Clamp(low, high)], &[x], DType::F32)
                     }
+                    (_, Mode::Pow) if self.terms.number(arguments[1]) == Some(2.0) => {
+                        self.apply(Mode::Mul, &[sources[0]; 2], dtype)
+                    }
+                    _ => self.apply(mode, &sources, dtype),
                 }
             }
         }
     }
 
-    fn widen(&mut self, source: Place) -> Place {
-        self.cast(source, working(source.dtype))
+    fn apply(&mut self, mode: Mode, sources: &[Place], dtype: DType) -> Place {
+        let operands = sources[sources.len() - 1].dtype;
+        // The operation with the first argument as the running value, and with the second.
+        let [forward, backward] = match (operands, mode) {
+            (DType::F32, Mode::Add) => [Some(Binary::Add); 2],
+            (DType::F32, Mode::Sub) => [Some(Binary::Subtract), Some(Binary::SubtractFrom)],
+            (DType::F32, Mode::Mul) => [Some(Binary::Multiply); 2],
+            (DType::F32, Mode::Div) => [Some(Binary::Divide), Some(Binary::DivideInto)],
+            (DType::F32, Mode::Min) => [Some(Binary::Min); 2],
+            (DType::F32, Mode::Max) => [Some(Binary::Max); 2],
+            (DType::I32, Mode::Add) => [Some(Binary::AddInts); 2],
+            (DType::I32, Mode::Sub) => [Some(Binary::SubtractInts), None],
+            (DType::F32, Mode::RoundEven) => return self.sequence(vec![Operation::RoundEven], sources, operands),
+            (DType::F32, Mode::RoundAway) => return self.sequence(vec![Operation::RoundAway], sources, operands),
+            (DType::F32, _) if Function::has(mode) => {
+                let source = self.dense(sources[0]);
+                return self.emit(Action::Function(mode), vec![source], operands);
+            }
+            _ => [None; 2],
+        };
+        let Some(forward) = forward else {
+            let action = typed::mode_loop(mode, operands).map_or(Action::General(Some(mode)), Action::Loop);
+            return self.emit(action, sources.to_vec(), working(dtype));
+        };
+        // The value that varies most, or else was just computed, is the one worth keeping in registers.
+        let rank = |place: Place| {
+            (
+                place.strides.map(|stride| stride != 0).iter().filter(|&&varies| varies).count(),
+                matches!(place.home, Home::Register(_)),
+            )
+        };
+        let (binary, running, other) = match backward {
+            Some(backward) if rank(sources[1]) > rank(sources[0]) => (backward, sources[1], sources[0]),
+            _ => (forward, sources[0], sources[1]),
+        };
+        match other.home {
+            Home::Literal(bytes) => {
+                let number = bytemuck::cast::<u64, [f32; 2]>(bytes)[0];
+                self.sequence(vec![Operation::Number(binary, number)], &[running], operands)
+            }
+            _ => self.sequence(vec![Operation::Source(binary, 1)], &[running, other], operands),
+        }
     }
 
     fn cast(&mut self, source: Place, to: DType) -> Place {
-        let operation = match (source.dtype, to) {
+        use DType::{F32, I8, I32, U8};
+        let wrap = Operation::WrapToByte { signed: to == I8 };
+        let operations = match (source.dtype, to) {
             (from, _) if from == to => return source,
-            (DType::I32, DType::F32) => Lanewise::FromInts,
-            (from @ (DType::U8 | DType::I8), DType::F32) => Lanewise::FromBytes { signed: from == DType::I8 },
-            (DType::F32, DType::U8 | DType::I8) => Lanewise::ToBytes,
+            (I32 | U8 | I8, F32) => vec![Operation::FromInts],
+            (U8 | I8, I32) => vec![],
+            (I32, U8 | I8) => vec![wrap],
+            (F32, I32 | U8 | I8) if self.is_small(source) => {
+                if to == I32 {
+                    vec![Operation::ToInts]
+                } else {
+                    vec![Operation::ToInts, wrap]
+                }
+            }
+            (F32, U8 | I8) => vec![Operation::LimitForByte, Operation::ToInts, wrap],
             (from, _) => {
                 return self.emit(
                     typed::cast_loop(from, to).map_or(Action::General(None), Action::Loop),
@@ -80,16 +135,35 @@ impl Compiler<'_> {
                 );
             }
         };
-        self.lanewise(operation, &[source], to)
+        self.sequence(operations, &[source], to)
     }
 
-    fn lanewise(&mut self, operation: Lanewise, sources: &[Place], dtype: DType) -> Place {
-        let sources = sources.iter().map(|&source| {
-            let source = self.widen(source);
-            if source.strides[1] > 1 { self.emit(Action::Copy, vec![source], source.dtype) } else { source }
-        });
-        let sources = sources.collect();
-        self.emit(Action::Lanewise(operation), sources, dtype)
+    /// Whether `place` was just clamped, from both sides, to well within the range of `i32`.
+    fn is_small(&self, mut place: Place) -> bool {
+        let (mut above, mut below) = (false, false);
+        while let Home::Register(writer) = place.home
+            && let Instruction { action: Action::Sequence(operations), sources, .. } = &self.instructions[writer]
+        {
+            match operations[..] {
+                [Operation::Clamp(low, high)] if low < 1e9 && high > -1e9 => {
+                    (above, below) = (above || low > -1e9, below || high < 1e9)
+                }
+                [Operation::RoundEven | Operation::RoundAway] => {}
+                _ => break,
+            }
+            place = sources[0];
+        }
+        above && below
+    }
+
+    /// `source` with its columns side by side, or all the same.
+    fn dense(&mut self, source: Place) -> Place {
+        if source.strides[1] > 1 { self.emit(Action::Copy, vec![source], source.dtype) } else { source }
+    }
+
+    fn sequence(&mut self, operations: Vec<Operation>, sources: &[Place], dtype: DType) -> Place {
+        let sources = sources.iter().map(|&source| self.dense(source)).collect();
+        self.emit(Action::Sequence(operations), sources, dtype)
     }
 
     /// What does not vary along an axis is computed once for that axis.
@@ -102,8 +176,7 @@ impl Compiler<'_> {
 
     /// Has the last instruction write the output where it can, and else copies the result there.
     fn finish(&mut self, output: Place) {
-        let result = self.places.last().copied().flatten().expect("the result is always computed");
-        let result = self.cast(result, output.dtype);
+        let result = self.cast(self.places[self.places.len() - 1], output.dtype);
         let covers = result.strides[0] >= output.strides[0].min(1) && result.strides[1] >= output.strides[1];
         match self.instructions.last_mut() {
             Some(last) if last.target.home == result.home && covers => last.target = output,

@@ -2,11 +2,13 @@
 //! dispatch costs next to nothing and memory is crossed once.
 
 mod compile;
+mod merge;
 pub mod terms;
 
 use megenginelite_graph::{DType, Mode};
 
-use crate::kernels::elementwise::{Block, Lanewise, Plane};
+use crate::kernels::elementwise::{Block, Function, Plane};
+use crate::kernels::sequence::{MOST_SOURCES, Operation, Sequence};
 use crate::kernels::{copy, typed};
 use crate::memory::ALIGNMENT;
 use crate::simd::{InstructionSet, MAX_LANES};
@@ -35,10 +37,11 @@ struct Place {
     strides: Strides,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Action {
     Copy,
-    Lanewise(Lanewise),
+    Sequence(Vec<Operation>),
+    Function(Mode),
     Loop(typed::Loop),
     General(Option<Mode>),
 }
@@ -70,6 +73,7 @@ impl Interpreter {
     pub fn cost(&self) -> usize {
         let cost = |instruction: &Instruction| match instruction.action {
             Action::General(_) => 300,
+            Action::Sequence(ref operations) => 6 + operations.len(),
             _ => 8,
         };
         self.instructions.iter().map(cost).sum()
@@ -123,22 +127,29 @@ impl Interpreter {
                     Plane { first: first.cast_mut(), row: down, column: across }
                 };
                 for Instruction { action, sources, target } in &self.instructions {
-                    let mut block = Block {
-                        rows: if target.strides[0] == 0 { 1 } else { height.min(rows - row) },
-                        columns: if target.strides[1] == 0 { 1 } else { width.min(columns - column) },
-                        sources: [plane(&sources[0]); 3],
-                        target: plane(target),
-                    };
-                    for (index, source) in sources.iter().enumerate().skip(1) {
-                        block.sources[index] = plane(source);
-                    }
+                    let mut planes = [plane(target); MOST_SOURCES];
+                    planes.iter_mut().zip(sources).for_each(|(slot, source)| *slot = plane(source));
+                    let rows = if target.strides[0] == 0 { 1 } else { height.min(rows - row) };
+                    let columns = if target.strides[1] == 0 { 1 } else { width.min(columns - column) };
+                    let second = planes[usize::from(sources.len() > 1)];
+                    let block = Block { rows, columns, sources: [planes[0], second, planes[2]], target: plane(target) };
+                    let (from, to) = (sources[0].dtype, target.dtype);
                     // SAFETY: the compiler gave each action the dtypes and strides that it needs.
                     unsafe {
-                        match *action {
-                            Action::Copy => copy::copy(self.set, target.dtype.size(), &block),
-                            Action::Lanewise(operation) => self.set.run(&(operation, &block)),
+                        match action {
+                            Action::Copy => copy::copy(self.set, to.size(), &block),
+                            Action::Sequence(operations) => self.set.run(&Sequence {
+                                operations,
+                                from_bytes: (from.size() == 1).then_some(from == DType::I8),
+                                to_bytes: to.size() == 1,
+                                rows,
+                                columns,
+                                sources: &planes,
+                                target: block.target,
+                            }),
+                            Action::Function(mode) => self.set.run(&Function(*mode, &block)),
                             Action::Loop(run) => run(&block),
-                            Action::General(mode) => typed::general(mode, sources[0].dtype, target.dtype, &block),
+                            Action::General(mode) => typed::general(*mode, from, to, &block),
                         }
                     }
                 }

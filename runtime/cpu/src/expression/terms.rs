@@ -1,17 +1,12 @@
-//! Recognises the groups of terms that one instruction can do.
+//! Questions about the terms of an expression.
 
 use megenginelite_graph::{DType, Expr, Mode, Term};
-
-use crate::kernels::elementwise::Lanewise;
 
 /// An expression, with the number of readers of each term.
 pub struct Terms<'a> {
     pub all: &'a [(Term, DType)],
     readers: Vec<usize>,
 }
-
-/// How a term is computed: by a fused operation or as it stands, and from which terms.
-pub type Plan = (Option<Lanewise>, Vec<usize>);
 
 impl<'a> Terms<'a> {
     pub fn new(expr: &'a Expr) -> Self {
@@ -53,46 +48,6 @@ impl<'a> Terms<'a> {
     pub fn bound(&self, term: usize) -> Option<(usize, (f32, f32))> {
         let floor = self.with_number(term, Mode::Max).map(|(x, low)| (x, (low, f32::INFINITY)));
         floor.or_else(|| self.with_number(term, Mode::Min).map(|(x, high)| (x, (f32::NEG_INFINITY, high))))
-    }
-
-    /// Like [`Self::bound`], but takes in the bounds before it too.
-    fn clamp(&self, term: usize) -> Option<(usize, (f32, f32))> {
-        let (mut x, mut bounds) = self.bound(term)?;
-        while let Some((earlier, inner)) = self.bound(x).filter(|_| self.readers[x] == 1) {
-            (x, bounds) = (earlier, narrowed(inner, bounds));
-        }
-        Some((x, bounds))
-    }
-
-    fn fused(&self, term: usize) -> Option<Plan> {
-        if !matches!(self.all[term].1, DType::F32 | DType::F16 | DType::BF16) {
-            return None;
-        }
-        if let Some((x, (low, high))) = self.clamp(term) {
-            return Some((Some(Lanewise::Clamp(low, high)), vec![x]));
-        }
-        if let Some([x, _]) = self.pair(term, Mode::Pow).filter(|&[_, power]| self.number(power) == Some(2.0)) {
-            return Some((Some(Lanewise::Apply(Mode::Mul)), vec![x, x]));
-        }
-        let [a, b] = self.pair(term, Mode::Add)?;
-        [[a, b], [b, a]].into_iter().find_map(|[product, addend]| {
-            let [left, right] = self.pair(product, Mode::Mul).filter(|_| self.readers[product] == 1)?;
-            Some((Some(Lanewise::MulAdd), vec![left, right, addend]))
-        })
-    }
-
-    /// A plan for each term that must be computed.
-    pub fn plans(&self) -> Vec<Option<Plan>> {
-        let (mut plans, mut needed) = (vec![None; self.all.len()], vec![false; self.all.len()]);
-        needed[self.all.len() - 1] = true;
-        for term in (0..self.all.len()).rev() {
-            if needed[term] {
-                let plan = self.fused(term).unwrap_or_else(|| (None, self.all[term].0.arguments().to_vec()));
-                plan.1.iter().for_each(|&argument| needed[argument] = true);
-                plans[term] = Some(plan);
-            }
-        }
-        plans
     }
 }
 

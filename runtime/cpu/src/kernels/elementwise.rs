@@ -66,35 +66,15 @@ pub struct Block {
     pub target: Plane,
 }
 
-/// An operation on `f32`, unless it says otherwise. Sources have a column stride of 0 or 1; the target, and sources
-/// of bytes, have 1 or a single column.
-#[derive(Clone, Copy, Debug)]
-pub enum Lanewise {
-    Apply(Mode),
-    MulAdd,
-    Clamp(f32, f32),
-    AddInts,
-    FromInts,
-    FromBytes { signed: bool },
-    ToBytes,
-}
+/// A function of the first source, which holds `f32`. Both planes have a column stride of 1, or a single column.
+pub struct Function<'a>(pub Mode, pub &'a Block);
 
-impl Lanewise {
+impl Function<'_> {
     pub fn has(mode: Mode) -> bool {
         use Mode::*;
-        matches!(mode, Neg | Abs | Floor | Ceil | Trunc | RoundEven | RoundAway | Sqrt | Exp | Log | Tanh | Erf)
-            || matches!(
-                mode,
-                Sigmoid | Silu | Gelu | GeluTanh | HardSwish | Softplus | Add | Sub | Mul | Div | Min | Max
-            )
+        matches!(mode, Neg | Abs | Floor | Ceil | Trunc | Sqrt | Exp | Log | Tanh | Erf)
+            || matches!(mode, Sigmoid | Silu | Gelu | GeluTanh | HardSwish | Softplus)
     }
-}
-
-/// Rounds halves away from zero.
-#[inline(always)]
-pub fn round_away<V: Vector>(x: V) -> V {
-    // Just under a half, or the largest number below a half would be carried up to 1.
-    (x.abs() + x.constant(0.499_999_97)).floor().times_sign_of(x)
 }
 
 #[inline(always)]
@@ -105,71 +85,47 @@ fn softplus<V: Vector>(x: V) -> V {
     x.at_least(x.constant(0.0)) + sum.if_equal(one, small, math::log(sum) * (small / (sum - one)))
 }
 
-/// An `i32` with the same low byte as `x` truncated to `i64`.
 #[inline(always)]
-fn low_byte<V: Vector>(x: V) -> V {
-    // Larger floats are multiples of 256, until they saturate at `i64::MAX`.
-    let huge = x.constant((i64::MAX as f32).next_down()).if_less(x, x.constant(-1.0), x.constant(0.0));
-    x.abs().if_less(x.constant(i32::MAX as f32), x, huge).floats_to_ints()
+fn hard_swish<V: Vector>(x: V) -> V {
+    x * ((x + x.constant(3.0)) * x.constant(1.0 / 6.0)).clamp(x.constant(0.0), x.constant(1.0))
 }
 
-impl Vectorized for (Lanewise, &Block) {
+impl Vectorized for Function<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        let Block { rows, columns, sources, target } = *self.1;
+        let Block { rows, columns, sources: [source, ..], target } = *self.1;
         macro_rules! each {
-            (|$row:ident, $column:ident, $count:ident| $body:expr) => {
-                for $row in 0..rows {
-                    // SAFETY: within the planes that `Block` documents.
-                    unsafe { for_each_vector!(V, columns, |$column, $count| $body) }
+            (|$x:ident| $result:expr) => {
+                for row in 0..rows {
+                    let (from, to) = (source.at::<f32>(row, 0), target.at::<f32>(row, 0));
+                    for column in (0..columns).step_by(V::LANES) {
+                        // SAFETY: within the planes that `Block` documents.
+                        unsafe {
+                            let $x = V::load_up_to(from.add(column), columns - column);
+                            $result.store_up_to(to.add(column), columns - column);
+                        }
+                    }
                 }
-            };
-            ($($name:ident $source:literal),* => $result:expr) => {
-                each!(|row, column, count| {
-                    $(let $name: V = sources[$source].load(row, column, count);)*
-                    $result.store_up_to(target.at::<f32>(row, 0).add(column), count)
-                })
             };
         }
         match self.0 {
-            Lanewise::Apply(Mode::Neg) => each!(x 0 => x.negate()),
-            Lanewise::Apply(Mode::Abs) => each!(x 0 => x.abs()),
-            Lanewise::Apply(Mode::Floor) => each!(x 0 => x.floor()),
-            Lanewise::Apply(Mode::Ceil) => each!(x 0 => x.negate().floor().negate()),
-            Lanewise::Apply(Mode::Trunc) => each!(x 0 => x.abs().floor().times_sign_of(x)),
-            Lanewise::Apply(Mode::RoundEven) => each!(x 0 => x.round()),
-            Lanewise::Apply(Mode::RoundAway) => each!(x 0 => round_away(x)),
-            Lanewise::Apply(Mode::Sqrt) => each!(x 0 => x.sqrt()),
-            Lanewise::Apply(Mode::Exp) => each!(x 0 => math::exp(x)),
-            Lanewise::Apply(Mode::Log) => each!(x 0 => math::log(x)),
-            Lanewise::Apply(Mode::Tanh) => each!(x 0 => math::tanh(x)),
-            Lanewise::Apply(Mode::Erf) => each!(x 0 => math::erf(x)),
-            Lanewise::Apply(Mode::Sigmoid) => each!(x 0 => math::sigmoid(x)),
-            Lanewise::Apply(Mode::Silu) => each!(x 0 => math::silu(x)),
-            Lanewise::Apply(Mode::Gelu) => each!(x 0 => math::gelu(x)),
-            Lanewise::Apply(Mode::GeluTanh) => each!(x 0 => math::gelu_tanh(x)),
-            Lanewise::Apply(Mode::HardSwish) => {
-                each!(x 0 => x * ((x + x.constant(3.0)) * x.constant(1.0 / 6.0)).clamp(x.constant(0.0), x.constant(1.0)))
-            }
-            Lanewise::Apply(Mode::Softplus) => each!(x 0 => softplus(x)),
-            Lanewise::Apply(Mode::Add) => each!(a 0, b 1 => a + b),
-            Lanewise::Apply(Mode::Sub) => each!(a 0, b 1 => a - b),
-            Lanewise::Apply(Mode::Mul) => each!(a 0, b 1 => a * b),
-            Lanewise::Apply(Mode::Div) => each!(a 0, b 1 => a / b),
-            Lanewise::Apply(Mode::Min) => each!(a 0, b 1 => b.if_equal(b, a.at_most(b), b)),
-            Lanewise::Apply(Mode::Max) => each!(a 0, b 1 => a.max(b)),
-            Lanewise::Apply(mode) => unreachable!("{} is not vectorised", mode.name()),
-            Lanewise::MulAdd => each!(a 0, b 1, c 2 => a.mul_add(b, c)),
-            Lanewise::Clamp(low, high) => each!(x 0 => x.clamp(x.constant(low), x.constant(high))),
-            Lanewise::AddInts => each!(a 0, b 1 => a.add_ints(b)),
-            Lanewise::FromInts => each!(x 0 => x.ints_to_floats()),
-            Lanewise::FromBytes { signed } => each!(|row, column, count| {
-                let value = sources[0].load_bytes::<V>(row, column, count, signed).ints_to_floats();
-                value.store_up_to(target.at::<f32>(row, 0).add(column), count)
-            }),
-            Lanewise::ToBytes => each!(|row, column, count| {
-                target.store_bytes(row, column, count, low_byte::<V>(sources[0].load(row, column, count)))
-            }),
+            Mode::Neg => each!(|x| x.negate()),
+            Mode::Abs => each!(|x| x.abs()),
+            Mode::Floor => each!(|x| x.floor()),
+            Mode::Ceil => each!(|x| x.negate().floor().negate()),
+            Mode::Trunc => each!(|x| x.abs().floor().times_sign_of(x)),
+            Mode::Sqrt => each!(|x| x.sqrt()),
+            Mode::Exp => each!(|x| math::exp(x)),
+            Mode::Log => each!(|x| math::log(x)),
+            Mode::Tanh => each!(|x| math::tanh(x)),
+            Mode::Erf => each!(|x| math::erf(x)),
+            Mode::Sigmoid => each!(|x| math::sigmoid(x)),
+            Mode::Silu => each!(|x| math::silu(x)),
+            Mode::Gelu => each!(|x| math::gelu(x)),
+            Mode::GeluTanh => each!(|x| math::gelu_tanh(x)),
+            Mode::HardSwish => each!(|x| hard_swish(x)),
+            Mode::Softplus => each!(|x| softplus(x)),
+            mode => unreachable!("{} is not vectorised", mode.name()),
         }
     }
 }

@@ -24,6 +24,7 @@ pub mod elementwise;
 pub mod fold;
 pub mod gemm;
 pub mod rows;
+pub mod sequence;
 pub mod sparse;
 pub mod transpose;
 pub mod typed;

@@ -106,9 +106,7 @@ pub fn cast_loop(from: DType, to: DType) -> Option<Loop> {
         (U8, I8) | (I8, U8) => looped!(unary, |x: u8| x),
         (U8, I16) => looped!(unary, |x: u8| i16::from(x)),
         (I8, I16) => looped!(unary, |x: i8| i16::from(x)),
-        (U8, I32) => looped!(unary, |x: u8| i32::from(x)),
-        (I8, I32) => looped!(unary, |x: i8| i32::from(x)),
-        (I32, U8 | I8) => looped!(unary, |x: i32| x as u8),
+
         (I32, I64) => looped!(unary, |x: i32| i64::from(x)),
         (I64, I32) => looped!(unary, |x: i64| x as i32),
         (I64, F32) => looped!(unary, |x: i64| x as f32),

@@ -80,6 +80,7 @@ impl Vector for Avx2 {
         fn and(self, other: Self) -> Self { Self(_mm256_and_ps(self.0, other.0)) }
         fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
         fn add_ints(self, other: Self) -> Self { Self::from_ints(_mm256_add_epi32(self.ints(), other.ints())) }
+        fn subtract_ints(self, other: Self) -> Self { Self::from_ints(_mm256_sub_epi32(self.ints(), other.ints())) }
         fn shift_to_exponent(self) -> Self { Self::from_ints(_mm256_slli_epi32::<23>(self.ints())) }
         fn ints_to_floats(self) -> Self { Self(_mm256_cvtepi32_ps(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(_mm256_cvttps_epi32(self.0)) }

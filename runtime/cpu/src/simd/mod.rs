@@ -81,6 +81,7 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn xor(self, other: Self) -> Self;
     /// Wrapping addition of `i32` lanes.
     fn add_ints(self, other: Self) -> Self;
+    fn subtract_ints(self, other: Self) -> Self;
     /// Moves the low nine bits of each lane to the sign and exponent.
     fn shift_to_exponent(self) -> Self;
     fn ints_to_floats(self) -> Self;
@@ -147,6 +148,12 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     #[inline(always)]
     fn clamp(self, low: Self, high: Self) -> Self {
         self.at_least(low).at_most(high)
+    }
+
+    /// The smaller of the two, or NaN if either is.
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        other.if_equal(other, self.at_most(other), other)
     }
 
     /// The larger of the two, or NaN if either is.

@@ -56,6 +56,7 @@ impl Vector for Neon {
         fn and(self, other: Self) -> Self { Self::from_ints(vandq_s32(self.ints(), other.ints())) }
         fn xor(self, other: Self) -> Self { Self::from_ints(veorq_s32(self.ints(), other.ints())) }
         fn add_ints(self, other: Self) -> Self { Self::from_ints(vaddq_s32(self.ints(), other.ints())) }
+        fn subtract_ints(self, other: Self) -> Self { Self::from_ints(vsubq_s32(self.ints(), other.ints())) }
         fn shift_to_exponent(self) -> Self { Self::from_ints(vshlq_n_s32::<23>(self.ints())) }
         fn ints_to_floats(self) -> Self { Self(vcvtq_f32_s32(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(vcvtq_s32_f32(self.0)) }

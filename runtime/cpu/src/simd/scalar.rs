@@ -134,6 +134,11 @@ impl Vector for Scalar {
     }
 
     #[inline(always)]
+    fn subtract_ints(self, other: Self) -> Self {
+        Self::each_int(|lane| self.int(lane).wrapping_sub(other.int(lane)))
+    }
+
+    #[inline(always)]
     fn shift_to_exponent(self) -> Self {
         Self::each_int(|lane| self.int(lane) << 23)
     }

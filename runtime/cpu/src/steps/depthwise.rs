@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::{DType, Expr, Op, Result};
+use megenginelite_graph::{DType, Expr, Mode, Op, Result};
 
 use super::chain::Banded;
 use super::epilogue::Epilogue;
@@ -36,18 +36,26 @@ struct Depthwise {
     rest: Scratch<u8>,
 }
 
-/// Bytes are multiplied as `f32`, which is exact while sums stay below 2^24.
+/// Bytes are multiplied as `f32`, which is exact while sums stay within this.
+const EXACT: i32 = 1 << 24;
+
 pub fn is_exact(op: &Conv, dtype: DType) -> bool {
-    dtype == DType::F32 || op.window[0].size * op.window[1].size <= (1 << 24) / (255 * 128)
+    dtype == DType::F32 || op.window[0].size * op.window[1].size <= EXACT as usize / (255 * 128)
 }
 
 pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     let (mut data, mut epilogue) = (inputs[0].clone(), op.epilogue.clone());
     if data.dtype != DType::F32 {
         data = planner.converted(&Expr::conversion(data.dtype, DType::F32), &data)?;
-        epilogue = Expr::conversion(DType::F32, DType::I32);
-        let operands = inputs[2..].iter().zip(1..).map(|(operand, index)| epilogue.input(index, operand.dtype));
-        let arguments: Vec<_> = std::iter::once(1).chain(operands).collect();
+        // The bounds change nothing, but tell the interpreter that a plain conversion will do.
+        epilogue = Expr::identity(DType::F32);
+        let mut sums = 0;
+        for (mode, bound) in [(Mode::Max, -EXACT), (Mode::Min, EXACT)] {
+            let bound = epilogue.literal(bound.into(), DType::F32);
+            sums = epilogue.apply(mode, &[sums, bound])?;
+        }
+        let mut arguments = vec![epilogue.cast(sums, DType::I32)];
+        arguments.extend(inputs[2..].iter().zip(1..).map(|(operand, index)| epilogue.input(index, operand.dtype)));
         let result = epilogue.inline(&op.epilogue, &arguments);
         epilogue = epilogue.ending_at(result);
     }

@@ -71,7 +71,10 @@ impl Epilogue {
     /// Takes what fits in registers from the front of `expr`, and returns the rest.
     fn absorb(&mut self, planner: &mut Planner, expr: &Expr, operands: &[Operand]) -> Result<Expr> {
         let terms = Terms::new(expr);
-        let Some(mut sums) = terms.all.iter().position(|entry| *entry == (Term::Input(0), DType::F32)) else {
+        let sums = terms.all.iter().position(|entry| *entry == (Term::Input(0), DType::F32));
+        // The interpreter converts to integers faster when it sees the clamp before.
+        let converts = terms.all.iter().any(|(term, dtype)| matches!(term, Term::Cast(_)) && dtype.is_integer());
+        let Some(mut sums) = sums.filter(|_| !converts) else {
             return Ok(expr.clone());
         };
         while let Some(reader) = terms.only_reader(sums) {

@@ -112,3 +112,41 @@ fn expressions() {
         case.place(result)
     });
 }
+
+#[test]
+fn requantization_is_exact() {
+    check(200, EXACT, &[], |case| {
+        let shape = [case.size(1..=9), case.pick(&[1, 7, 16, 64, 100, 300])];
+        let (mut expr, mut inputs) = (Expr::default(), Vec::new());
+        let mut operand = |case: &mut Case, expr: &mut Expr, dtype| {
+            if !inputs.is_empty() && case.one_in(3) {
+                return Ok(expr.literal(Scalar::Float(case.pick(&[-128.0, 0.5, 3.0])), dtype));
+            }
+            let stored = if inputs.is_empty() { shape.to_vec() } else { case.thinned(&shape) };
+            inputs.push(case.shuffled(dtype, &stored, false)?);
+            Result::Ok(expr.input(inputs.len() - 1, dtype))
+        };
+        let dtype = case.pick(&[DType::I32, DType::U8, DType::I8]);
+        let mut value = operand(case, &mut expr, dtype)?;
+        for _ in 0..case.size(1..=3) {
+            for (dtype, modes) in [
+                (DType::I32, [Mode::Add, Mode::Sub]),
+                (DType::F32, [Mode::Mul, Mode::Div]),
+                (DType::F32, [Mode::Add, Mode::Sub]),
+            ] {
+                let stored = if case.one_in(4) { DType::U8 } else { dtype };
+                let other = operand(case, &mut expr, stored)?;
+                let mut arguments = [expr.cast(value, dtype), expr.cast(other, dtype)];
+                case.random.shuffle(&mut arguments);
+                value = expr.apply(case.pick(&modes), &arguments)?;
+            }
+            value = expr.apply(case.pick(&[Mode::RoundEven, Mode::RoundAway]), &[value])?;
+            for (mode, bound) in [(Mode::Max, -128.0), (Mode::Min, 255.0)].into_iter().take(case.pick(&[0, 1, 2, 2])) {
+                let bound = expr.literal(Scalar::Float(bound), DType::F32);
+                value = expr.apply(mode, &[value, bound])?;
+            }
+            value = expr.cast(value, case.pick(&[DType::U8, DType::I8, DType::I32]));
+        }
+        case.builder.push(Op::Map(expr.ending_at(value)), &inputs)
+    });
+}

@@ -6,6 +6,8 @@ use megenginelite_graph::{DType, Expr, Mode, Op, Result, Scalar, Tensor, Value};
 
 use crate::case::{Case, EXACT, SUMS, Tolerance, check, check_with, on_each_set};
 
+type Product = fn(&mut Case, DType) -> Result<Value>;
+
 /// A random chain after the sums, and its operands.
 fn epilogue(case: &mut Case, sums: DType, shape: &[usize]) -> Result<(Expr, Vec<Value>)> {
     let (mut expr, mut operands, columns) = (Expr::identity(sums), Vec::new(), &shape[shape.len() - 1..]);
@@ -193,7 +195,7 @@ fn byte_options() -> Vec<Options> {
 fn products_of_bytes_are_exact() {
     check_with(&byte_options(), 200, EXACT, &["i16", "depthwise"], |case| {
         let dtype = case.pick(&[DType::U8, DType::I8]);
-        case.pick(&[any_conv, any_conv, any_matmul, any_matmul, depthwise])(case, dtype)
+        case.pick::<Product>(&[any_conv, any_conv, any_matmul, any_matmul, depthwise])(case, dtype)
     });
 }
 
@@ -217,10 +219,10 @@ fn bf16_is_close_or_refused() {
     // Each operand keeps 8 bits; an epilogue may leave only the small sums, and with them the errors of the large.
     let tolerance = Tolerance { relative: 1e-2, absolute: 2e-2 };
     let methods: &[&str] = if usable.is_empty() { &[] } else { &["bf16"] };
-    check_with(&usable, 80, tolerance, methods, |case| case.pick(&[any_conv, any_matmul])(case, DType::F32));
+    check_with(&usable, 80, tolerance, methods, |case| case.pick::<Product>(&[any_conv, any_matmul])(case, DType::F32));
 }
 
 #[test]
 fn rare_dtypes_use_the_reference() {
-    check(10, SUMS, &["reference"], |case| case.pick(&[any_conv, any_matmul])(case, DType::F64));
+    check(10, SUMS, &["reference"], |case| case.pick::<Product>(&[any_conv, any_matmul])(case, DType::F64));
 }
