@@ -1,0 +1,148 @@
+//! Each spelling reaches its fused kernel, with the same results.
+
+use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use megenginelite_graph::builder::Padding;
+use megenginelite_graph::op::{ReduceMode, Window};
+use megenginelite_graph::{Builder, Constant, DType, Mode, Result, Schedule, Value, passes};
+
+use crate::{assert_close, graph, noise, values};
+
+/// The steps that the graph runs as.
+#[track_caller]
+fn steps(shape: &[usize], build: impl FnOnce(&mut Builder, Value) -> Result<Value>) -> Vec<String> {
+    let inputs = [noise(shape, 0)];
+    let plain = graph(&inputs, |b, x| build(b, x[0]));
+    let fused = passes::fuse(&passes::restructure(&plain).unwrap()).unwrap();
+    assert_close(&values(&fused, &inputs), &values(&plain, &inputs));
+    Schedule::new(&fused).steps.iter().map(|step| step.op.to_string()).collect()
+}
+
+fn weights(b: &mut Builder, shape: &[usize], seed: usize) -> Result<Value> {
+    let large = b.tensor(noise(shape, seed))?;
+    b.map_scalar(Mode::Mul, large, 0.25)
+}
+
+#[test]
+fn a_residual_block_stays_channels_last_with_its_batch_norms_folded() {
+    let found = steps(&[1, 4, 6, 6], |b, x| {
+        let conv = |b: &mut Builder, x, seed| {
+            let zero = Padding::Constant(b.scalar(0, DType::F32)?);
+            let x = b.pad(x, 2, 1, 1, zero)?;
+            let (x, filters) = (b.pad(x, 3, 1, 1, zero)?, weights(b, &[4, 4, 3, 3], seed)?);
+            let mut y = b.conv(x, filters, &[Window::dense(3); 2], 1)?;
+            for (mode, seed) in [Mode::Sub, Mode::Mul, Mode::Add].into_iter().zip(seed + 1..) {
+                let statistic = weights(b, &[1, 4, 1, 1], seed)?;
+                y = b.map(mode, &[y, statistic])?;
+            }
+            Ok(y)
+        };
+        let first = conv(b, x, 10).and_then(|y| b.relu(y))?;
+        let second = conv(b, first, 20)?;
+        let output = b.add(second, first).and_then(|sum| b.relu(sum))?;
+        b.reduce(ReduceMode::Mean, output, &[2, 3])
+    });
+    assert_eq!(found, ["Map copy", "Conv 3x3 + add, max", "Conv 3x3 + add, add, max", "Reduce Mean"]);
+}
+
+#[test]
+fn activations_are_recognised_in_any_order_of_arithmetic() {
+    type Spelling = fn(&mut Builder, Value) -> Result<Value>;
+    let one_plus = |b: &mut Builder, mode, x| b.unary(mode, x).and_then(|y| b.map_scalar(Mode::Add, y, 1));
+    let gelu = |b: &mut Builder, x, mode, root: f32, half_first| {
+        let gate = b.map_scalar(mode, x, root).and_then(|y| one_plus(b, Mode::Erf, y))?;
+        let [first, second] = if half_first { [x, gate] } else { [gate, x] };
+        b.map_scalar(Mode::Mul, first, 0.5).and_then(|half| b.mul(half, second))
+    };
+    assert_eq!(steps(&[50], |b, x| gelu(b, x, Mode::Div, SQRT_2, true)), ["Map gelu"]);
+    assert_eq!(steps(&[50], |b, x| gelu(b, x, Mode::Mul, FRAC_1_SQRT_2, false)), ["Map gelu"]);
+    assert_eq!(steps(&[50], |b, x| gelu(b, x, Mode::Mul, 0.7072, false)), ["Map mul, erf, add, mul, mul"]);
+    let spellings: [(Spelling, &str); 3] = [
+        (|b, x| b.unary(Mode::Sigmoid, x).and_then(|gate| b.mul(gate, x)), "Map silu"),
+        (
+            |b, x| {
+                let line = b.map_scalar(Mode::Mul, x, 1.0_f32 / 6.0).and_then(|y| b.map_scalar(Mode::Add, y, 0.5))?;
+                b.clamp(line, 0, 1).and_then(|gate| b.mul(x, gate))
+            },
+            "Map hard_swish",
+        ),
+        (
+            |b, x| {
+                let cubic = b.map_scalar(Mode::Pow, x, 3).and_then(|y| b.map_scalar(Mode::Mul, y, 0.044715))?;
+                let inner = b.add(x, cubic).and_then(|y| b.map_scalar(Mode::Mul, y, 0.797_884_6))?;
+                let gate = b.unary(Mode::Tanh, inner).and_then(|y| b.map_scalar(Mode::Add, y, 1))?;
+                b.map_scalar(Mode::Mul, x, 0.5).and_then(|half| b.mul(half, gate))
+            },
+            "Map gelu_tanh",
+        ),
+    ];
+    for (spelling, expected) in spellings {
+        assert_eq!(steps(&[50], spelling), [expected]);
+    }
+}
+
+#[test]
+fn norms_are_recognised_as_each_framework_spells_them() {
+    let mean = |b: &mut Builder, x| b.reduce(ReduceMode::Mean, x, &[2]);
+    let mean_square = |b: &mut Builder, x| b.map_scalar(Mode::Pow, x, 2).and_then(|square| mean(b, square));
+    let inverse_root =
+        |b: &mut Builder, x| b.map_scalar(Mode::Add, x, 1e-5).and_then(|y| b.map_scalar(Mode::Pow, y, -0.5));
+    for style in ["pytorch", "tensorflow", "moments", "rms"] {
+        let found = steps(&[2, 3, 8], |b, x| {
+            let (scale, bias, centre) = (weights(b, &[8], 1)?, weights(b, &[8], 2)?, mean(b, x)?);
+            let centred = if style == "rms" { x } else { b.sub(x, centre)? };
+            let variance = if style == "moments" {
+                let (squares, squared) = (mean_square(b, x)?, b.mul(centre, centre)?);
+                b.sub(squares, squared)?
+            } else {
+                mean_square(b, centred)?
+            };
+            let inverse = inverse_root(b, variance)?;
+            if style == "tensorflow" {
+                let gain = b.mul(inverse, scale)?;
+                let (product, offset) = (b.mul(x, gain)?, b.mul(centre, gain)?);
+                return b.sub(bias, offset).and_then(|shift| b.add(product, shift));
+            }
+            b.mul(centred, inverse).and_then(|y| b.mul(scale, y)).and_then(|y| b.add(y, bias))
+        });
+        assert_eq!(found, [if style == "rms" { "RMSNorm" } else { "LayerNorm" }], "{style}");
+    }
+}
+
+#[test]
+fn attention_becomes_one_product_and_one_kernel_with_no_copies() {
+    for merged_heads in [false, true] {
+        let found = steps(&[2, 5, 8], |b, x| {
+            let mut heads = |seed| {
+                let (projection, bias) = (weights(b, &[8, 8], seed)?, weights(b, &[8], seed + 1)?);
+                let y = b.matmul(x, projection).and_then(|y| b.add(y, bias))?;
+                let y = b.reshape(y, &[2, 5, 2, 4]).and_then(|y| b.transpose(y, &[0, 2, 1, 3]))?;
+                if merged_heads { b.flatten(y, 0..2) } else { Ok(y) }
+            };
+            let (q, k, v) = (heads(1)?, heads(3)?, heads(5)?);
+            let scores = b.transpose_matrix(k).and_then(|k| b.matmul(q, k))?;
+            let (scores, mask) = (b.map_scalar(Mode::Div, scores, 2)?, weights(b, &[2, 1, 1, 5], 7)?);
+            let masked = b.reshape(scores, &[2, 2, 5, 5]).and_then(|scores| b.add(scores, mask))?;
+            let shares = b.softmax(masked, 3, false).and_then(|shares| b.reshape(shares, &b.shape(scores)))?;
+            let output = b.matmul(shares, v).and_then(|y| b.reshape(y, &[2, 2, 5, 4]))?;
+            b.transpose(output, &[0, 2, 1, 3]).and_then(|y| b.flatten(y, 2..4))
+        });
+        assert_eq!(found, ["MatMul + add", "Attention"]);
+    }
+}
+
+#[test]
+fn folded_weights_have_one_key_in_every_plan() {
+    let filters = Constant::new(noise(&[32, 32, 3, 3], 1));
+    let key = |size| {
+        let plain = graph(&[noise(&[1, 32, size, size], 0)], |b, x| {
+            let (filters, scale) = (b.constant(filters.clone())?, weights(b, &[32, 1, 1], 2)?);
+            b.conv(x[0], filters, &[Window::dense(3); 2], 1).and_then(|y| b.mul(y, scale))
+        });
+        let schedule = Schedule::new(&passes::restructure(&plain).unwrap());
+        let folded = schedule.constant(&schedule.steps[1].inputs[1]).unwrap();
+        assert!(folded.recipe().is_some(), "planning must not touch weights");
+        folded.key()
+    };
+    assert_eq!(key(4), key(9));
+}
