@@ -48,7 +48,7 @@ fn attention_matches_its_definition() {
     for (mut operator, causal) in [(Operator::attention(), false), (Operator::causal_attention(), true)] {
         let mut expected = Array4::zeros(q.dim());
         for (head, query) in (0..2usize).flat_map(|head| (0..3usize).map(move |query| (head, query))) {
-            let seen = if causal { query + 3 } else { 5 };
+            let seen: usize = if causal { query + 3 } else { 5 };
             let scores: Array1<f32> = k.slice(s![0, 0, ..seen, ..]).dot(&q.slice(s![0, head, query, ..]));
             let weights = (scores / 32f32.sqrt()).mapv(f32::exp);
             let row = weights.dot(&v.slice(s![0, 0, ..seen, ..])) / weights.sum();
