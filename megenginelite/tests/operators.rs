@@ -49,10 +49,11 @@ fn attention_matches_its_definition() {
         let mut expected = Array4::zeros(q.dim());
         for (head, query) in (0..2usize).flat_map(|head| (0..3usize).map(move |query| (head, query))) {
             let seen: usize = if causal { query + 3 } else { 5 };
-            let scores: Array1<f32> = k.slice(s![0, 0, ..seen, ..]).dot(&q.slice(s![0, head, query, ..]));
+            let scores: Array1<f32> =
+                k.slice(s![0usize, 0usize, ..seen, ..]).dot(&q.slice(s![0usize, head, query, ..]));
             let weights = (scores / 32f32.sqrt()).mapv(f32::exp);
-            let row = weights.dot(&v.slice(s![0, 0, ..seen, ..])) / weights.sum();
-            expected.slice_mut(s![0, head, query, ..]).assign(&row);
+            let row = weights.dot(&v.slice(s![0usize, 0usize, ..seen, ..])) / weights.sum();
+            expected.slice_mut(s![0usize, head, query, ..]).assign(&row);
         }
         assert_close(&operator.run(&inputs.each_ref().map(|input| input.as_dyn())).unwrap(), expected.into_dyn());
     }
