@@ -28,7 +28,11 @@ pub(crate) fn gpu_schedule(graph: &Graph, precision: Option<DType>) -> Result<Sc
     let graph = match precision {
         None => passes::restructure(graph)?,
         Some(DType::F32) => passes::restructure(&passes::widen(graph)?)?,
-        Some(half) => bail!(Unsupported, "precision {half}"),
+        Some(half) if half.is_half() => {
+            let graph = passes::fuse(&passes::restructure(&passes::widen(graph)?)?)?;
+            return Ok(Schedule::new(&passes::narrow(&graph, half)?));
+        }
+        Some(other) => bail!(Unsupported, "a GPU computes in f32, f16 or bf16, not {other}"),
     };
     Ok(Schedule::new(&passes::fuse(&graph)?))
 }
@@ -95,7 +99,8 @@ impl Scratch {
     }
 
     fn host(&mut self, needed: usize) -> Result<&mut [u8]> {
-        let allocate = || self.allocator.as_ref().map_or_else(|| Memory::new(&Device::Cpu, needed), |make| make(needed));
+        let allocate =
+            || self.allocator.as_ref().map_or_else(|| Memory::new(&Device::Cpu, needed), |make| make(needed));
         let memory = self.host.take().filter(|memory| memory.len() >= needed).map_or_else(allocate, Ok)?;
         let memory = self.host.insert(memory);
         // SAFETY: it is host memory of this length, and only this workspace uses it.
@@ -154,7 +159,9 @@ impl Scratch {
     fn instance(&mut self, executable: &Arc<gpu::Executable>) -> Result<&mut Instance> {
         const MOST: usize = 64;
         const MODEST: usize = 256 << 20;
-        if let Some(found) = self.instances.iter().position(|(instance, _)| Arc::ptr_eq(instance.executable(), executable)) {
+        if let Some(found) =
+            self.instances.iter().position(|(instance, _)| Arc::ptr_eq(instance.executable(), executable))
+        {
             self.instances[..=found].rotate_right(1);
             return Ok(&mut self.instances[0].0);
         }

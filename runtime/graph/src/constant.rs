@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::{Op, Result, Scalar, Tensor, TensorType, reference};
+use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, reference};
 
 /// Up to this many elements, a constant is computed at once and known by its content.
 const SMALL: usize = 4096;
@@ -22,6 +22,7 @@ struct Inner {
     key: u128,
     ty: TensorType,
     source: Source,
+    magnitude: OnceLock<f64>,
 }
 
 enum Source {
@@ -43,13 +44,13 @@ impl Constant {
         } else {
             SERIAL.fetch_add(1, Ordering::Relaxed).into()
         };
-        Self(Arc::new(Inner { key, ty: tensor.ty().clone(), source: Source::Data(tensor) }))
+        Self::from_source(key, tensor.ty().clone(), Source::Data(tensor))
     }
 
     /// A constant that the runtime makes anew for each plan, so that it is known by its content at any size.
     pub fn generated(tensor: Tensor) -> Self {
         let key = digest((tensor.ty(), tensor.bytes()));
-        Self(Arc::new(Inner { key, ty: tensor.ty().clone(), source: Source::Data(tensor) }))
+        Self::from_source(key, tensor.ty().clone(), Source::Data(tensor))
     }
 
     /// `op` of `inputs`, whose checked result type is `ty`.
@@ -66,7 +67,11 @@ impl Constant {
         } else {
             Source::Recipe { op, inputs, length, small_result: OnceLock::new() }
         };
-        Ok(Self(Arc::new(Inner { key, ty, source })))
+        Ok(Self::from_source(key, ty, source))
+    }
+
+    fn from_source(key: u128, ty: TensorType, source: Source) -> Self {
+        Self(Arc::new(Inner { key, ty, source, magnitude: OnceLock::new() }))
     }
 
     pub fn key(&self) -> u128 {
@@ -114,6 +119,28 @@ impl Constant {
             } => inputs[0].uniform(),
             Source::Recipe { .. } => None,
         }
+    }
+
+    /// No finite element is further from 0 than this. Stored weights are scanned once, and most recipes not at all.
+    pub fn magnitude(&self) -> f64 {
+        let scan = |tensor: Tensor| {
+            crate::with_element!(tensor.dtype(), T => {
+                let sizes = bytemuck::cast_slice::<u8, T>(tensor.bytes()).iter().map(|&x| Element::to_f64(x).abs());
+                sizes.fold(0.0, |most, size| if size > most && size.is_finite() { size } else { most })
+            })
+        };
+        *self.0.magnitude.get_or_init(|| match self.recipe() {
+            Some((Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) | Op::Concat { .. }, parts)) => {
+                parts.iter().map(Self::magnitude).fold(0.0, f64::max)
+            }
+            Some((Op::Gather { .. }, [data, _])) => data.magnitude(),
+            Some((Op::Map(expr), [a, b]))
+                if Expr::of_mode(Mode::Mul, &[DType::F32; 2]).is_ok_and(|mul| mul == *expr) =>
+            {
+                a.magnitude() * b.magnitude()
+            }
+            _ => self.tensor().map_or(f64::INFINITY, scan),
+        })
     }
 
     fn recipe_length(&self) -> usize {

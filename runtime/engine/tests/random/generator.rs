@@ -99,7 +99,9 @@ impl Grower<'_> {
                 let y = self.partner(x, |other| megenginelite_graph::shape::broadcasts_to(other, &shape));
                 self.b.map(self.random.pick(&[Mode::Add, Mode::Add, Mode::Sub, Mode::Min]), &[y, x])
             }
-            11 => self.b.unary(self.random.pick(&[Mode::Tanh, Mode::Sigmoid, Mode::Gelu, Mode::HardSwish, Mode::Neg]), x),
+            11 => {
+                self.b.unary(self.random.pick(&[Mode::Tanh, Mode::Sigmoid, Mode::Gelu, Mode::HardSwish, Mode::Neg]), x)
+            }
             12 => self.b.relu(x),
             13 | 14 => self.b.transpose(x, &self.random.order(rank)),
             15 => {
@@ -112,7 +114,8 @@ impl Grower<'_> {
                 self.b.slice(x, axis, start, step, 1 + self.random.below(shape[axis]))
             }
             18 | 19 => {
-                let fits = |other: &[usize]| other.len() == rank && (0..rank).all(|at| at == axis || other[at] == shape[at]);
+                let fits =
+                    |other: &[usize]| other.len() == rank && (0..rank).all(|at| at == axis || other[at] == shape[at]);
                 let parts = [self.partner(x, fits), x, self.partner(x, fits)];
                 self.b.concat(&parts[..2 + self.random.below(2)], axis)
             }
@@ -141,7 +144,8 @@ impl Grower<'_> {
         let (filters, kernel) = (self.random.pick(&[1, 2, 5, 16]), windows.iter().map(|window| window.size));
         let terms = channels / groups * kernel.clone().product::<usize>();
         if self.random.below(5) > 0 {
-            let weights = self.weights(&[filters * groups, channels / groups].into_iter().chain(kernel).collect::<Vec<_>>(), terms)?;
+            let weights = self
+                .weights(&[filters * groups, channels / groups].into_iter().chain(kernel).collect::<Vec<_>>(), terms)?;
             return self.b.conv(x, weights, &windows, groups);
         }
         let weights = self.weights(&[channels, filters].into_iter().chain(kernel).collect::<Vec<_>>(), terms)?;

@@ -19,7 +19,9 @@ fn case(seed: u64) -> (Program, Vec<Tensor>) {
 
     let mut program = Program::default();
     let mut ports = |count| -> Vec<_> {
-        (0..count).map(|n| Port { name: format!("{n}"), slot: program.slot(), dtype: Some(DType::F32), shape: None }).collect()
+        (0..count)
+            .map(|n| Port { name: format!("{n}"), slot: program.slot(), dtype: Some(DType::F32), shape: None })
+            .collect()
     };
     (program.inputs, program.outputs) = (ports(2), ports(output_count));
     program.instructions.push(Instruction {

@@ -8,6 +8,7 @@ mod algebra;
 mod attention;
 mod fusion;
 mod normalisation;
+mod precision;
 mod reshapes;
 mod rewrite;
 mod scales;
@@ -15,6 +16,7 @@ mod siblings;
 mod transposes;
 mod widen;
 
+pub use precision::narrow;
 pub use widen::widen;
 
 use crate::{Graph, Result};
