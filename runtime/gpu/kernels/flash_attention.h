@@ -4,12 +4,13 @@
 // Starts copying rows [first, ..) of a head. What lies past its last row or column becomes 0.
 template <class Copy, class TileType, class T>
 DEVICE void start_rows(Copy& copy, TileType tile, const T* head, i32 stride, i32 first, i32 rows, i32 columns) {
+    const T* start = settled(head + (i64)(first + Copy::row(0)) * stride + Copy::chunk() * 8);
     UNROLL for (int pass = 0; pass < Copy::PASSES; pass++) {
         const i32 row = first + Copy::row(pass);
-        const T* line = head + lesser(row, rows - 1) * stride;
+        const T* line = start + (i64)(pass * Copy::STEP) * stride;
         UNROLL for (int panel = 0; panel < Copy::PANELS; panel++) {
             const i32 column = Copy::chunk(panel) * 8;
-            copy.start(tile, pass, panel, line + (column < columns ? column : 0), (row < rows) & (column < columns));
+            copy.start(tile, pass, panel, line + panel * TileType::PANEL_CHUNKS * 8, (row < rows) & (column < columns));
         }
     }
 }

@@ -31,7 +31,7 @@ template <class T, class TileType, int THREADS> struct MatrixSource {
     template <class Arguments> DEVICE void start(const Arguments& args, TileType tile, i32 step) {
         i32 k = (step * TileType::CHUNKS + Copy::chunk()) * (16 / sizeof(T));
         bool valid = k < args.k;
-        const T* column = data + (valid ? k : 0);
+        const T* column = settled(data + k);
         UNROLL for (int p = 0; p < Copy::PASSES; p++) copy.start(tile, p, 0, column + offsets[p], valid);
     }
 };
@@ -44,7 +44,7 @@ template <class T, class TileType, int THREADS> struct WindowSource {
     u32 offsets[Copy::PASSES];
     i32 top[Copy::PASSES], left[Copy::PASSES];
 
-    DEVICE WindowSource(const T* image, const Window& window, i32 first_row, i32 rows) : data(image) {
+    DEVICE WindowSource(const T* image, const Window& window, i32 first_row, i32 rows) : data(settled(image)) {
         UNROLL for (int p = 0; p < Copy::PASSES; p++) {
             Window::Corner corner = window.corner(lesser(first_row + Copy::row(p), rows - 1));
             top[p] = corner.y;
@@ -62,7 +62,7 @@ template <class T, class TileType, int THREADS> struct WindowSource {
         u32 shift = window.offset(0, dy, dx) + channel;
         UNROLL for (int p = 0; p < Copy::PASSES; p++) {
             bool valid = within & window.y.covers(top[p] + dy) & window.x.covers(left[p] + dx);
-            copy.start(tile, p, 0, data + (valid ? (i32)(offsets[p] + shift) : 0), valid);
+            copy.start(tile, p, 0, data + (i32)(offsets[p] + shift), valid);
         }
     }
 };

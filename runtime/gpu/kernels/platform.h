@@ -101,6 +101,14 @@ DEVICE bf16 round_to_bf16(f32 x) {
     return y;
 }
 
+// Stops the compiler from taking a pointer's sum apart and adding it up again, in 64 bits, at every use.
+template <class T> DEVICE const T* settled(const T* pointer) {
+#if API == API_CUDA
+    asm("" : "+l"(pointer));
+#endif
+    return pointer;
+}
+
 // On Hopper a kernel starts while the one before it still runs. Until this returns it may read constants only.
 DEVICE void await_inputs() {
 #if CUDA_ARCH >= 90
@@ -110,9 +118,13 @@ DEVICE void await_inputs() {
 }
 
 // Copies from device to shared memory, 16 bytes at a time, that overlap with arithmetic. `start` begins one (or
-// writes zeros, if not `valid`), `commit_copies` closes a group of them, and `land` with `await_copies<N>` completes
+// writes zeros without reading, if not `valid`), `commit_copies` closes a group of them, and `land` with `await_copies<N>` completes
 // all but the latest N groups. Where the hardware has no such copy the bytes wait in registers, and N must be 0.
+#if API == API_CUDA
 struct ALIGNED(16) Chunk { u32 word[4]; };
+#else
+typedef u32 Chunk __attribute__((vector_size(16)));  // As a struct it would end up in scratch memory.
+#endif
 
 #if CUDA_ARCH >= 80
 
@@ -128,7 +140,7 @@ struct ChunkCopy {
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;"); }
 template <int PENDING> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
-#if CUDA_ARCH == 90
+#if CUDA_ARCH == 90 && !defined(X_NO_FENCE)
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // wgmma reads through another path
 #endif
 }

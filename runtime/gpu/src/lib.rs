@@ -25,7 +25,9 @@ mod target;
 mod tuner;
 mod weights;
 
-pub use compile::{Progress, cache_folder, choices_written, export_choices, import_choices, set_cache_folder, set_compile_progress};
+pub use compile::{
+    Progress, cache_folder, choices_written, export_choices, import_choices, set_cache_folder, set_compile_progress,
+};
 pub use device::{Api, DeviceInfo, Gpu, devices};
 pub use executable::{Compiler, Executable};
 pub use instance::{Input, Instance, Output};

@@ -82,7 +82,10 @@ impl Lowering<'_> {
         let plenty = queries > 64 && heads * queries.div_ceil(128) >= target.compute_units;
         let mut grouped = target.unit == Unit::Wgmma && padded % 64 == 0;
         let (mut waves, mut queries, mut keys, mut resident) = match padded {
-            _ if !target.copies_asynchronously() => (4, 64, if padded > 64 { 32 } else { 64 }, 1),
+            _ if !target.copies_asynchronously() => {
+                let waves = 256 / target.wave;
+                (waves, 16 * waves, if padded > 64 { 32 } else { 64 }, 1)
+            }
             _ if !plenty => (4, 64, 64, 2),
             _ if grouped => (8, 128, 64, 2),
             ..=64 => (4, 128, 64, 2),

@@ -2,8 +2,8 @@
 
 use megenginelite_graph::DType;
 
-use crate::Target;
 use crate::target::Unit;
+use crate::{Api, Target};
 
 /// What the speed of a batch of products depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -94,6 +94,8 @@ const AMD_UNIT_TILES: &[Tile] = &[
 ];
 const DOT_TILES: &[Tile] =
     &[dot(128, 128, 8, 4, 2, 2), dot(128, 64, 8, 4, 2, 2), dot(64, 64, 8, 8, 2, 3), dot(32, 32, 4, 8, 2, 4)];
+/// AMD's compute units have half the registers for each thread, so the largest tile gets twice the threads.
+const AMD_DOT_TILES: &[Tile] = &[dot(128, 128, 16, 4, 2, 1), DOT_TILES[1], DOT_TILES[2], DOT_TILES[3]];
 
 impl Tile {
     pub fn threads(&self, target: &Target) -> usize {
@@ -133,6 +135,7 @@ impl Problem {
             _ if !matches!(self.dtype, DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8) => {
                 &DOT_TILES[3..]
             }
+            _ if target.api == Api::Hip => AMD_DOT_TILES,
             _ => DOT_TILES,
         };
         let mut tilings = Vec::new();
