@@ -11,11 +11,13 @@ mod lower;
 mod mge;
 #[allow(dead_code)]
 mod missing;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod pack;
 
 use std::path::PathBuf;
 
-use megenginelite_graph::{Limits, Program, Result, error};
+use megenginelite_graph::{Limits, Program, Result};
 
 pub use detect::Format;
 pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, UnpackOptions, Unpacked, unpack};
@@ -34,7 +36,12 @@ pub struct ReadOptions {
 pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
     match Format::of(bytes) {
         Some(Format::Mge) => mge::read(bytes, options),
-        Some(Format::Onnx) => Err(error!(Unsupported, "this is an ONNX model, and the `onnx` feature is off")),
+        #[cfg(feature = "onnx")]
+        Some(Format::Onnx) => onnx::read(bytes, options),
+        #[cfg(not(feature = "onnx"))]
+        Some(Format::Onnx) => {
+            Err(megenginelite_graph::error!(Unsupported, "this is an ONNX model, and the `onnx` feature is off"))
+        }
         None => Err(detect::not_a_model(bytes)),
     }
 }

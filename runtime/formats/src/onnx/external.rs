@@ -1,0 +1,65 @@
+//! Weights kept in files beside the model.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path, PathBuf};
+
+use megenginelite_graph::{Error, Result, error};
+
+use super::proto::External;
+use crate::quoted;
+
+/// Opens the bytes that `external` names, after checking that the file really has `length` of them there.
+pub fn open(folder: Option<&Path>, external: &External, length: u64) -> Result<impl Read + use<>> {
+    let (location, shown) = (external.location, quoted(external.location));
+    let Some(folder) = folder else {
+        return Err(error!(
+            InvalidModel,
+            "the weights are in another file, {shown}, so the model must be loaded from its path, not from memory"
+        ));
+    };
+    if external.length.is_some_and(|stated| stated != length) {
+        return Err(error!(InvalidModel, "the length stated for {shown} is not the {length} bytes needed"));
+    }
+    let mut file = File::open(confine(folder, location)?).map_err(|error| unreadable(location, &error))?;
+    let size = file.metadata().map_err(|error| unreadable(location, &error))?.len();
+    if external.offset.checked_add(length).is_none_or(|end| end > size) {
+        return Err(error!(
+            InvalidModel,
+            "external data {shown} has {size} bytes, too few for {length} at offset {}; is the download complete?",
+            external.offset
+        ));
+    }
+    file.seek(SeekFrom::Start(external.offset)).map_err(|error| unreadable(location, &error))?;
+    Ok(file.take(length))
+}
+
+pub fn unreadable(location: &str, error: &std::io::Error) -> Error {
+    error!(Io, "cannot read external data {}, expected beside the model: {error}", quoted(location))
+}
+
+/// Resolves `location` to an ordinary file below the model's folder, following links.
+fn confine(folder: &Path, location: &str) -> Result<PathBuf> {
+    let outside = || error!(InvalidModel, "external data {} is not a file inside the model's folder", quoted(location));
+    let relative = Path::new(location);
+    if !relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(outside());
+    }
+    let resolve = |path: &Path| path.canonicalize().map_err(|error| unreadable(location, &error));
+    // The folder of a bare file name is empty.
+    let folder = resolve(&Path::new(".").join(folder))?;
+    let target = resolve(&folder.join(relative))?;
+    let inside = target.starts_with(&folder) || is_hub_blob(&folder, &target);
+    // Opening a pipe or a device could block for ever.
+    if inside && target.is_file() { Ok(target) } else { Err(outside()) }
+}
+
+/// Hugging Face's cache keeps links in `CACHE/models--NAME/snapshots/REVISION`, and the files themselves in the
+/// `blobs` folder of that repository or of the whole cache.
+fn is_hub_blob(folder: &Path, target: &Path) -> bool {
+    let is_repository =
+        |path: &&Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"models--"));
+    let repository =
+        folder.ancestors().filter(|path| path.ends_with("snapshots")).filter_map(Path::parent).find(is_repository);
+    repository.is_some_and(|path| path.ancestors().take(2).any(|owner| target.starts_with(owner.join("blobs"))))
+}

@@ -1,0 +1,93 @@
+//! Operators that make a tensor from positions.
+
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{DType, Mode, Result, Scalar, ensure, shape};
+
+use super::{Operator, known, op};
+use crate::lower::formula::formula;
+use crate::lower::matrix::diagonal_mask;
+use crate::lower::sample::positions;
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    op("ConstantOfShape", 1, constant_of_shape),
+    op("EyeLike", 1, eye_like),
+    op("OneHot", 3, one_hot),
+    op("Range", 3, range),
+    op("Trilu", 2, triangle),
+];
+
+fn constant_of_shape(site: &mut Site) -> Result<Action> {
+    let (value, dtype) = match site.stored("value")? {
+        Some(stored) => {
+            ensure!(stored.narrow.is_none(), Unsupported, "a value of fewer than 16 bits");
+            (stored.tensor.item()?, stored.tensor.dtype())
+        }
+        None => (Scalar::Int(0), DType::F32),
+    };
+    Ok(Action::lower(move |builder, args| {
+        let sizes = known::sizes(builder, args.get(0)?)?;
+        builder.full(value, dtype, &sizes)
+    }))
+}
+
+fn eye_like(site: &mut Site) -> Result<Action> {
+    let (dtype, offset) = (site.dtype("dtype")?, site.int_or("k", 0)?);
+    Ok(Action::lower(move |builder, args| {
+        let x = args.get(0)?;
+        let diagonal = diagonal_mask(builder, builder.dims(x)?, offset)?;
+        builder.cast(diagonal, dtype.unwrap_or(builder.dtype(x)))
+    }))
+}
+
+fn one_hot(site: &mut Site) -> Result<Action> {
+    let axis = site.int_or("axis", -1)?;
+    Ok(Action::lower(move |builder, args| {
+        let [indices, depth, values] = args.first()?;
+        let (depth, rank) = (known::size(builder, depth)?, builder.rank(indices) + 1);
+        let axis = shape::axis(axis, rank)?;
+        let (indices, classes) =
+            (builder.unsqueeze(indices, axis)?, positions(builder, DType::I64, depth, axis, rank)?);
+        let values = builder.reshape(values, &[2])?;
+        let values = builder.split(values, 0, &[1, 1])?;
+        formula(builder, [indices, classes, values[0], values[1]], |[index, class, off, on]| {
+            let index = index.cast(DType::I64);
+            index.lt(0.0).select(index + depth as f64, index).eq(class).select(on, off)
+        })
+    }))
+}
+
+fn range(site: &mut Site) -> Result<Action> {
+    // Elements are computed in f64, which is at least the precision that this can ask for.
+    site.without_effect(&["stash_type"]);
+    Ok(Action::lower(|builder, args| {
+        let dtype = builder.dtype(args.get(0)?);
+        let mut item = |index| builder.known(args.get(index)?)?.item();
+        let (start, limit, step) = (item(0)?, item(1)?, item(2)?);
+        ensure!(step.to_f64() != 0.0, InvalidModel, "the step is 0");
+        if let (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(step)) = (start, limit, step) {
+            let count = ((limit - start + step - step.signum()) / step).clamp(0, usize::MAX as i128);
+            return builder.generate(dtype, &[count as usize], |at| Scalar::Int(start + at as i128 * step));
+        }
+        let [start, limit, step] = [start, limit, step].map(Scalar::to_f64);
+        // The count rounds as the dtype does: 0 to 0.3 in steps of 0.1 has three elements.
+        let count = Scalar::Float((limit - start) / step).cast(dtype.accumulator()).to_f64().ceil();
+        builder.generate(dtype, &[count as usize], |at| Scalar::Float(start + at as f64 * step))
+    }))
+}
+
+fn triangle(site: &mut Site) -> Result<Action> {
+    let upper = site.int_or("upper", 1)? != 0;
+    Ok(Action::lower(move |builder, args| {
+        let x = args.get(0)?;
+        let offset = args.optional(1)?.map_or_else(|| builder.scalar(0, DType::I64), Ok)?;
+        let offset = builder.reshape(offset, &[])?;
+        let (height, width) = (builder.size(x, builder.axis(x, -2)?)?, builder.size(x, builder.axis(x, -1)?)?);
+        let (rows, columns) =
+            (positions(builder, DType::I64, height, 0, 2)?, positions(builder, DType::I64, width, 1, 2)?);
+        formula(builder, [x, rows, columns, offset], |[x, row, column, offset]| {
+            let (low, high) = if upper { (offset, column - row) } else { (column - row, offset) };
+            low.binary(Mode::Le, high).select(x, 0.0)
+        })
+    }))
+}

@@ -1,0 +1,130 @@
+//! Operators that read or write at positions given by a tensor.
+
+use megenginelite_graph::op::Combine;
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+
+use super::{Operator, op};
+use crate::lower::formula::formula;
+use crate::lower::sample::positions;
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    op("Gather", 2, gather),
+    op("GatherElements", 2, gather_elements),
+    op("GatherND", 2, gather_nd),
+    op("ReverseSequence", 2, reverse_sequence),
+    op("Scatter", 3, scatter_elements),
+    op("ScatterElements", 3, scatter_elements),
+    op("ScatterND", 3, scatter_nd),
+    op("TensorScatter", 3, tensor_scatter),
+];
+
+fn gather(site: &mut Site) -> Result<Action> {
+    let axis = site.int_or("axis", 0)?;
+    Ok(Action::lower(move |builder, args| {
+        let [x, indices] = args.first()?;
+        builder.gather(x, indices, builder.axis(x, axis)?)
+    }))
+}
+
+fn gather_elements(site: &mut Site) -> Result<Action> {
+    let axis = site.int_or("axis", 0)?;
+    Ok(Action::lower(move |builder, args| {
+        let [x, indices] = args.first()?;
+        builder.gather_elements(x, indices, builder.axis(x, axis)?)
+    }))
+}
+
+/// One index tensor for each entry of the last axis of `indices`, which address axes of `x`.
+fn coordinates(builder: &mut Builder, x: Value, indices: Value) -> Result<Vec<Value>> {
+    let last = builder.axis(indices, -1)?;
+    let count = builder.size(indices, last)?;
+    ensure!(
+        (1..=builder.rank(x)).contains(&count),
+        InvalidModel,
+        "{count} coordinates cannot address {}",
+        builder.ty(x)
+    );
+    builder.split(indices, last, &vec![1; count])?.into_iter().map(|part| builder.squeeze(part, last)).collect()
+}
+
+fn gather_nd(site: &mut Site) -> Result<Action> {
+    let batch_axes = site.count_unless_zero("batch_dims")?.unwrap_or(0);
+    Ok(Action::lower(move |builder, args| {
+        let [x, indices] = args.first()?;
+        let (coordinates, rank) = (coordinates(builder, x, indices)?, builder.rank(indices) - 1);
+        let batch = (0..batch_axes).map(|axis| positions(builder, DType::I64, builder.size(x, axis)?, axis, rank));
+        let all = [batch.collect::<Result<_>>()?, coordinates].concat();
+        builder.gather_nd(x, &all, 0)
+    }))
+}
+
+fn reduction(site: &mut Site) -> Result<Combine> {
+    use Combine::{Add, Max, Min, Mul, Replace};
+    site.choice("reduction", &[("none", Replace), ("add", Add), ("mul", Mul), ("min", Min), ("max", Max)])
+}
+
+fn scatter_elements(site: &mut Site) -> Result<Action> {
+    let (axis, combine) = (site.int_or("axis", 0)?, reduction(site)?);
+    Ok(Action::lower(move |builder, args| {
+        let [x, indices, updates] = args.first()?;
+        builder.scatter_elements(x, indices, updates, builder.axis(x, axis)?, combine)
+    }))
+}
+
+fn scatter_nd(site: &mut Site) -> Result<Action> {
+    let combine = reduction(site)?;
+    Ok(Action::lower(move |builder, args| {
+        let [x, indices, updates] = args.first()?;
+        let coordinates = coordinates(builder, x, indices)?;
+        builder.scatter_nd(x, &coordinates, updates, combine)
+    }))
+}
+
+/// Writes `update` into `cache` along `axis`, from the position in `starts` of each entry of the first axis.
+pub fn write_cache(
+    builder: &mut Builder,
+    [cache, update, starts]: [Value; 3],
+    axis: usize,
+    circular: bool,
+) -> Result<Value> {
+    ensure!(axis > 0, InvalidModel, "the sequence axis cannot be the batch axis");
+    let (capacity, steps) =
+        (builder.size(cache, axis)?, positions(builder, DType::I64, builder.size(update, axis)?, 1, 2)?);
+    let starts = builder.along_axis(starts, 0, 2)?;
+    let places = formula(builder, [starts, steps], |[start, step]| {
+        let place = start.cast(DType::I64) + step;
+        if circular { place.binary(Mode::Mod, capacity as f64) } else { place.lt(0.0).select(capacity as f64, place) }
+    })?;
+    let entries = positions(builder, DType::I64, builder.size(cache, 0)?, 0, 2)?;
+    let (cache, update) = (builder.move_axis(cache, axis, 1)?, builder.move_axis(update, axis, 1)?);
+    let written = builder.scatter_nd(cache, &[entries, places], update, Combine::Replace)?;
+    builder.move_axis(written, 1, axis)
+}
+
+fn tensor_scatter(site: &mut Site) -> Result<Action> {
+    let (axis, circular) = (site.int_or("axis", -2)?, site.choice("mode", &[("linear", false), ("circular", true)])?);
+    Ok(Action::lower(move |builder, args| {
+        let [cache, update] = args.first()?;
+        let starts = args.optional(2)?.map_or_else(|| builder.scalar(0, DType::I64), Ok)?;
+        write_cache(builder, [cache, update, starts], builder.axis(cache, axis)?, circular)
+    }))
+}
+
+fn reverse_sequence(site: &mut Site) -> Result<Action> {
+    let (batch_axis, time_axis) = match (site.int_or("batch_axis", 1)?, site.int_or("time_axis", 0)?) {
+        (0, 1) => (0, 1),
+        (1, 0) => (1, 0),
+        axes => megenginelite_graph::bail!(InvalidModel, "the batch and time axes cannot be {axes:?}"),
+    };
+    Ok(Action::lower(move |builder, args| {
+        let [x, lengths] = args.first()?;
+        let times = positions(builder, DType::I64, builder.size(x, time_axis)?, time_axis, 2)?;
+        let lengths = builder.along_axis(lengths, batch_axis, 2)?;
+        let mut indices = [positions(builder, DType::I64, builder.size(x, batch_axis)?, batch_axis, 2)?; 2];
+        indices[time_axis] =
+            formula(builder, [times, lengths], |[time, length]| time.lt(length).select(length - time - 1.0, time))?;
+        builder.gather_nd(x, &indices, 0)
+    }))
+}

@@ -1,0 +1,234 @@
+//! The attention operators of ONNX Runtime's transformer optimiser and model builder.
+
+use megenginelite_graph::program::{Action, Arguments};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
+
+use crate::lower::formula::formula;
+use crate::lower::sample::positions;
+use crate::onnx::operators::attention::{
+    Attention, Offset, Rotary, after_past, merge_heads, rotate, split_heads, with_heads, within_lengths,
+};
+use crate::onnx::operators::indexing::write_cache;
+use crate::onnx::operators::matrix::add_bias;
+use crate::onnx::operators::quantization::Quantized;
+use crate::onnx::operators::slicing::fit_length;
+use crate::onnx::operators::{Operator, known, op};
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    op("Attention", 6, attention),
+    op("GroupQueryAttention", 11, group_query_attention),
+    op("MultiHeadAttention", 8, multi_head_attention),
+    op("QAttention", 9, quantized_attention),
+    op("RotaryEmbedding", 4, rotary_embedding),
+];
+
+/// What `Attention`, `QAttention` and `MultiHeadAttention` share.
+#[derive(Clone, Copy)]
+struct MultiHead {
+    attention: Attention,
+    heads: usize,
+    /// Added to the scores of padding keys.
+    filter: f64,
+}
+
+impl MultiHead {
+    fn read(site: &mut Site) -> Result<Self> {
+        let is_causal = site.flag("unidirectional")?;
+        let (heads, filter) =
+            (site.required("num_heads", Site::count)?, site.float_or("mask_filter_value", -10_000.0)?);
+        Ok(Self { attention: Attention::read(site, is_causal)?, heads, filter })
+    }
+
+    /// The output, and all keys and values.
+    fn apply(
+        self,
+        builder: &mut Builder,
+        qkv: [Value; 3],
+        past: [Option<Value>; 2],
+        [padding, bias]: [Option<Value>; 2],
+    ) -> Result<[Value; 3]> {
+        let heads = Some(self.heads);
+        let (q, new_k, v) = (
+            split_heads(builder, qkv[0], self.heads)?,
+            with_heads(builder, qkv[1], heads)?,
+            with_heads(builder, qkv[2], heads)?,
+        );
+        let (k, v) = (after_past(builder, past[0], new_k)?, after_past(builder, past[1], v)?);
+        let [batch, _, keys, _] = builder.dims(k)?;
+        let padding = padding.map(|padding| self.padding_bias(builder, padding, batch, keys)).transpose()?;
+        let offset = Offset::Fixed(keys - builder.size(new_k, 2)?);
+        let (output, _) =
+            self.attention.apply(builder, [q, k, v], padding.into_iter().chain(bias).collect(), offset)?;
+        Ok([merge_heads(builder, output)?, k, v])
+    }
+
+    fn padding_bias(self, builder: &mut Builder, mask: Value, batch: usize, keys: usize) -> Result<Value> {
+        let seen = match builder.shape(mask)[..] {
+            [count] if count == batch => within_lengths(builder, mask, keys)?,
+            [count] if count == 2 * batch => {
+                let halves = builder.split(mask, 0, &[batch, batch])?;
+                let bounds = [within_lengths(builder, halves[0], keys)?, within_lengths(builder, halves[1], keys)?];
+                formula(builder, bounds, |[before_end, before_start]| before_end & before_start.unary(Mode::Not))?
+            }
+            [_, _] => builder.reshape_axes(mask, 1..1, &[1, 1])?,
+            [_, _, _] => builder.unsqueeze(mask, 1)?,
+            _ => bail!(Unsupported, "a padding mask of {}", builder.ty(mask)),
+        };
+        let filter = builder.scalar(self.filter, DType::F32)?;
+        formula(builder, [seen, filter], |[seen, filter]| seen.gt(0.0).select(0.0, filter))
+    }
+
+    /// For queries, keys and values side by side, and a past of `[2, batch, heads, length, size]`.
+    fn packed(
+        self,
+        builder: &mut Builder,
+        qkv: Value,
+        widths: &[usize],
+        past: Option<Value>,
+        masks: [Option<Value>; 2],
+    ) -> Result<Vec<Value>> {
+        let thirds = [builder.size(qkv, 2)? / 3; 3];
+        let [q, k, v] = builder.split(qkv, 2, if widths.is_empty() { &thirds } else { widths })?[..] else {
+            bail!(InvalidModel, "qkv_hidden_sizes needs three sizes");
+        };
+        let mut half = |index| {
+            past.map(|past| builder.narrow(past, 0, index, 1).and_then(|half| builder.squeeze(half, 0))).transpose()
+        };
+        let past = [half(0)?, half(1)?];
+        let [output, k, v] = self.apply(builder, [q, k, v], past, masks)?;
+        Ok(if builder.ty(k) == builder.ty(v) { vec![output, builder.stack(&[k, v], 0)?] } else { vec![output] })
+    }
+}
+
+fn attention(site: &mut Site) -> Result<Action> {
+    site.only("do_rotary", 0)?;
+    site.only("past_present_share_buffer", 0)?;
+    let (multi_head, widths) = (MultiHead::read(site)?, site.counts("qkv_hidden_sizes", 1)?);
+    Ok(Action::lower(move |builder, args| {
+        let qkv = builder.matmul(args.get(0)?, args.get(1)?)?;
+        let qkv = add_bias(builder, qkv, args.optional(2)?)?;
+        multi_head.packed(builder, qkv, &widths, args.optional(4)?, [args.optional(3)?, args.optional(5)?])
+    }))
+}
+
+fn quantized_attention(site: &mut Site) -> Result<Action> {
+    site.only("do_rotary", 0)?;
+    site.only("past_present_share_buffer", 0)?;
+    let multi_head = MultiHead::read(site)?;
+    Ok(Action::lower(move |builder, args| {
+        let operand = |side| {
+            Ok(Quantized { values: args.get(side)?, scale: args.get(3 + side)?, zero: args.optional(6 + side)? })
+        };
+        let (data, weights): (Quantized, Quantized) = (operand(0)?, operand(1)?);
+        let qkv = data.matmul(builder, weights, None)?;
+        let qkv = builder.cast(qkv, builder.dtype(data.scale))?;
+        let qkv = add_bias(builder, qkv, args.optional(2)?)?;
+        multi_head.packed(builder, qkv, &[], args.optional(8)?, [args.optional(5)?, None])
+    }))
+}
+
+fn multi_head_attention(site: &mut Site) -> Result<Action> {
+    ensure!(site.has_input(1) && site.has_input(2), Unsupported, "queries, keys and values packed in one input");
+    ensure!(site.outputs.len() <= 3, Unsupported, "the scores as an output");
+    let multi_head = MultiHead::read(site)?;
+    Ok(Action::lower(move |builder, args| {
+        let mut qkv: [Value; 3] = args.first()?;
+        if let Some(bias) = args.optional(3)? {
+            let (mut start, depth) = (0, builder.size(qkv[0], 2)?);
+            for x in &mut qkv {
+                // Keys and values that already have heads come from a cache, with their bias added.
+                if let [_, _, width] = builder.shape(*x)[..] {
+                    let part = builder.narrow(bias, 0, start, width)?;
+                    *x = builder.add(*x, part)?;
+                }
+                start += depth;
+            }
+        }
+        multi_head.apply(builder, qkv, [args.optional(6)?, args.optional(7)?], [args.optional(4)?, args.optional(5)?])
+    }))
+}
+
+fn rotary_embedding(site: &mut Site) -> Result<Action> {
+    site.only("is_packed_batching", 0)?;
+    ensure!(site.float_or("scale", 1.0)? == 1.0, Unsupported, "a scale");
+    let rotary = Rotary::read(site)?;
+    Ok(Action::lower(move |builder, args| {
+        let [x, mut at, cosines, sines] = args.first()?;
+        let mut rotary = rotary;
+        rotary.heads = rotary.heads.or((builder.size(x, 2)? / 2).checked_div(builder.size(cosines, 1)?));
+        if builder.rank(at) < 2 {
+            let steps = positions(builder, builder.dtype(at), builder.size(x, builder.axis(x, -2)?)?, 1, 2)?;
+            let first = builder.reshape(at, &[])?;
+            at = builder.add(steps, first)?;
+        }
+        rotary.apply(builder, x, [cosines, sines], Some(at))
+    }))
+}
+
+#[derive(Clone, Copy)]
+struct GroupQuery {
+    attention: Attention,
+    heads: [usize; 3],
+    /// With rotary embedding, whether its pairs are interleaved.
+    rotary: Option<bool>,
+}
+
+impl GroupQuery {
+    fn inputs(self, builder: &mut Builder, args: Arguments<Value>) -> Result<Vec<Value>> {
+        if args.optional(1)?.is_some() {
+            return (0..3).map(|index| split_heads(builder, args.get(index)?, self.heads[index])).collect();
+        }
+        let packed = split_heads(builder, args.get(0)?, self.heads.iter().sum())?;
+        builder.split(packed, 1, &self.heads)
+    }
+
+    /// The cache either grows by the new keys or has a fixed size, and each batch entry is filled to its own length.
+    fn apply(self, builder: &mut Builder, args: Arguments<Value>) -> Result<[Value; 3]> {
+        let mut qkv = self.inputs(builder, args)?;
+        let (new, total) = (builder.size(qkv[0], 2)?, known::size(builder, args.get(6)?)?);
+        let last_keys = builder.along_axis(args.get(5)?, 0, 2)?;
+        let lengths = formula(builder, [last_keys], |[last]| last.cast(DType::I64) + 1.0)?;
+        // A prompt starts at 0 however much of it is padding.
+        let is_prompt = new == total;
+        let starts = if is_prompt {
+            builder.full(0, DType::I64, &builder.shape(lengths))?
+        } else {
+            builder.map_scalar(Mode::Sub, lengths, new as u64)?
+        };
+        if let Some(interleaved) = self.rotary {
+            let steps = positions(builder, DType::I64, new, 1, 2)?;
+            let at = args.optional(9)?.filter(|_| !is_prompt).map_or_else(|| builder.add(starts, steps), Ok)?;
+            for x in &mut qkv[..2] {
+                *x = rotate(builder, *x, [args.get(7)?, args.get(8)?], Some(at), interleaved)?;
+            }
+        }
+        let mut present = [qkv[1], qkv[2]];
+        for (index, present) in present.iter_mut().enumerate() {
+            let past = args.optional(3 + index)?.map_or_else(|| builder.narrow(*present, 2, 0, 0), Ok)?;
+            let capacity = total.max(builder.size(past, 2)?);
+            *present = if is_prompt {
+                fit_length(builder, *present, 2, capacity, 0.0)?
+            } else {
+                let cache = fit_length(builder, past, 2, capacity, 0.0)?;
+                write_cache(builder, [cache, *present, starts], 2, false)?
+            };
+        }
+        let offset = if is_prompt { Offset::Fixed(0) } else { Offset::PerEntry(builder.along_axis(starts, 0, 4)?) };
+        let seen = [qkv[0], builder.narrow(present[0], 2, 0, total)?, builder.narrow(present[1], 2, 0, total)?];
+        let (output, _) = self.attention.apply(builder, seen, args.optional(10)?.into_iter().collect(), offset)?;
+        Ok([merge_heads(builder, output)?, present[0], present[1]])
+    }
+}
+
+fn group_query_attention(site: &mut Site) -> Result<Action> {
+    site.only("causal", 1)?;
+    site.only("qk_output", 0)?;
+    ensure!(site.int_or("smooth_softmax", 0)? <= 0, Unsupported, "smooth_softmax");
+    let mut attention = Attention::read(site, true)?.with_softcap(site)?;
+    attention.reach[0] = site.int("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
+    let (heads, kv_heads) = (site.required("num_heads", Site::count)?, site.required("kv_num_heads", Site::count)?);
+    let rotary = site.flag("do_rotary")?.then_some(site.flag("rotary_interleaved")?);
+    let operator = GroupQuery { attention, heads: [heads, kv_heads, kv_heads], rotary };
+    Ok(Action::lower(move |builder, args| operator.apply(builder, args)))
+}

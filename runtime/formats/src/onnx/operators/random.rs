@@ -1,0 +1,105 @@
+//! Random numbers. A seed makes a loaded model's sequence of results repeatable; no other runtime gives the same one.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{DType, Result, Tensor, TensorType, bail};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Operator, host, known};
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    host("Bernoulli", 1, bernoulli),
+    host("Multinomial", 1, multinomial),
+    host("RandomNormal", 0, normal),
+    host("RandomNormalLike", 1, normal),
+    host("RandomUniform", 0, uniform),
+    host("RandomUniformLike", 1, uniform),
+];
+
+/// Hashes a counter, so that runs on several threads share it without a lock.
+struct Generator {
+    seed: u64,
+    counter: AtomicU64,
+}
+
+impl Generator {
+    fn read(site: &mut Site) -> Result<Self> {
+        let seed = site.float("seed")?.map_or_else(|| RandomState::new().hash_one(()), |seed| seed.to_bits().into());
+        Ok(Self { seed, counter: AtomicU64::new(0) })
+    }
+
+    /// From 0 up to, but not including, 1.
+    fn next(&self) -> f64 {
+        let count = self.counter.fetch_add(1, Ordering::Relaxed);
+        (xxh3_64_with_seed(&count.to_le_bytes(), self.seed) >> 11) as f64 / (1_u64 << 53) as f64
+    }
+}
+
+/// Fills a tensor like the input, or of the stated shape if there is no input.
+fn fill(site: &mut Site, draw: impl Fn(&Generator) -> f64 + Send + Sync + 'static) -> Result<Action> {
+    let (generator, dtype, limits) = (Generator::read(site)?, site.dtype("dtype")?, site.limits());
+    let sizes = if site.has_input(0) { Vec::new() } else { site.required("shape", Site::ints)? };
+    limits.check_rank(sizes.len())?;
+    let stated = TensorType::new(DType::F32, sizes.into_iter().map(known::non_negative).collect::<Result<Vec<_>>>()?)?;
+    let action = Action::host(move |args| {
+        let like = args.optional(0)?.map_or_else(|| stated.clone(), |like| like.ty().clone());
+        let ty = like.with_dtype(dtype.unwrap_or(like.dtype()));
+        limits.check_memory(ty.bytes())?;
+        Tensor::from_fn(ty, |_| draw(&generator).into())
+    });
+    Ok(action.impure())
+}
+
+fn normal(site: &mut Site) -> Result<Action> {
+    let (mean, deviation) = (site.float_or("mean", 0.0)?, site.float_or("scale", 1.0)?);
+    // The Box-Muller transform.
+    fill(site, move |random| {
+        mean + deviation * (-2.0 * (1.0 - random.next()).ln()).sqrt() * (std::f64::consts::TAU * random.next()).cos()
+    })
+}
+
+fn uniform(site: &mut Site) -> Result<Action> {
+    let (low, high) = (site.float_or("low", 0.0)?, site.float_or("high", 1.0)?);
+    fill(site, move |random| low + (high - low) * random.next())
+}
+
+fn bernoulli(site: &mut Site) -> Result<Action> {
+    let (generator, dtype) = (Generator::read(site)?, site.dtype("dtype")?);
+    let action = Action::host(move |args| {
+        let chances = args.get(0)?;
+        let ty = chances.ty().with_dtype(dtype.unwrap_or(chances.dtype()));
+        Tensor::from_fn(ty, |at| u8::from(generator.next() < chances.get(at).to_f64()).into())
+    });
+    Ok(action.impure())
+}
+
+fn multinomial(site: &mut Site) -> Result<Action> {
+    let (generator, dtype, limits) =
+        (Generator::read(site)?, site.dtype("dtype")?.unwrap_or(DType::I32), site.limits());
+    let samples = site.count("sample_size")?.unwrap_or(1);
+    let action = Action::host(move |args| {
+        let logits = args.get(0)?;
+        let &[batch, classes @ (1..)] = logits.shape() else {
+            bail!(InvalidModel, "expected a matrix with a column for each class")
+        };
+        let mut totals = logits.to_vec::<f64>()?;
+        for row in totals.chunks_mut(classes) {
+            let (greatest, mut total) = (row.iter().copied().fold(f64::MIN, f64::max), 0.0);
+            for value in row {
+                total += (*value - greatest).exp();
+                *value = total;
+            }
+        }
+        let ty = TensorType::new(dtype, [batch, samples])?;
+        limits.check_memory(ty.bytes())?;
+        Tensor::from_fn(ty, |at| {
+            let row = &totals[at / samples * classes..][..classes];
+            let target = generator.next() * row[classes - 1];
+            (row.partition_point(|&total| total <= target).min(classes - 1) as u64).into()
+        })
+    });
+    Ok(action.impure())
+}

@@ -1,0 +1,135 @@
+//! Operators whose result's shape depends on data. They run on the CPU, between two segments.
+
+use std::cmp::Ordering;
+
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{DType, Limits, Op, Result, Scalar, Tensor, TensorType, bail, ensure, reference, shape};
+
+use super::{Operator, host};
+use crate::lower::region::suppress;
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    host("Compress", 2, compress),
+    host("NonMaxSuppression", 5, non_max_suppression),
+    host("NonZero", 1, non_zero),
+    host("Unique", 1, unique),
+];
+
+/// The row-major positions of the elements that are not 0.
+fn true_positions(x: &Tensor, limits: Limits) -> Result<Tensor> {
+    let mut positions = (0..x.count()).filter(|&at| x.get(at).to_f64() != 0.0);
+    let ty = TensorType::new(DType::I64, [positions.clone().count()])?;
+    limits.check_memory(ty.bytes())?;
+    Tensor::from_fn(ty, |_| (positions.next().unwrap_or(0) as u64).into())
+}
+
+fn non_zero(site: &mut Site) -> Result<Action> {
+    let limits = site.limits();
+    Ok(Action::host(move |args| {
+        let x = args.get(0)?;
+        let (positions, sizes) = (true_positions(&x, limits)?, shape::with_rank(x.shape(), 1));
+        let (positions, strides) = (positions.as_slice::<i64>()?, shape::strides(&sizes));
+        let ty = TensorType::new(DType::I64, [sizes.len(), positions.len()])?;
+        limits.check_memory(ty.bytes())?;
+        Tensor::from_fn(ty, |at| {
+            let (axis, position) = (at / positions.len(), positions[at % positions.len()] as usize);
+            ((position / strides[axis] % sizes[axis]) as u64).into()
+        })
+    }))
+}
+
+/// `x` and the axis to work along; without an axis, all of `x` is one.
+fn along(x: Tensor, axis: Option<i64>) -> Result<(Tensor, usize)> {
+    match axis {
+        Some(axis) => shape::axis(axis, x.shape().len()).map(|axis| (x, axis)),
+        None => Ok((x.reshape(&[x.count()])?, 0)),
+    }
+}
+
+fn compress(site: &mut Site) -> Result<Action> {
+    let (axis, limits) = (site.int("axis")?, site.limits());
+    Ok(Action::host(move |args| {
+        let (x, axis) = along(args.get(0)?, axis)?;
+        reference::evaluate(&Op::Gather { axis }, &[x, true_positions(&args.get(1)?, limits)?])
+    }))
+}
+
+fn unique(site: &mut Site) -> Result<Action> {
+    let (axis, sorted, limits) = (site.int("axis")?, site.int_or("sorted", 1)? != 0, site.limits());
+    Ok(Action::host(move |args| {
+        let (x, axis) = along(args.get(0)?, axis)?;
+        let [outer, count, inner] = shape::around(x.shape(), axis);
+        limits.check_memory(count.saturating_mul(6 * size_of::<i64>()))?;
+        let x = &x;
+        let entry =
+            |index: usize| (0..outer * inner).map(move |at| x.get((at / inner * count + index) * inner + at % inner));
+        let compare = |&one: &usize, &other: &usize| {
+            entry(one)
+                .zip(entry(other))
+                .map(|(one, other)| order(one, other))
+                .find(|order| order.is_ne())
+                .unwrap_or(Ordering::Equal)
+        };
+        let mut indices: Vec<_> = (0..count).collect();
+        indices.sort_by(compare);
+        let mut groups: Vec<_> = indices.chunk_by(|one, other| compare(one, other).is_eq()).collect();
+        if !sorted {
+            groups.sort_by_key(|group| group[0]);
+        }
+        let mut group_of = vec![0; count];
+        groups.iter().zip(0_i64..).for_each(|(group, number)| group.iter().for_each(|&index| group_of[index] = number));
+        let for_each_group = |value: fn(&[usize]) -> usize| {
+            Tensor::from_fn(TensorType::new(DType::I64, [groups.len()])?, |at| (value(groups[at]) as u64).into())
+        };
+        let firsts = for_each_group(|group| group[0])?;
+        let values = reference::evaluate(&Op::Gather { axis }, &[x.clone(), firsts.clone()])?;
+        Ok([values, firsts, Tensor::from_slice(&[count], &group_of)?, for_each_group(<[usize]>::len)?])
+    }))
+}
+
+/// A total order, with NaN last.
+fn order(one: Scalar, other: Scalar) -> Ordering {
+    match (one, other) {
+        (Scalar::Float(one), Scalar::Float(other)) => {
+            one.partial_cmp(&other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
+        }
+        _ => one.to_i128().cmp(&other.to_i128()),
+    }
+}
+
+fn non_max_suppression(site: &mut Site) -> Result<Action> {
+    let is_centred = site.flag("center_point_box")?;
+    let corners = move |&[first, second, third, fourth]: &[f32; 4]| {
+        if is_centred {
+            [first - third / 2.0, second - fourth / 2.0, first + third / 2.0, second + fourth / 2.0]
+        } else {
+            [first.min(third), second.min(fourth), first.max(third), second.max(fourth)]
+        }
+    };
+    Ok(Action::host(move |args| {
+        let [boxes, scores] = args.first()?;
+        let (classes, count) = match *scores.shape() {
+            [batch, classes, count] if boxes.shape() == [batch, count, 4] => (classes, count),
+            _ => bail!(InvalidModel, "the boxes do not fit the scores"),
+        };
+        let option = |index| {
+            Ok(args.optional(index)?.filter(|it| it.count() > 0).map(|it| it.item()).transpose()?.map(Scalar::to_f64))
+        };
+        let [most, overlap, least_score] = [option(2)?, option(3)?, option(4)?];
+        let overlap = overlap.unwrap_or(0.0) as f32;
+        ensure!((0.0..=1.0).contains(&overlap), InvalidModel, "the overlap threshold {overlap} is not from 0 to 1");
+        let (boxes, scores, mut selected) = (boxes.to_vec::<f32>()?, scores.to_vec::<f32>()?, Vec::new());
+        for (row, scores) in scores.chunks(count.max(1)).enumerate() {
+            let (image, class) = (row / classes, row % classes);
+            let mut ranked: Vec<_> =
+                (0..count).filter(|&at| least_score.is_none_or(|least| f64::from(scores[at]) > least)).collect();
+            ranked.sort_by(|&one, &other| scores[other].total_cmp(&scores[one]));
+            let candidates: Vec<_> =
+                ranked.iter().map(|at| corners(&boxes.as_chunks().0[image * count + at])).collect();
+            let kept = suppress(&candidates, overlap, most.unwrap_or(0.0) as usize)?;
+            selected.extend(kept.into_iter().flat_map(|rank| [image, class, ranked[rank]].map(|index| index as i64)));
+        }
+        Tensor::from_slice(&[selected.len() / 3, 3], &selected)
+    }))
+}
