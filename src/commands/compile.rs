@@ -1,0 +1,56 @@
+//! `compile`: a model's kernels for named targets, each in a child process.
+
+use std::env;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use megenginelite_engine::Options;
+use megenginelite_engine::gpu::{Target, offline};
+
+use crate::args::Compile;
+use crate::text::{self, note, say};
+use crate::{session, worker};
+
+pub fn compile(args: &Compile, worker: Option<&str>) -> Result<()> {
+    let targets = targets(args)?;
+    if let Some(target) = worker {
+        return compile_for(args, &Target::parse(target)?, targets.len() > 1);
+    }
+    // What is wrong with the model is said once, not once for each target.
+    session::open_model(&args.model, Options::default())?;
+    let mut failed = Vec::new();
+    for name in targets.iter().map(Target::name) {
+        let crashed = |how| note(format!("error: the compiler crashed, and may not know {name}: {how:#}"));
+        if !worker::run(name).map_err(crashed).unwrap_or(false) {
+            failed.push(name);
+        }
+    }
+    ensure!(failed.is_empty(), "nothing was compiled for {}", failed.join(", "));
+    Ok(())
+}
+
+fn targets(args: &Compile) -> Result<Vec<Target>> {
+    let list = if args.targets.is_empty() { env::var("AMDGPU_TARGETS").unwrap_or_default() } else { args.targets.join(",") };
+    // CMake, whose variable this is, puts semicolons between targets.
+    let names: Vec<_> = list.split([',', ';', ' ']).filter(|name| !name.is_empty()).collect();
+    ensure!(!names.is_empty(), "name a target, such as --target gfx906, or set AMDGPU_TARGETS");
+    names.into_iter().map(|name| Ok(Target::parse(name)?)).collect()
+}
+
+fn compile_for(args: &Compile, target: &Target, in_own_folder: bool) -> Result<()> {
+    let start = Instant::now();
+    let model = session::open_model(&args.model, Options::default())?;
+    let schedule = model.gpu_schedule(&session::input_types(&model, &args.model)?)?;
+    let schedule = schedule.context("this model's shapes depend on its data, so only a run can find its kernels")?;
+    let own_name = target.name().replace(':', "_");
+    let folder = args.emit.as_ref().map(|folder| if in_own_folder { folder.join(own_name) } else { folder.clone() });
+    let compiled = offline::compile(&schedule, target, folder.as_deref())?;
+    Ok(say(format!(
+        "{}: {} kernels for {} steps, {} of working memory, in {:.1} s",
+        target.name(),
+        compiled.distinct_kernels,
+        compiled.kernels.len(),
+        text::bytes(compiled.workspace_bytes),
+        start.elapsed().as_secs_f64(),
+    ))?)
+}

@@ -1,0 +1,96 @@
+//! Chooses each input's shape from what the model declares and what the user gave.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use megenginelite::{Dim, IoInfo};
+use megenginelite_engine::{self as engine, Port};
+
+use crate::array::Element;
+use crate::text::{self, note, quoted_list};
+
+/// An input, as the model declares it.
+pub struct Declared {
+    pub name: String,
+    pub element: Option<Element>,
+    pub dims: Option<Vec<Dim>>,
+}
+
+impl Declared {
+    pub fn from_info(info: &IoInfo) -> Result<Self> {
+        Ok(Self { name: info.name.clone(), element: info.dtype.map(Element::of).transpose()?, dims: info.dims.clone() })
+    }
+
+    pub fn from_port(port: &Port) -> Result<Self> {
+        let dim = |dim: &engine::Dim| match dim {
+            engine::Dim::Fixed(length) | engine::Dim::Usual(length) => Dim::Fixed(*length),
+            engine::Dim::Named(name) if name.is_empty() => Dim::Unknown,
+            engine::Dim::Named(name) => Dim::Named(name.clone()),
+        };
+        let dims = port.shape.as_ref().map(|dims| dims.iter().map(dim).collect());
+        Ok(Self { name: port.name.clone(), element: port.dtype.map(Element::of).transpose()?, dims })
+    }
+}
+
+/// For each input, its shape if that is settled.
+pub type Known = Vec<Option<Vec<usize>>>;
+
+pub fn fixed_length(dim: &Dim) -> Option<usize> {
+    if let Dim::Fixed(length) = dim { Some(*length) } else { None }
+}
+
+pub fn position(inputs: &[Declared], name: &str) -> Result<usize> {
+    inputs.iter().position(|input| input.name == name).ok_or_else(|| no_such_input(inputs, name))
+}
+
+pub fn no_such_input(inputs: &[Declared], name: &str) -> Error {
+    anyhow!("the model has no input {name:?}; its inputs are {}", names(inputs))
+}
+
+pub fn names(inputs: &[Declared]) -> String {
+    quoted_list(inputs.iter().map(|input| &input.name))
+}
+
+pub fn from_flags(inputs: &[Declared], flags: &[(String, Vec<usize>)]) -> Result<Known> {
+    let mut known = vec![None; inputs.len()];
+    for (name, shape) in flags {
+        ensure!(known[position(inputs, name)?].replace(shape.clone()).is_none(), "--shape gives {name:?} twice");
+    }
+    Ok(known)
+}
+
+/// Fills in the other shapes. A named length is the same in every input; one that nothing settles is 1.
+pub fn complete(inputs: &[Declared], known: &Known) -> Result<Vec<Vec<usize>>> {
+    let mut named = HashMap::new();
+    for (input, shape) in inputs.iter().zip(known) {
+        for (dim, length) in input.dims.iter().flatten().zip(shape.iter().flatten()) {
+            if let Dim::Named(name) = dim {
+                named.insert(name, *length);
+            }
+        }
+    }
+    let choose = |Declared { name, dims, .. }: &Declared| {
+        let dims = dims.as_ref().with_context(|| format!("the input {name:?} has no declared shape; give --shape"))?;
+        let settled = |dim: &Dim| if let Dim::Named(name) = dim { named.get(name).copied() } else { fixed_length(dim) };
+        let shape: Vec<_> = dims.iter().map(|dim| settled(dim).unwrap_or(1)).collect();
+        if dims.iter().any(|dim| settled(dim).is_none()) {
+            note(format!("{name:?} is {}: taking {}, as --shape gives none", text::dims(dims), text::shape(&shape)));
+        }
+        Ok(shape)
+    };
+    inputs.iter().zip(known).map(|(input, shape)| shape.clone().map_or_else(|| choose(input), Ok)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_length_carries_over_to_other_inputs() {
+        let input = |name: &str, dims: &[Dim]| Declared { name: name.into(), element: None, dims: Some(dims.to_vec()) };
+        let length = Dim::Named("length".into());
+        let inputs = [input("mask", &[Dim::Unknown, Dim::Fixed(4), length.clone()]), input("ids", &[length])];
+        let known = from_flags(&inputs, &[("ids".into(), vec![128])]).unwrap();
+        assert_eq!(complete(&inputs, &known).unwrap(), [vec![1, 4, 128], vec![128]]);
+    }
+}
