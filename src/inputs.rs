@@ -78,7 +78,8 @@ fn assign(
                 Some(shape) => shape.iter().copied().map(Some).collect(),
                 None => dims.iter().flatten().map(shapes::fixed_length).collect(),
             };
-            let (array, treatment) = files::image::to_array(&picture, element.unwrap_or(Element::F32), &lengths, pixels)?;
+            let (array, treatment) =
+                files::image::to_array(&picture, element.unwrap_or(Element::F32), &lengths, pixels)?;
             note(format!("{name:?}: the picture becomes {}, {treatment} (see --pixels)", text::shape(&array.shape)));
             Ok(vec![(index, array)])
         }

@@ -60,9 +60,7 @@ impl Profile {
     }
 
     pub fn to_json(&self) -> Value {
-        let entry = |Entry { node, operator, kernel, device, milliseconds }: &Entry| {
-            json!({"node": node, "operator": operator, "kernel": kernel, "device": device, "ms": milliseconds})
-        };
+        let entry = |Entry { node, operator, kernel, device, milliseconds }: &Entry| json!({"node": node, "operator": operator, "kernel": kernel, "device": device, "ms": milliseconds});
         self.0.iter().map(entry).collect()
     }
 
@@ -86,7 +84,8 @@ impl Profile {
         let mut kinds: Vec<_> = kinds.into_iter().collect();
         kinds.sort_by(|(_, (left, _)), (_, (right, _))| right.total_cmp(left));
         kinds.push(("all", (total, self.0.len())));
-        let rows = kinds.iter().map(|&(kind, (sum, count))| [time(sum), share(sum), count.to_string(), kind.to_owned()]);
+        let rows =
+            kinds.iter().map(|&(kind, (sum, count))| [time(sum), share(sum), count.to_string(), kind.to_owned()]);
         say("")?;
         Ok(say_table([">ms", ">share", ">kernels", "operator"], rows)?)
     }

@@ -10,12 +10,12 @@ use anyhow::{Context, Result};
 use megenginelite::{Binding, Device, DynTensor, Library, Network, NetworkBuilder};
 use megenginelite_engine::{self as engine, DType, Model, TensorType};
 
+use crate::args;
 use crate::array::Array;
 use crate::files::atomic;
 use crate::inputs::{self, Missing};
 use crate::shapes::{self, Declared};
 use crate::text::note;
-use crate::args;
 
 pub struct Session {
     pub library: Library,

@@ -34,7 +34,11 @@ pub fn say_json(value: &Value) -> io::Result<()> {
     let mut safe = String::new();
     // JSON itself escapes only the controls below U+0020.
     for letter in format!("{value:#}").chars() {
-        if letter != '\n' && is_hidden(letter) { safe += &format!("\\u{:04x}", letter as u32) } else { safe.push(letter) }
+        if letter != '\n' && is_hidden(letter) {
+            safe += &format!("\\u{:04x}", letter as u32)
+        } else {
+            safe.push(letter)
+        }
     }
     writeln!(io::stdout(), "{safe}")
 }

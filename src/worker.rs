@@ -1,7 +1,7 @@
 //! Work in a child process. A GPU's compiler or driver can kill the process that it is in; here that is an error.
 
-use std::{env, fmt};
 use std::process::Command;
+use std::{env, fmt};
 
 use anyhow::{Context, Result, bail};
 

@@ -160,7 +160,8 @@ fn wrong_usage_has_its_own_status() {
 #[test]
 fn bench_reports_times_and_a_trace() {
     let folder = Folder::new();
-    let report = folder.json("bench model.mge --shape image=3x1x8x8 --runs 7 --resident --json --operators --profile t");
+    let report =
+        folder.json("bench model.mge --shape image=3x1x8x8 --runs 7 --resident --json --operators --profile t");
     assert_eq!((&report["runs"], &report["inputs"]["image"]), (&json!(7), &json!([3, 1, 8, 8])));
     let times = ["min_ms", "median_ms", "p99_ms"].map(|key| report[key].as_f64().unwrap());
     assert!(times[0] > 0.0 && times.is_sorted() && report["load_ms"].is_f64() && report["first_ms"].is_f64());
@@ -192,7 +193,8 @@ fn names_from_a_model_stay_text() {
     }
     folder.write("model.mge", model);
     assert_eq!(folder.json("info model.mge --json")["outputs"][0]["name"], hostile);
-    for line in ["info model.mge", "info model.mge --json", "info model.mge --graph", "run model.mge -i digit.png -o o"] {
+    for line in ["info model.mge", "info model.mge --json", "info model.mge --graph", "run model.mge -i digit.png -o o"]
+    {
         let (stdout, stderr) = folder.expect(0, line);
         assert!(!(stdout + &stderr).contains(['\x1b', '\u{9b}']), "{line}");
     }

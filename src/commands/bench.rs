@@ -30,7 +30,8 @@ pub fn bench(args: &Bench) -> Result<()> {
     let (load, first) = (milliseconds(session.load_time), milliseconds(first));
     let (least, median, p99, runs) = (percentile(0), percentile(50), percentile(99), times.len());
     let (device, threads) = (session.network.device(), session.network.threads());
-    let inputs = session.network.inputs().iter().zip(&session.inputs).map(|(info, tensor)| (&info.name, tensor.shape()));
+    let inputs =
+        session.network.inputs().iter().zip(&session.inputs).map(|(info, tensor)| (&info.name, tensor.shape()));
     if args.session.json {
         let mut report = json!({
             "device": device.to_string(), "threads": threads, "resident": args.resident, "runs": runs,

@@ -30,7 +30,8 @@ pub fn compile(args: &Compile, worker: Option<&str>) -> Result<()> {
 }
 
 fn targets(args: &Compile) -> Result<Vec<Target>> {
-    let list = if args.targets.is_empty() { env::var("AMDGPU_TARGETS").unwrap_or_default() } else { args.targets.join(",") };
+    let list =
+        if args.targets.is_empty() { env::var("AMDGPU_TARGETS").unwrap_or_default() } else { args.targets.join(",") };
     // CMake, whose variable this is, puts semicolons between targets.
     let names: Vec<_> = list.split([',', ';', ' ']).filter(|name| !name.is_empty()).collect();
     ensure!(!names.is_empty(), "name a target, such as --target gfx906, or set AMDGPU_TARGETS");

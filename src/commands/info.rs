@@ -78,8 +78,14 @@ fn ports<'a>(ports: &[Port], types: Option<&'a [TensorType]>) -> Result<Vec<(Dec
     ports.iter().enumerate().map(describe).collect()
 }
 
-fn sides<'a>(model: &'a Model, planned: Option<&'a Planned>) -> [(&'static str, &'a [Port], Option<&'a [TensorType]>); 2] {
-    [("input", model.inputs(), planned.map(|it| &*it.inputs)), ("output", model.outputs(), planned.map(|it| &*it.outputs))]
+fn sides<'a>(
+    model: &'a Model,
+    planned: Option<&'a Planned>,
+) -> [(&'static str, &'a [Port], Option<&'a [TensorType]>); 2] {
+    [
+        ("input", model.inputs(), planned.map(|it| &*it.inputs)),
+        ("output", model.outputs(), planned.map(|it| &*it.outputs)),
+    ]
 }
 
 fn result_of(kernel: &Kernel) -> String {
@@ -96,7 +102,8 @@ fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
     let device = model.device().id().to_string();
     let mut report = json!({"device": device, "weight_bytes": model.weight_bytes(), "plan": null});
     for (side, declared, types) in sides(model, planned) {
-        let length = |dim: &Dim| if let Dim::Named(name) = dim { json!(name) } else { json!(shapes::fixed_length(dim)) };
+        let length =
+            |dim: &Dim| if let Dim::Named(name) = dim { json!(name) } else { json!(shapes::fixed_length(dim)) };
         let entry = |(Declared { name, element, dims }, planned)| {
             let shape = dims.map(|dims| dims.iter().map(length).collect::<Value>());
             json!({"name": name, "dtype": element.map(|it| it.to_string()), "shape": shape, "planned_shape": planned})
@@ -119,7 +126,12 @@ fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
 fn show(model: &Model, planned: Option<&Planned>) -> Result<()> {
     for (side, declared, types) in sides(model, planned) {
         let row = |(Declared { name, element, dims }, planned): (_, Option<&[usize]>)| {
-            let cells = [Some(name), element.map(|it| it.to_string()), dims.as_deref().map(text::dims), planned.map(text::shape)];
+            let cells = [
+                Some(name),
+                element.map(|it| it.to_string()),
+                dims.as_deref().map(text::dims),
+                planned.map(text::shape),
+            ];
             cells.map(|cell| cell.unwrap_or("?".to_owned()))
         };
         say_table([side, "dtype", "shape", "planned"], ports(declared, types)?.into_iter().map(row))?;

@@ -78,9 +78,7 @@ fn show(outputs: &Outputs) -> Result<()> {
 }
 
 fn describe(outputs: &Outputs) -> Value {
-    let one = |(name, array): &(String, Array)| {
-        json!({"name": name, "dtype": array.element.to_string(), "shape": array.shape})
-    };
+    let one = |(name, array): &(String, Array)| json!({"name": name, "dtype": array.element.to_string(), "shape": array.shape});
     outputs.iter().map(one).collect()
 }
 
@@ -101,7 +99,8 @@ impl Class<'_> {
 fn best_classes<'a>(outputs: &Outputs, labels: &'a [String]) -> Result<Vec<Vec<Class<'a>>>> {
     let has_scores = |array: &&Array| array.shape.iter().rfind(|&&length| length != 1) == Some(&labels.len());
     let scores = outputs.iter().map(|(_, array)| array).find(has_scores).filter(|_| !labels.is_empty());
-    let scores = scores.with_context(|| format!("there are {} labels, but no output has as many scores", labels.len()))?;
+    let scores =
+        scores.with_context(|| format!("there are {} labels, but no output has as many scores", labels.len()))?;
     let scores: Vec<_> = scores.numbers().map(|number| number.real()).collect();
     let best = |(row, scores): (usize, &[f64])| {
         let class = |(index, &score): (usize, &f64)| Class { row, index, label: &labels[index], score };

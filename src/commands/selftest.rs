@@ -40,7 +40,9 @@ pub fn selftest(args: &Selftest, is_worker: bool) -> Result<()> {
     let (failed, total) = (rows.iter().filter(|row| row.outcome.is_err()).count(), rows.len());
     if args.json {
         let tests: Value = rows.iter().map(to_json).collect();
-        say_json(&json!({"build": version, "device": info.id(), "name": info.name, "arch": info.arch, "tests": tests}))?;
+        say_json(
+            &json!({"build": version, "device": info.id(), "name": info.name, "arch": info.arch, "tests": tests}),
+        )?;
     } else {
         say(format!("{} of {total} passed", total - failed))?;
     }

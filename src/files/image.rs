@@ -79,7 +79,8 @@ fn fit(picture: &DynamicImage, width: u32, height: u32, pixels: Pixels) -> Dynam
     }
     let scale = IMAGENET_CROP * f64::min(full_width as f64 / width as f64, full_height as f64 / height as f64);
     let [kept_width, kept_height] = [width, height].map(|side| (f64::from(side) * scale).round().max(1.0) as u32);
-    let centre = picture.crop_imm((full_width - kept_width) / 2, (full_height - kept_height) / 2, kept_width, kept_height);
+    let centre =
+        picture.crop_imm((full_width - kept_width) / 2, (full_height - kept_height) / 2, kept_width, kept_height);
     centre.resize_exact(width, height, FilterType::CatmullRom)
 }
 

@@ -54,7 +54,8 @@ pub fn read(mut reader: impl Read) -> Result<Array> {
     let header = String::from_utf8_lossy(&take(&mut reader, length)?).replace('"', "'");
     let damaged = "its header is damaged";
     let (element, big_endian) = parse_type(field(&header, "descr").context(damaged)?)?;
-    let shape = field(&header, "shape").and_then(parse_shape).filter(|shape| shape.len() <= MAX_RANK).context(damaged)?;
+    let shape =
+        field(&header, "shape").and_then(parse_shape).filter(|shape| shape.len() <= MAX_RANK).context(damaged)?;
     let mut bytes = take(&mut reader, element.bytes_for(&shape)?)?;
     if big_endian {
         bytes.chunks_exact_mut(element.size()).for_each(<[u8]>::reverse);
