@@ -27,16 +27,3 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
         failure("write", path)(cause)
     })
 }
-
-/// Reads a whole file. One that has no end, such as a device, is refused.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    let metadata = fs::metadata(path).map_err(failure("read", path))?;
-    #[cfg(unix)]
-    if std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()) {
-        return Err(failure("read", path)(io::Error::other("it is a device")));
-    }
-    if metadata.is_dir() {
-        return Err(failure("read", path)(io::Error::other("it is a folder")));
-    }
-    fs::read(path).map_err(failure("read", path))
-}

@@ -1,10 +1,10 @@
 //! What the runs of one model share.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use megenginelite_cpu::ThreadPool;
-use megenginelite_formats::{ReadOptions, UnpackOptions};
+use megenginelite_formats::{ModelFile, ReadOptions, UnpackOptions};
 use megenginelite_graph::program::{Action, Port, SegmentCache};
 use megenginelite_graph::{
     DType, Error, ErrorKind, Graph, Limits, Program, Result, Schedule, TensorType, ensure, error,
@@ -28,6 +28,8 @@ pub struct Options {
     pub limits: Limits,
     /// Where an ONNX model's external data lies.
     pub folder: Option<PathBuf>,
+    /// The file that the model's bytes are from. Large weights are then read from it again instead of being kept.
+    pub file: Option<Arc<ModelFile>>,
     /// The tensors of a `.mge` file are stored in Lite's compressed form.
     pub has_compression: bool,
 }
@@ -35,7 +37,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (device, precision, limits, folder, has_compression) = Default::default();
-        Self { device, precision, cpu_fallback: true, tune: false, limits, folder, has_compression }
+        Self { device, precision, cpu_fallback: true, tune: false, file: None, limits, folder, has_compression }
     }
 }
 
@@ -47,36 +49,55 @@ pub struct Model {
     pub(crate) program: Program,
     pub(crate) segments: SegmentCache<Plan>,
     options: Options,
+    file: Weak<ModelFile>,
     backend: Backend,
     plans: Mutex<Vec<(Vec<TensorType>, PlanCell)>>,
 }
 
 impl Model {
     /// Reads a plain model of either format. Nothing is planned or packed before shapes are given.
-    pub fn load(bytes: &[u8], options: Options) -> Result<Arc<Self>> {
+    pub fn load(bytes: &[u8], mut options: Options) -> Result<Arc<Self>> {
         let Options { has_compression, limits, .. } = options;
-        let read = ReadOptions { folder: options.folder.clone(), has_compression, limits };
-        Self::from_program(megenginelite_formats::read(bytes, &read)?, options)
+        let read = ReadOptions { folder: options.folder.clone(), file: options.file.clone(), has_compression, limits };
+        let program = megenginelite_formats::read(bytes, &read)?;
+        drop(read);
+        // Only deferred weights keep the file open.
+        let file = options.file.take().as_ref().map(Arc::downgrade).unwrap_or_default();
+        Self::new(program, options, file)
     }
 
     /// Reads a model file, which may be packed, or encrypted with one of the built-in ciphers.
     pub fn open(path: &Path, cryption: Option<&str>, options: Options) -> Result<Arc<Self>> {
         let load = || {
-            let bytes = std::fs::read(path).map_err(|error| error!(Io, "{error}"))?;
+            let (file, bytes) = ModelFile::read(path, &options.limits)?;
             let unpack = UnpackOptions { cryption: cryption.map(str::to_owned), ..Default::default() };
             let unpacked = megenginelite_formats::unpack(&bytes, &unpack)?;
-            Self::load(&unpacked.model, Options { folder: path.parent().map(Path::to_owned), ..options })
+            Self::load(
+                &unpacked.model,
+                Options { folder: path.parent().map(Path::to_owned), file: Some(file), ..options },
+            )
         };
         load().map_err(|error| error.context(path.display()))
     }
 
     pub fn from_program(program: Program, options: Options) -> Result<Arc<Self>> {
+        Self::new(program, options, Weak::new())
+    }
+
+    fn new(program: Program, options: Options, file: Weak<ModelFile>) -> Result<Arc<Self>> {
         if let Some(precision) = options.precision {
             let valid = matches!(precision, DType::F32 | DType::F16 | DType::BF16);
             ensure!(valid, InvalidArgument, "the precision must be f32, f16 or bf16, not {precision}");
         }
         let backend = Backend::new(&options)?;
-        Ok(Arc::new(Self { program, options, backend, segments: SegmentCache::default(), plans: Mutex::default() }))
+        Ok(Arc::new(Self {
+            program,
+            options,
+            file,
+            backend,
+            segments: SegmentCache::default(),
+            plans: Mutex::default(),
+        }))
     }
 
     pub fn inputs(&self) -> &[Port] {
@@ -141,6 +162,7 @@ impl Model {
     }
 
     pub(crate) fn compile(&self, graph: &Graph, pool: &ThreadPool) -> Result<Plan> {
+        self.file.upgrade().inspect(|file| file.release());
         self.backend.compile(graph, self.options.precision, pool)
     }
 

@@ -11,15 +11,18 @@ mod lower;
 mod mge;
 #[allow(dead_code)]
 mod missing;
+mod model_file;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod pack;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use megenginelite_graph::{Limits, Program, Result};
 
 pub use detect::Format;
+pub use model_file::ModelFile;
 pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, UnpackOptions, Unpacked, unpack};
 
 /// What [`read`] needs from its caller.
@@ -27,6 +30,8 @@ pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, UnpackOptions, U
 pub struct ReadOptions {
     /// The model's folder, where an ONNX model's external data lies. Without one, such a model is refused.
     pub folder: Option<PathBuf>,
+    /// The file that the bytes are from, if large weights may be left in it.
+    pub file: Option<Arc<ModelFile>>,
     /// The tensors of a `.mge` file are stored in Lite's compressed form.
     pub has_compression: bool,
     pub limits: Limits,

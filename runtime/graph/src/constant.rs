@@ -25,8 +25,11 @@ struct Inner {
     magnitude: OnceLock<f64>,
 }
 
+type Fetch = dyn Fn(&TensorType) -> Result<Tensor> + Send + Sync;
+
 enum Source {
     Data(Tensor),
+    Deferred { fetch: Box<Fetch>, kept: OnceLock<Tensor> },
     Recipe { op: Op, inputs: Vec<Constant>, length: usize, small_result: OnceLock<Tensor> },
 }
 
@@ -36,15 +39,23 @@ fn digest(value: impl Hash) -> u128 {
     hasher.digest128()
 }
 
+fn serial() -> u128 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed).into()
+}
+
 impl Constant {
     pub fn new(tensor: Tensor) -> Self {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let key = if tensor.count() <= SMALL {
-            digest((tensor.ty(), tensor.bytes()))
-        } else {
-            SERIAL.fetch_add(1, Ordering::Relaxed).into()
-        };
-        Self::from_source(key, tensor.ty().clone(), Source::Data(tensor))
+        if tensor.count() <= SMALL {
+            return Self::generated(tensor);
+        }
+        Self::from_source(serial(), tensor.ty().clone(), Source::Data(tensor))
+    }
+
+    /// A weight that is not held in memory. `fetch` must give the same tensor, of type `ty`, every time.
+    pub fn deferred(ty: TensorType, fetch: impl Fn(&TensorType) -> Result<Tensor> + Send + Sync + 'static) -> Self {
+        let source = Source::Deferred { fetch: Box::new(fetch), kept: OnceLock::new() };
+        Self::from_source(serial(), ty, source)
     }
 
     /// A constant that the runtime makes anew for each plan, so that it is known by its content at any size.
@@ -55,6 +66,9 @@ impl Constant {
 
     /// `op` of `inputs`, whose checked result type is `ty`.
     pub(crate) fn derive(op: Op, inputs: Vec<Self>, ty: TensorType) -> Result<Self> {
+        if matches!(op, Op::Gather { .. } | Op::Slice(_)) {
+            inputs[0].keep_table()?;
+        }
         let at_hand = |input: &Self| input.recipe().is_none();
         let cheap = matches!(op, Op::Gather { .. } | Op::Slice(_)) || inputs.iter().all(|x| x.ty().count() <= SMALL);
         if ty.count() <= SMALL && cheap && inputs.iter().all(at_hand) {
@@ -74,6 +88,15 @@ impl Constant {
         Self(Arc::new(Inner { key, ty, source, magnitude: OnceLock::new() }))
     }
 
+    /// A table that parts are taken from, such as one of positions, is needed again for every new input shape.
+    fn keep_table(&self) -> Result<()> {
+        match &self.0.source {
+            Source::Deferred { kept, .. } if kept.get().is_none() => self.tensor().map(|tensor| _ = kept.set(tensor)),
+            Source::Recipe { op: Op::Reshape(_), inputs, .. } => inputs[0].keep_table(),
+            _ => Ok(()),
+        }
+    }
+
     pub fn key(&self) -> u128 {
         self.0.key
     }
@@ -82,10 +105,11 @@ impl Constant {
         &self.0.ty
     }
 
-    /// The contents. A large recipe is computed on every call and not kept.
+    /// The contents. A large recipe is computed, and a deferred weight fetched, on every call.
     pub fn tensor(&self) -> Result<Tensor> {
         match &self.0.source {
             Source::Data(tensor) => Ok(tensor.clone()),
+            Source::Deferred { fetch, kept } => kept.get().cloned().map_or_else(|| fetch(self.ty()), Ok),
             Source::Recipe { op, inputs, small_result, .. } => {
                 if let Some(tensor) = small_result.get() {
                     return Ok(tensor.clone());
@@ -99,10 +123,10 @@ impl Constant {
         }
     }
 
-    /// The last operator of the recipe and its inputs, unless the contents are at hand.
+    /// The last operator of the recipe and its inputs, if this is a recipe.
     pub fn recipe(&self) -> Option<(&Op, &[Self])> {
         match &self.0.source {
-            Source::Data(_) => None,
+            Source::Data(_) | Source::Deferred { .. } => None,
             Source::Recipe { op, inputs, .. } => Some((op, inputs)),
         }
     }
@@ -117,7 +141,7 @@ impl Constant {
             Source::Recipe {
                 op: Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_), inputs, ..
             } => inputs[0].uniform(),
-            Source::Recipe { .. } => None,
+            Source::Deferred { .. } | Source::Recipe { .. } => None,
         }
     }
 
@@ -145,7 +169,7 @@ impl Constant {
 
     fn recipe_length(&self) -> usize {
         match self.0.source {
-            Source::Data(_) => 0,
+            Source::Data(_) | Source::Deferred { .. } => 0,
             Source::Recipe { length, .. } => length,
         }
     }
@@ -174,6 +198,7 @@ impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0.source {
             Source::Data(tensor) => tensor.fmt(f),
+            Source::Deferred { .. } => write!(f, "{}", self.ty()),
             Source::Recipe { op, .. } => write!(f, "{} from {op}", self.ty()),
         }
     }

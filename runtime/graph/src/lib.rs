@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod builder;
+mod bytes;
 mod constant;
 mod dtype;
 mod error;
@@ -26,6 +27,7 @@ mod tensor;
 mod watch;
 
 pub use builder::Builder;
+pub use bytes::AlignedBytes;
 pub use constant::Constant;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};
@@ -37,5 +39,5 @@ pub use op::Op;
 pub use program::Program;
 pub use schedule::Schedule;
 pub use shape::TensorType;
-pub use tensor::{AlignedBytes, Tensor};
+pub use tensor::Tensor;
 pub use watch::Watch;

@@ -1,43 +1,9 @@
 //! Host tensors.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use crate::{DType, Element, Result, Scalar, TensorType, ensure, error, with_element};
-
-const ALIGNMENT: usize = 64;
-
-/// Zeroed bytes that start on a cache line.
-#[derive(Default)]
-pub struct AlignedBytes {
-    storage: Vec<u8>,
-    start: usize,
-    len: usize,
-}
-
-impl AlignedBytes {
-    pub fn zeroed(len: usize) -> Result<Self> {
-        let storage = bytemuck::allocation::try_zeroed_vec::<u8>(len.saturating_add(ALIGNMENT))
-            .map_err(|()| error!(OutOfMemory, "cannot allocate {len} bytes of host memory"))?;
-        let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        Ok(Self { storage, start, len })
-    }
-}
-
-impl Deref for AlignedBytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.storage[self.start..][..self.len]
-    }
-}
-
-impl DerefMut for AlignedBytes {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.storage[self.start..][..self.len]
-    }
-}
+use crate::{AlignedBytes, DType, Element, Result, Scalar, TensorType, ensure, error, with_element};
 
 /// An immutable, contiguous tensor in host memory. Clones share the data.
 #[derive(Clone)]

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use megenginelite_engine::{Device, Dim, Model, Options, Port};
-use megenginelite_formats::Format;
+use megenginelite_formats::{Format, ModelFile};
 use megenginelite_graph::{Program, Result, TensorType, ensure};
 
 use super::setup::{ModelSetup, Setup};
+use crate::packing;
 use crate::tensor::open_device;
-use crate::{files, packing};
 
 pub(super) struct Weights {
     pub(super) model: Arc<Model>,
@@ -25,14 +25,21 @@ pub(super) struct Weights {
 
 impl Weights {
     pub(super) fn from_path(path: &Path, setup: &mut Setup) -> Result<Arc<Self>> {
-        let bytes = files::read(path)?;
-        Self::from_bytes(&bytes, path.parent(), setup).map_err(|error| error.context(path.display()))
+        let read = ModelFile::read(path, &setup.model.limits);
+        let loaded = read.and_then(|(file, bytes)| Self::from_bytes(&bytes, Some((path, file)), setup));
+        loaded.map_err(|error| error.context(path.display()))
     }
 
     /// Applies the settings that are packed with the model to `setup`.
-    pub(super) fn from_bytes(bytes: &[u8], folder: Option<&Path>, setup: &mut Setup) -> Result<Arc<Self>> {
+    pub(super) fn from_bytes(
+        bytes: &[u8],
+        origin: Option<(&Path, Arc<ModelFile>)>,
+        setup: &mut Setup,
+    ) -> Result<Arc<Self>> {
         let plain = packing::unpack(bytes, setup)?.model;
-        let model = Model::load(&plain, Options { folder: folder.map(Path::to_owned), ..options(setup)? })?;
+        let (path, file) = origin.unzip();
+        let folder = path.and_then(Path::parent).map(Path::to_owned);
+        let model = Model::load(&plain, Options { folder, file, ..options(setup)? })?;
         let reverse_inputs = matches!(Format::of(&plain), Some(Format::Mge));
         let source = setup.keep_source.then(|| plain.into_owned());
         Ok(Arc::new(Self { reverse_inputs, source, ..Self::new(model, setup)? }))

@@ -1,6 +1,7 @@
 //! MegEngine's dtypes, and its tensors as stored.
 
-use megenginelite_graph::{DType, Limits, Result, Tensor, TensorType, bail, ensure, error};
+use crate::ReadOptions;
+use megenginelite_graph::{Constant, DType, Limits, Result, Tensor, TensorType, bail, ensure, error};
 
 use super::file::StoredTensor;
 use crate::flatbuffer::Table;
@@ -103,23 +104,25 @@ impl StoredTensor<'_> {
         Ok((ty, kind))
     }
 
-    /// Copies the values out of the file.
-    pub fn load(&self, has_compression: bool, limits: &Limits) -> Result<(Tensor, Kind)> {
-        let (ty, kind) = self.ty(limits)?;
+    pub fn load(&self, options: &ReadOptions) -> Result<(Constant, Kind)> {
+        let ((ty, kind), has_compression) = (self.ty(&options.limits)?, options.has_compression);
         let (method, data) = match self.data.split_first() {
             Some((&method, rest)) if has_compression => (method, rest),
             _ => (0, self.data),
         };
         let tensor = match method {
             0 if kind.quantized().is_some_and(|quantized| quantized.bits == 4) => nibbles(ty, data),
-            0 => Tensor::from_bytes(ty, data).map_err(|error| match has_compression {
-                true => error.context("has_compression is set"),
-                false => error.context("the file is damaged, or needs has_compression"),
-            }),
+            0 => match options.file.as_ref().and_then(|file| file.constant(&ty, data)) {
+                Some(deferred) => return Ok((deferred, kind)),
+                None => Tensor::from_bytes(ty, data).map_err(|error| match has_compression {
+                    true => error.context("has_compression is set"),
+                    false => error.context("the file is damaged, or needs has_compression"),
+                }),
+            },
             1 | 2 => decompress(ty, data, method.into()),
             _ => bail!(InvalidModel, "has_compression is set, but a tensor starts with {method}, which is no method"),
         };
-        Ok((tensor?, kind))
+        Ok((Constant::new(tensor?), kind))
     }
 }
 

@@ -11,7 +11,7 @@ mod registry;
 use std::collections::HashSet;
 
 use megenginelite_graph::program::{Dim, Instruction, Port, Slot};
-use megenginelite_graph::{Constant, ErrorKind, Program, Result, bail, ensure, error};
+use megenginelite_graph::{ErrorKind, Program, Result, bail, ensure, error};
 
 use self::dtype::Quantized;
 pub(crate) use self::file::is_mge;
@@ -136,8 +136,8 @@ impl<'a> Reader<'a> {
 
     fn constants(&mut self, operator: &Operator) -> Result<Vec<(Slot, Option<Quantized>)>> {
         let constants = operator.tensors.iter().map(|stored| {
-            let (tensor, kind) = stored.load(self.options.has_compression, &self.options.limits)?;
-            Ok((self.program.constant(Constant::new(tensor)), kind.quantized()))
+            let (constant, kind) = stored.load(self.options)?;
+            Ok((self.program.constant(constant), kind.quantized()))
         });
         constants.collect()
     }

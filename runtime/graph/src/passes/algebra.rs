@@ -1,7 +1,7 @@
 //! Local identities, which also give later passes fewer spellings to know.
 
 use super::rewrite::{Rewrite, rewrite};
-use crate::op::{Conv, Op, ReduceMode};
+use crate::op::{Conv, Op, Pool, PoolMode, Range, ReduceMode, Window};
 use crate::{DType, Graph, Mode, Node, Result, Value};
 
 pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
@@ -12,6 +12,8 @@ pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
                 None => elementwise(frame, node)?,
             },
             Op::Conv(conv) => absorb_padding(frame, conv, node)?,
+            Op::Pool(pool) => global_pool(frame, pool, node)?,
+            Op::Slice(ranges) => slice_of_parts(frame, ranges, node)?,
             _ => None,
         };
         simpler.map(|simpler| frame.new.broadcast(simpler, node.ty.shape())).transpose()
@@ -87,4 +89,42 @@ fn absorb_padding(frame: &mut Rewrite, conv: &Conv, node: &Node) -> Result<Optio
     let mut inputs = frame.inputs(node);
     inputs[0] = frame.new.transpose(frame.get(data), &order)?;
     frame.new.push(Op::Conv(conv), &inputs).map(Some)
+}
+
+/// One window over the whole image is a reduction, which spreads over more threads.
+fn global_pool(frame: &mut Rewrite, pool: &Pool, node: &Node) -> Result<Option<Value>> {
+    let x = frame.get(node.inputs[0]);
+    let covers = |(window, &size): (&Window, &usize)| Window { stride: 1, ..*window } == Window::dense(size);
+    if pool.output != [1, 1] || !pool.window.iter().zip(&frame.new.ty(x).shape()[1..]).all(covers) {
+        return Ok(None);
+    }
+    frame.new.reduce(if pool.mode == PoolMode::Max { ReduceMode::Max } else { ReduceMode::Mean }, x, &[1, 2]).map(Some)
+}
+
+/// A slice of a concatenation is taken from the parts, where that adds no copy: when it lies in one part, or when
+/// nothing needs the parts joined.
+fn slice_of_parts(frame: &mut Rewrite, ranges: &[Range], node: &Node) -> Result<Option<Value>> {
+    /// More would make taking each part back out quadratic.
+    const MOST_PARTS: usize = 16;
+    let joined = frame.new.node(frame.get(node.inputs[0])).clone();
+    let Op::Concat { axis } = joined.op else { return Ok(None) };
+    let (wanted, mut offset, mut pieces) = (ranges[axis], 0, Vec::new());
+    if wanted.step != 1 || joined.inputs.len() > MOST_PARTS {
+        return Ok(None);
+    }
+    for part in joined.inputs {
+        let size = frame.new.size(part, axis)?;
+        let (start, end) = (wanted.start.max(offset), (wanted.start + wanted.count).min(offset + size));
+        if start < end {
+            let mut ranges = ranges.to_vec();
+            ranges[axis] = Range { start: start - offset, step: 1, count: end - start };
+            pieces.push(frame.new.push(Op::Slice(ranges), &[part])?);
+        }
+        offset += size;
+    }
+    let only_sliced = frame
+        .readers(node.inputs[0])
+        .take(MOST_PARTS)
+        .all(|reader| matches!(reader, Some(Node { op: Op::Slice(_), .. })));
+    (pieces.len() == 1 || only_sliced).then(|| frame.new.concat(&pieces, axis)).transpose()
 }

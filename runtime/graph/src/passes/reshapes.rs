@@ -11,6 +11,7 @@ pub(super) fn sink(graph: &Graph) -> Result<Graph> {
             Op::Transpose(order) => transpose_or_reshape(new, inputs[0], order).map(Some),
             Op::MatMul(_) => one_product(new, node, &inputs),
             Op::Map(_) => map_before_reshape(new, node, &inputs),
+            Op::Broadcast(shape) => one_broadcast(new, inputs[0], shape),
             _ => Ok(None),
         }
     })
@@ -49,4 +50,36 @@ fn map_before_reshape(new: &mut Builder, node: &Node, inputs: &[Value]) -> Resul
         inputs.iter().zip(shapes).map(|(&input, shape)| new.reshape(input, &shape)).collect::<Result<Vec<_>>>()?;
     let mapped = new.push(node.op.clone(), &inputs)?;
     new.reshape(mapped, node.ty.shape()).map(Some)
+}
+
+/// Repeating along one axis and then another, as upsampling does, is one broadcast and so one copy.
+fn one_broadcast(new: &mut Builder, x: Value, shape: &[usize]) -> Result<Option<Value>> {
+    let Node { op: Op::Reshape(from), inputs, .. } = new.node(x).clone() else { return Ok(None) };
+    if !matches!(new.node(inputs[0]).op, Op::Broadcast(_)) || from.len() != shape.len() {
+        return Ok(None);
+    }
+    // Each new axis goes between two axes of the earlier broadcast.
+    let (mut earlier, mut before, mut after) = (new.shape(inputs[0]).into_iter(), Vec::new(), Vec::new());
+    for (&size, &target) in from.iter().zip(shape) {
+        let mut taken = 1;
+        while taken < size {
+            let Some(part) = earlier.next() else { return Ok(None) };
+            taken *= part;
+            before.push(part);
+            after.push(part);
+        }
+        if taken != size {
+            return Ok(None);
+        }
+        if target != size {
+            before.push(1);
+            after.push(target);
+        }
+    }
+    if after.len() > new.limits().rank {
+        return Ok(None);
+    }
+    let spaced = new.reshape(inputs[0], &before)?;
+    let repeated = new.broadcast(spaced, &after)?;
+    new.reshape(repeated, shape).map(Some)
 }

@@ -46,6 +46,11 @@ impl Rewrite<'_> {
         node.inputs.iter().map(|&input| self.get(input)).collect()
     }
 
+    /// The old nodes that read an old value; `None` is the caller.
+    pub fn readers(&self, old: Value) -> impl Iterator<Item = Option<&Node>> {
+        self.readers[old.index()].iter().map(|reader| reader.map(|reader| &self.old[reader]))
+    }
+
     /// Whether one node, and not the caller, reads an old value.
     pub fn is_private(&self, old: Value) -> bool {
         matches!(self.readers[old.index()][..], [Some(_)])

@@ -115,7 +115,7 @@ impl Scheduler<'_> {
         match &node.op {
             Op::Input(index) => return self.whole(Buffer::Input(*index), &node.ty),
             Op::Constant(constant) => return self.whole(Buffer::Constant(constant.clone()), &node.ty),
-            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => return self.view(node),
+            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => return self.view(value, node),
             _ => {}
         }
         let wish = self.wishes[value.index()].take().filter(|wish| can_write(&node.op, &wish.layout));
@@ -129,13 +129,18 @@ impl Scheduler<'_> {
         output
     }
 
-    fn view(&mut self, node: &Node) -> Operand {
-        let source = self.places[node.inputs[0].index()].clone();
-        match source.layout.after(&node.op) {
-            Some(layout) => Operand { layout, ..source },
-            // Only a reshape can fail to be a view.
-            None => Operand { layout: Layout::contiguous(node.ty.shape()), ..self.contiguous(node.inputs[0], node) },
+    fn view(&mut self, value: Value, node: &Node) -> Operand {
+        let (input, source) = (node.inputs[0], self.places[node.inputs[0].index()].clone());
+        if let Some(layout) = source.layout.after(&node.op) {
+            return Operand { layout, ..source };
         }
+        // Only a reshape can fail to be a view. Its copy may as well go where the result is wanted.
+        let wish = self.wishes[value.index()].take().filter(|wish| wish.layout.row_stride().is_some());
+        if let Some((layout, wish)) = wish.and_then(|wish| Some((wish.layout.reshape(&source.layout.shape)?, wish))) {
+            self.copy(input, Operand { layout, ..wish }, node);
+            return wish;
+        }
+        Operand { layout: Layout::contiguous(node.ty.shape()), ..self.contiguous(input, node) }
     }
 
     fn operand(&mut self, node: &Node, position: usize) -> Operand {
