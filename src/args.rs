@@ -232,7 +232,7 @@ pub struct Selftest {
 
     /// Run only the tests whose names contain this, such as conv or f16
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    pub only: String,
+    pub filter: String,
 
     /// Print JSON
     #[arg(long)]

@@ -34,9 +34,9 @@ pub fn selftest(args: &Selftest, is_worker: bool) -> Result<()> {
         }
         rows.push(row);
     };
-    selftest::check(&gpu, &args.only, &mut report)?;
-    selftest::measure(&gpu, &args.only, &mut report)?;
-    ensure!(!rows.is_empty(), "no test has {:?} in its name", args.only);
+    selftest::check(&gpu, &args.filter, &mut report)?;
+    selftest::measure(&gpu, &args.filter, &mut report)?;
+    ensure!(!rows.is_empty(), "no test has {:?} in its name", args.filter);
     let (failed, total) = (rows.iter().filter(|row| row.outcome.is_err()).count(), rows.len());
     if args.json {
         let tests: Value = rows.iter().map(to_json).collect();
