@@ -217,3 +217,42 @@ impl Call {
         Self { family, label: type_name(dtype).into(), block: Block::of(THREADS), configuration, arguments, grid }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use megenginelite_graph::{Builder, Scalar, passes};
+
+    use super::*;
+
+    /// The kernels of a transformer layer over `length` tokens.
+    fn kernels(target: &Target, length: usize) -> Result<Vec<String>> {
+        let mut b = Builder::default();
+        let x = b.input(TensorType::new(DType::F16, [length, 384])?)?;
+        let weights = b.input(TensorType::new(DType::F16, [384, 384])?)?;
+        let heads = b.matmul(x, weights).and_then(|x| b.reshape(x, &[1, length, 12, 32]))?;
+        let attention = megenginelite_graph::op::Attention { scale: Scalar::Float(0.2), causal: None };
+        let mixed = b.push(Op::Attention(attention), &[heads; 3]).and_then(|x| b.reshape(x, &[length, 384]))?;
+        let scores = b.transpose_matrix(x).and_then(|keys| b.matmul(mixed, keys))?;
+        let scores = b.map_scalar(megenginelite_graph::Mode::Div, scores, length as f64)?;
+        let output = b.softmax(scores, 1, false)?;
+        let schedule = Schedule::new(&passes::fuse(&b.finish(&[output]))?);
+        let plan = plan(&schedule, target, &mut |problem| problem.tilings(target)[0])?;
+        Ok(plan.kernels.into_iter().map(|kernel| kernel.name).collect())
+    }
+
+    #[test]
+    fn all_lengths_share_a_few_kernels() {
+        for target in ["gfx906", "gfx942", "sm_90"].map(|name| Target::parse(name).unwrap()) {
+            let all: HashSet<_> = (1..=512).flat_map(|length| kernels(&target, length).unwrap()).collect();
+            assert!(all.len() <= 40, "{} kernels for {}", all.len(), target.name());
+        }
+    }
+
+    #[test]
+    fn a_tensor_too_large_to_index_is_refused() {
+        let error = kernels(&Target::parse("gfx906").unwrap(), 50_000).unwrap_err();
+        assert_eq!(error.kind(), crate::ErrorKind::Limit, "{error}");
+    }
+}

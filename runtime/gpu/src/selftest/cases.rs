@@ -27,7 +27,8 @@ pub(super) struct Maker {
 /// Builds a case whose name is `name` and the dtype.
 pub(super) fn case(name: &str, dtype: DType, build: impl FnOnce(&mut Maker) -> Result<()>) -> Result<Case> {
     let name = format!("{name} {dtype}");
-    let mut maker = Maker { b: Builder::default(), dtype, inputs: Vec::new(), outputs: Vec::new(), draws: 0 };
+    let draws = xxh3_64_with_seed(name.as_bytes(), std::env::var("X_SEED").map_or(0, |x| x.parse().unwrap())) / 2;
+    let mut maker = Maker { b: Builder::default(), dtype, inputs: Vec::new(), outputs: Vec::new(), draws };
     build(&mut maker).map_err(|error| error.context(&name))?;
     Ok(Case { name, graph: maker.b.finish(&maker.outputs), inputs: maker.inputs, tries_every_tile: false })
 }
@@ -41,6 +42,11 @@ impl Maker {
     pub fn output(&mut self, name: impl Into<String>, build: impl FnOnce(&mut Self) -> Result<Value>) -> Result<()> {
         self.b.set_origin(name.into().into());
         build(self).map(|value| self.outputs.push(value))
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        self.draws += 1;
+        choices[xxh3_64_with_seed(&[], self.draws) as usize % choices.len()]
     }
 
     /// Floats are uniform in `-spread..spread`. Integers take any value.

@@ -5,12 +5,13 @@ use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Wi
 use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
 
 use super::cases::{Case, Maker, case, window};
+use super::random;
 use crate::Result;
 
 type Build = fn(&mut Maker) -> Result<()>;
 
 pub(super) fn all() -> Result<Vec<Case>> {
-    let families: [(&str, Build, &[DType]); 14] = [
+    let families: [(&str, Build, &[DType]); 19] = [
         ("modes", modes, &DType::ALL),
         ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
         ("layouts", layouts, &[U8, F16, F64]),
@@ -25,6 +26,11 @@ pub(super) fn all() -> Result<Vec<Case>> {
         ("matmul", matmul, &[F32, F16]),
         ("product", product, &[BF16, I8, U8, U32, F64]),
         ("attention", attention, &[F32, F16, BF16]),
+        ("random conv", random::conv, &[F32, F16]),
+        ("random matmul", random::matmul, &[F32, F16]),
+        ("random pool", random::pool, &[F32]),
+        ("random attention", random::attention, &[F16]),
+        ("random reduce", random::reduce, &[F32]),
     ];
     let mut cases = Vec::new();
     for (name, build, dtypes) in families {

@@ -2,6 +2,7 @@
 
 mod cases;
 mod families;
+mod random;
 mod workloads;
 
 use std::collections::HashMap;
