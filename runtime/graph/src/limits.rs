@@ -1,11 +1,13 @@
 //! Bounds on what a model may ask for.
 
+use std::sync::OnceLock;
+
 use crate::{Result, ensure};
 
 /// Each default is above what real models need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Bytes in one tensor, and in one plan's working memory.
+    /// Bytes in one tensor, and in one plan's working memory. By default, the machine's or container's memory.
     pub memory: usize,
     /// Operators in a file, and in the graph traced from it.
     pub nodes: usize,
@@ -18,9 +20,22 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let memory = usize::try_from(32_u64 << 30).unwrap_or(isize::MAX as usize);
+        static MEMORY: OnceLock<usize> = OnceLock::new();
+        let memory = *MEMORY.get_or_init(|| {
+            usize::try_from(machine_memory().unwrap_or(64 << 30)).unwrap_or(usize::MAX).min(isize::MAX as usize)
+        });
         Self { memory, nodes: 1_000_000, rank: 16, nesting: 32, loop_trips: 1_000_000 }
     }
+}
+
+/// Linux grants more memory than it has, and kills the process that touches it: a refusal must come from us.
+fn machine_memory() -> Option<u64> {
+    let number_after = |path, label| {
+        let text = std::fs::read_to_string(path).ok()?;
+        text.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let physical = number_after("/proc/meminfo", "MemTotal:")?.saturating_mul(1024);
+    Some(number_after("/sys/fs/cgroup/memory.max", "").map_or(physical, |container| container.min(physical)))
 }
 
 impl Limits {

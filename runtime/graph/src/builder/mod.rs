@@ -234,9 +234,23 @@ impl Builder {
             return Ok(simpler);
         }
         match inputs.iter().map(|&input| self.as_constant(input).cloned()).collect() {
-            Some(constants) => self.constant(Constant::derive(op, constants, ty)?),
-            None => self.insert(op, inputs.to_vec(), ty),
+            Some(constants) if !self.is_heavy(&op, inputs, &ty) => self.constant(Constant::derive(op, constants, ty)?),
+            _ => self.insert(op, inputs.to_vec(), ty),
         }
+    }
+
+    /// Work that the reference would take seconds over, with no way to cancel it, is left to the kernels.
+    fn is_heavy(&self, op: &Op, inputs: &[Value], ty: &TensorType) -> bool {
+        const MOST_FOLDED_TERMS: usize = 1 << 28;
+        let shape = |input: usize| self.ty(inputs[input]).shape();
+        let terms = match op {
+            Op::Conv(_) => shape(1)[1..].iter().product(),
+            Op::MatMul(_) => shape(0)[ty.rank() - 1],
+            Op::Attention(_) => shape(1)[1].saturating_mul(shape(1)[3]),
+            Op::Pool(pool) if !shape(0).contains(&0) => pool.window[0].size.saturating_mul(pool.window[1].size),
+            _ => 0,
+        };
+        ty.count().saturating_mul(terms) > MOST_FOLDED_TERMS
     }
 
     fn simplify(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Option<Value>> {
