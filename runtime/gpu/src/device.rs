@@ -105,10 +105,9 @@ impl Gpu {
     pub(crate) fn release(&self, call: impl Fn(&dyn Driver) -> Result<()>) {
         let _alone = lock(&self.capture);
         // Both drivers free by handle, so it is worth trying even if the device could not be made current.
-        let _current = self.enter();
-        if let Err(error) = call(&*self.driver) {
-            tracing::warn!("{}: {error}", self.info.id());
-        }
+        let warn = |error| tracing::warn!("{}: {error}", self.info.id());
+        let _current = self.enter().map_err(warn);
+        call(&*self.driver).unwrap_or_else(warn);
     }
 
     /// Queues a copy or fill, and waits for it.

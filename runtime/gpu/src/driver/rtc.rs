@@ -24,7 +24,10 @@ macro_rules! rtc {
         let table = megenginelite_sys::$module::compiler().map_err(unavailable)?;
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.
-        unsafe { (table.$version)(&mut major, &mut minor) };
+        let status = unsafe { (table.$version)(&mut major, &mut minor) };
+        if status != 0 {
+            return Err(unavailable(format!("{} failed with status {status}", stringify!($version))));
+        }
         let file = table.library().file_defining(stringify!($compile));
         let compile = move |source: &str, options: &[String]| {
             let text = |text: &str| CString::new(text).map_err(|error| error.to_string());
