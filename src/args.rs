@@ -16,6 +16,7 @@ Environment:
   ROCM_PATH, HIP_PATH, DTKROOT, DTK_HOME
                              where to look for it otherwise
   MEGENGINELITE_CACHE_DIR    where compiled kernels are kept
+  MEGENGINELITE_TUNE         1 to time a GPU's tilings and keep the fastest
   MEGENGINELITE_CPU          scalar, avx2, avx512 or neon, to force a lower path
   AMDGPU_TARGETS             the default of compile's --target
   LITE_LIB_PATH              the default of --library
