@@ -148,10 +148,17 @@ pub enum Scalar {
     Float(f64),
 }
 
+/// Keeps a conversion that branches inside its own match arm. The optimiser otherwise runs it on the other
+/// variant's padding and discards the result, which valgrind reports as a use of uninitialised memory.
+#[inline(never)]
+fn convert<A, B>(value: A, conversion: impl FnOnce(A) -> B) -> B {
+    conversion(value)
+}
+
 impl Scalar {
     pub fn to_f64(self) -> f64 {
         match self {
-            Self::Int(value) => value as f64,
+            Self::Int(value) => convert(value, |value| value as f64),
             Self::Float(value) => value,
         }
     }
@@ -159,14 +166,14 @@ impl Scalar {
     pub fn to_i128(self) -> i128 {
         match self {
             Self::Int(value) => value,
-            Self::Float(value) => value as i128,
+            Self::Float(value) => convert(value, |value| value as i128),
         }
     }
 
     pub fn to_element<T: Element>(self) -> T {
         match self {
             Self::Int(value) => T::from_i128(value),
-            Self::Float(value) => T::from_f64(value),
+            Self::Float(value) => convert(value, T::from_f64),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The worker thread behind `LITE_forward`.
 
+use std::cell::Cell;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -8,6 +9,11 @@ use megenginelite_graph::{Result, error};
 
 use super::Network;
 use crate::lock;
+
+thread_local! {
+    /// The queue whose worker this thread is. `thread::current` would leave an allocation on a C program's thread.
+    static SERVED: Cell<*const Queue> = const { Cell::new(std::ptr::null()) };
+}
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -51,7 +57,12 @@ impl Queue {
             Some(worker) => worker,
             empty => {
                 let (jobs, queue) = channel::<Arc<Network>>();
-                let serve = move || queue.into_iter().for_each(|network| network.run_queued());
+                let serve = move || {
+                    for network in queue {
+                        SERVED.set(&network.queue);
+                        network.run_queued();
+                    }
+                };
                 let thread = thread::Builder::new().name("megenginelite-forward".into()).spawn(serve);
                 empty.insert((jobs, thread.map_err(|cause| error!(OutOfMemory, "no new thread: {cause}"))?))
             }
@@ -63,7 +74,7 @@ impl Queue {
     pub(super) fn shut_down(&self) {
         let Some((jobs, thread)) = lock(&self.worker).take() else { return };
         drop(jobs);
-        if thread.thread().id() != thread::current().id() {
+        if !std::ptr::eq(SERVED.get(), self) {
             let _ = thread.join();
         }
     }

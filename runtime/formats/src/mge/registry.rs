@@ -1,6 +1,6 @@
 //! The operators that the reader knows, and how a file's type ids name them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use megenginelite_graph::Result;
@@ -109,13 +109,13 @@ pub(super) fn all() -> impl Iterator<Item = &'static Spec> {
 }
 
 pub(super) fn find(type_id: u64) -> Option<&'static Spec> {
-    static BY_ID: LazyLock<HashMap<u64, &Spec>> =
+    static BY_ID: LazyLock<BTreeMap<u64, &Spec>> =
         LazyLock::new(|| all().flat_map(|spec| type_ids(spec.name).map(|id| (id, spec))).collect());
     BY_ID.get(&type_id).copied()
 }
 
 pub(super) fn name_of_unknown(operator: &Operator) -> String {
-    static BY_ID: LazyLock<HashMap<u64, &str>> =
+    static BY_ID: LazyLock<BTreeMap<u64, &str>> =
         LazyLock::new(|| REFUSED.split_whitespace().flat_map(|name| type_ids(name).map(|id| (id, name))).collect());
     match (BY_ID.get(&operator.type_id), operator.type_name) {
         (Some(name), _) => unversioned(name).into(),
