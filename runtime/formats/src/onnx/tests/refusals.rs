@@ -1,0 +1,91 @@
+use megenginelite_graph::ErrorKind;
+
+use super::write::*;
+use super::*;
+
+#[test]
+fn everything_missing_is_listed_at_once() {
+    let branch = || graph("", &[node("Hidden", "x", "z").bytes(3, "inside")], "z");
+    let nodes = [
+        node("Frobnicate", "x", "a").bytes(3, "first").bytes(7, "org.example"),
+        node("Relu", "a", "b").bytes(3, "second").int("leak", 1),
+        node("Resize", "b", "c").bytes(3, "third").text("mode", "area"),
+        node("Cast", "c", "d").bytes(3, "fourth").int("to", 8),
+        node("If", "d", "y").graph("then_branch", branch()).graph("else_branch", branch()),
+    ];
+    let error = read(&model(13, graph("x", &nodes, "y"))).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    for words in
+        ["org.example.Frobnicate", "first", "leak", "second", "area", "third", "strings", "fourth", "Hidden", "inside"]
+    {
+        assert!(error.to_string().contains(words), "{words} is not in: {error}");
+    }
+}
+
+#[test]
+fn a_malformed_node_is_named() {
+    let cases = [
+        (node("Concat", "x", "y"), "node \"y\" (Concat): the attribute axis is missing"),
+        (node("Concat", "x", "y").float("axis", 1.0), "axis is not an integer"),
+        (node("Conv", "x,x", "y").ints("strides", &[0]), "strides cannot hold 0"),
+        (node("Neg", "w", "y"), "nothing computes \"w\""),
+        (node("Neg", "y", "y"), "nothing computes \"y\""),
+        (node("Neg", "x", "x"), "\"x\" is defined twice"),
+        (node("Neg", "x,x", "y"), "Neg with 2 inputs"),
+        (node("Red\x1b[31m", "x", "y"), "Red\\u{1b}[31m"),
+    ];
+    for (node, words) in cases {
+        assert_fails(read(&single(13, node)), words);
+    }
+    assert_fails(read(&single(99, node("Neg", "x", "y"))), "opset 99");
+}
+
+#[test]
+fn a_cut_off_file_is_called_that() {
+    let whole = single(13, node("Neg", "x", "y")).0;
+    for length in 0..whole.len() {
+        assert_fails(read(&Message(whole[..length].to_vec())), "is the download complete?");
+    }
+}
+
+/// Gives every operator inputs of odd shapes and extreme values. Errors are expected; panics and hangs are not.
+#[test]
+fn no_operator_panics_on_wrong_inputs() {
+    let numbers = [0, 1, -1, 2, i64::MAX, i64::MIN, 1 << 40];
+    let mut pool: Vec<_> =
+        numbers.iter().flat_map(|&number| [tensor(&[], &[number]), tensor(&[2], &[number; 2])]).collect();
+    for shape in [&[][..], &[0], &[2], &[2, 2], &[0, 2], &[2, 2, 2], &[2, 0, 2], &[2, 2, 2, 2], &[2, 2, 0, 2]] {
+        pool.push(tensor(shape, &vec![1.5_f32; shape.iter().product()]));
+        pool.push(tensor(shape, &vec![1_u8; shape.iter().product()]));
+    }
+    let options =
+        ReadOptions { limits: Limits { memory: 1 << 20, nodes: 2000, ..Limits::default() }, ..ReadOptions::default() };
+    let (mut state, mut ran) = (0_u64, 0);
+    for (domain, operator) in crate::onnx::operators::all() {
+        for _ in 0..100 {
+            let mut pick = |count: usize| {
+                state += 1;
+                xxhash_rust::xxh3::xxh3_64(&state.to_le_bytes()) as usize % count
+            };
+            let usual = pick(pool.len());
+            let inputs: Vec<_> = (0..pick(operator.inputs.min(12) + 1))
+                .map(|_| pool[[usual, pick(pool.len())][pick(2)]].clone())
+                .collect();
+            let names = (0..inputs.len()).map(|index| format!("x{index},")).collect::<String>();
+            let mut call = node(operator.name, &names, "y").bytes(7, domain);
+            // Supplies required attributes as the errors ask for them.
+            let program = loop {
+                let result = crate::read(&model(21, graph(&names, &[call.clone()], "y")).0, &options);
+                let message = result.as_ref().err().map(ToString::to_string).unwrap_or_default();
+                call = match message.strip_suffix(" is missing").and_then(|start| start.rsplit(' ').next()) {
+                    Some("kernel_shape") => call.ints("kernel_shape", &[2, 1][..1 + pick(2)]),
+                    Some("equation") => call.text("equation", ["...i,i...", "ii", "ij,jk->k"][pick(3)]),
+                    Some(name) => call.int(name, 1 + pick(2) as i64),
+                    None => break result,
+                };
+            };
+            ran += usize::from(program.and_then(|program| reference::run(&program, &inputs, options.limits)).is_ok());
+        }
+    }
+    assert!(ran > 2000, "only {ran} cases got as far as running");
+}
