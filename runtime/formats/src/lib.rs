@@ -6,10 +6,9 @@
 
 mod detect;
 mod flatbuffer;
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
 mod lower;
 mod mge;
-#[allow(dead_code)]
 mod missing;
 mod model_file;
 #[cfg(feature = "onnx")]
@@ -49,6 +48,19 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
         }
         None => Err(detect::not_a_model(bytes)),
     }
+}
+
+/// The names of a format's operators in order, each with whether it runs as a host function, on the CPU.
+pub fn operators(format: Format) -> Vec<(String, bool)> {
+    let mut all = match format {
+        Format::Mge => mge::operators(),
+        #[cfg(feature = "onnx")]
+        Format::Onnx => onnx::operators(),
+        #[cfg(not(feature = "onnx"))]
+        Format::Onnx => Vec::new(),
+    };
+    all.sort();
+    all
 }
 
 /// Text from a file, made fit for a message: quoted, escaped and short.

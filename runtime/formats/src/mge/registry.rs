@@ -89,7 +89,7 @@ const SOURCES: &[Spec] = &[
 const REFUSED: &str = "AdaptivePoolingBackwardV1 AddUpdate ArgsortBackward AtlasRuntimeOpr BatchNormBackwardV1 \
     CambriconRuntimeOpr CheckNonFinite CondExecMark CondExecMarkIfNeed CondExecMerge CondExecPred CondExecPredLogical \
     Convolution3DBackwardFilter CustomOpNode DropoutBackward ExternCOprRunner GroupNormBackward Images2NeibsBackward \
-    LRNBackward LSTMBackward LayerNormBackward Loop LoopGrad MagicMindRuntimeOpr NvOf PaddingBackward \
+    LRNBackward LSTMBackward LayerNormBackward Loop LoopGrad MagicMindRuntimeOpr MultinomialRNG NvOf PaddingBackward \
     PoolingBackwardV1 RNNBackward ROIAlignBackwardV1 ROIPoolingBackward RegionRestrictedConvolutionBackwardData \
     RemapBackwardDataV1 RemapBackwardMatV1 ResizeBackward SoftmaxBackward TensorRTRuntimeOpr VirtualGrad \
     WarpPerspectiveBackwardDataV2 WarpPerspectiveBackwardMatV2";

@@ -20,7 +20,6 @@ mod wire;
 pub use compiler::read;
 
 /// Every supported operator: its name, with its domain unless that is the default one, and whether it is a host function.
-#[allow(dead_code)]
 pub(crate) fn operators() -> Vec<(String, bool)> {
     let name = |domain, name| proto::Callee { domain, name, overload: "" }.to_string();
     let listed = operators::all().map(|(domain, operator)| (name(domain, operator.name), operator.on_host));

@@ -7,12 +7,12 @@ use super::{known_integer, known_shape, known_sizes, to_size};
 use crate::lower::formula::formula;
 use crate::lower::matrix::diagonal_mask;
 use crate::lower::sample::positions;
-use crate::mge::dtype::{self, Kind};
+use crate::mge::dtype;
 use crate::mge::node::Node;
 use crate::mge::registry::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
-    op("Alloc", 67, (1, 1), alloc),
+    op("Alloc", 51, (1, 1), alloc),
     op("Linspace", 29, (3, 3), linspace),
     op("Eye", 31, (1, 1), eye),
     op("Diag", 91, (1, 1), diag),
@@ -20,11 +20,10 @@ pub(super) const OPERATORS: &[Spec] = &[
 
 /// MegEngine leaves the contents undefined; here they are zeros.
 fn alloc(node: &mut Node) -> Result<Action> {
-    let kind = Kind::read(node.param)?;
-    node.outputs[0] = kind.quantized();
+    let dtype = dtype::plain(node.next(8)?)?;
     Ok(Action::lower(move |builder, inputs| {
         let shape = known_shape(builder, inputs.get(0)?)?;
-        builder.full(0, kind.storage(), &shape)
+        builder.full(0, dtype, &shape)
     }))
 }
 

@@ -8,7 +8,7 @@ use super::shape::NO_AXIS;
 use super::{known_integer, known_shape};
 use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::node::Node;
-use crate::mge::quantize::{convert, dequantize};
+use crate::mge::quantize::{convert, dequantize, round_to};
 use crate::mge::registry::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
@@ -38,8 +38,10 @@ fn reduce(node: &mut Node) -> Result<Action> {
         (other, _) => bail!(Unsupported, "data type {other}"),
     };
     node.outputs[0] = result.and_then(Kind::quantized);
+    // These commute with quantization, and are exact on the stored integers.
+    let on_stored = quantized.is_some() && quantized == node.outputs[0] && matches!(mode, Min | Max | Mean);
     Ok(Action::lower(move |builder, inputs| {
-        let mut x = dequantize(builder, inputs.get(0)?, quantized)?;
+        let mut x = dequantize(builder, inputs.get(0)?, quantized.filter(|_| !on_stored))?;
         let (sizes, dtype) = (builder.shape(x), builder.dtype(x));
         let (axes, target) = match inputs.optional(1)? {
             None => (vec![builder.axis(x, axis)?], None),
@@ -61,6 +63,9 @@ fn reduce(node: &mut Node) -> Result<Action> {
             x = builder.map_scalar(Mode::Div, x, axes.iter().map(|&axis| sizes[axis] as u64).product::<u64>())?;
         }
         x = builder.reshape(x, &target.unwrap_or(builder.shape(x)))?;
+        if on_stored {
+            return round_to(builder, x, dtype);
+        }
         convert(builder, x, None, result.unwrap_or(Kind::Plain(dtype)))
     }))
 }
