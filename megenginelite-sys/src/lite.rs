@@ -81,4 +81,29 @@ mod tests {
         assert_eq!([size_of::<LiteIO>(), offset_of!(LiteIO, config_layout)], [88, 16]);
         assert_eq!([size_of::<LiteNetworkIO>(), size_of::<LiteExtraConfig>()], [32, 4]);
     }
+
+    /// `LITE_make_network` of a version whose config has `WORDS` ints after the options. Returns what it was given.
+    extern "C" fn make<const WORDS: usize>(
+        _: *mut LiteNetwork,
+        config: OlderConfig<WORDS>,
+        io: LiteNetworkIO,
+    ) -> c_int {
+        config.options.enable_nchw64 + io.input_size as c_int + io.output_size as c_int
+    }
+
+    #[test]
+    fn each_version_gets_a_config_of_its_own_size() {
+        let config =
+            LiteConfig { options: LiteOptions { enable_nchw64: 100, ..Default::default() }, ..Default::default() };
+        let io = LiteNetworkIO { input_size: 20, output_size: 3, ..Default::default() };
+        let (short, middle, long) = (make::<0> as *const (), make::<1> as *const (), make::<4> as *const ());
+        for (version, function) in [((1, 8, 2), short), ((1, 10, 0), short), ((1, 11, 0), middle), ((1, 13, 0), long)] {
+            // SAFETY: the table is only function pointers, and the one that is called has this version's signature.
+            let seen = unsafe {
+                let table = std::mem::transmute::<[*const (); size_of::<Lite>() / 8], Lite>([function; _]);
+                table.make_network(version, std::ptr::null_mut(), config, io)
+            };
+            assert_eq!(seen, 123, "{version:?}");
+        }
+    }
 }

@@ -13,7 +13,7 @@ use megenginelite_sys::lite::*;
 
 use crate::ffi::{array, text};
 use crate::network::default_config;
-use crate::{Device, Error, ErrorKind, Result, lock};
+use crate::{Device, Error, ErrorKind, Library, Result, lock};
 
 const SLOTS: usize = 32;
 
@@ -148,7 +148,8 @@ impl Default for PackedSettings {
     }
 }
 
-pub(crate) type InfoParser = Box<dyn Fn(&[u8], &str) -> Option<PackedSettings> + Send + Sync>;
+/// A parser, and the library that calls it.
+pub(crate) type InfoParser = (Box<dyn Fn(&[u8], &str) -> Option<PackedSettings> + Send + Sync>, Library);
 static INFO_PARSERS: Slots<InfoParser> = Slots::new();
 
 pub(crate) fn info_parser_trampoline(parser: InfoParser) -> Result<(Slot<InfoParser>, LiteParseInfoFunc)> {
@@ -164,16 +165,23 @@ pub(crate) fn info_parser_trampoline(parser: InfoParser) -> Result<(Slot<InfoPar
         _tensorrt: *mut c_int,
     ) -> c_int {
         // SAFETY: Lite passes valid pointers. Upstream reads both structs back even after a refusal, and does not
-        // initialise them. The last two fields are left alone: older versions lack them.
+        // initialise them. Only the fields that its version has are written.
         unsafe {
             let (info, model_name) = (array(info.cast(), info_len), text(model_name));
-            let parsed = INFO_PARSERS.call(SLOT, |parser| parser(info, &model_name)).flatten();
+            let parsed = INFO_PARSERS.call(SLOT, |(parser, _)| parser(info, &model_name)).flatten();
             let settings = parsed.clone().unwrap_or_default();
             ((*config).device_type, (*config).device_id) = settings.device.to_lite();
             (*config).has_compression = settings.compressed.into();
             (*config).backend = LITE_DEFAULT;
             (*config).bare_model_cryption_name = null();
             (*config).options = default_config().options;
+            let version = INFO_PARSERS.call(SLOT, |(_, library)| library.version()).unwrap_or_default();
+            if version >= (1, 11, 0) {
+                (*config).auto_optimize_inference = 0;
+            }
+            if version >= (1, 11, 1) {
+                (*config).discrete_input_name = null();
+            }
             io.write(LiteNetworkIO::default());
             device_id.write((*config).device_id);
             threads.write(settings.threads);

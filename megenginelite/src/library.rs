@@ -197,7 +197,7 @@ impl Library {
         parse: impl Fn(&[u8], &str) -> Option<PackedSettings> + Send + Sync + 'static,
     ) -> Result<()> {
         let name = c_string(name)?;
-        let (slot, function) = info_parser_trampoline(Box::new(parse))?;
+        let (slot, function) = info_parser_trampoline((Box::new(parse), self))?;
         // SAFETY: the name is copied, and the slot is kept.
         unsafe { call!(self, LITE_register_parse_info_func(name.as_ptr(), function)) }.map(|()| slot.keep())
     }

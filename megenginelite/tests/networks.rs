@@ -9,7 +9,7 @@ use std::task::{Context, Waker};
 
 use common::*;
 use megenginelite::ndarray::Array2;
-use megenginelite::{DType, DynTensor, ErrorKind, Hint, Memory, Slice, Tensor, TensorView};
+use megenginelite::{DType, DynTensor, ErrorKind, Hint, Memory, Network, PackedSettings, Slice, Tensor, TensorView};
 
 #[test]
 fn shapes_change_between_runs() {
@@ -224,4 +224,33 @@ fn diagnostics_are_written() {
     assert!(binary.read_dir().unwrap().count() >= 2);
     assert_eq!(builder().inspect(saved).unwrap().outputs.len(), 1);
     library().set_persistent_cache(&cache, false).unwrap();
+}
+
+const PACKED: &[u8] = include_bytes!("models/linear.lite");
+
+#[test]
+fn packed_settings_apply_unless_the_caller_chose() {
+    let mut network = Network::builder().library(library()).load_from_memory(PACKED).unwrap();
+    assert_eq!((network.threads(), network.extra_info()), (3, Some(r#"{"unit":"cm"}"#)));
+    check(&mut network, 2, 0);
+    assert_eq!(builder().load_from_memory(PACKED).unwrap().threads(), 1);
+}
+
+#[test]
+fn a_registered_parser_reads_packed_settings() {
+    let mut packed = PACKED.to_vec();
+    let parser_name = packed.windows(12).position(|bytes| bytes == b"LITE_default").unwrap();
+    packed[parser_name..][..4].copy_from_slice(b"TEST");
+    let load = || builder().packed_settings(true).load_from_memory(&packed);
+    assert!(load().is_err());
+
+    let seen = Arc::new(Mutex::new(None));
+    let recorder = seen.clone();
+    let parse = move |info: &[u8], name: &str| {
+        *recorder.lock().unwrap() = Some((info[0], name.to_owned()));
+        Some(PackedSettings::default())
+    };
+    library().register_info_parser("TEST_default", parse).unwrap();
+    check(&mut load().unwrap(), 1, 0);
+    assert_eq!(*seen.lock().unwrap(), Some((b'{', "linear".into())));
 }

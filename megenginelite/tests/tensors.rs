@@ -94,6 +94,9 @@ fn mistakes_are_errors() {
 
 #[test]
 fn impossible_sizes_are_errors() {
+    let one = array![1.0f64];
+    let broadcast = TensorView::from(one.broadcast(usize::MAX / 4).unwrap());
+    assert_eq!(broadcast.to_vec().unwrap_err().kind(), ErrorKind::OutOfMemory);
     for shape in [[usize::MAX, 2, 1], [0, usize::MAX, 2], [1 << 20; 3]] {
         assert_eq!(DynTensor::new(DType::F32, shape, Memory::Host).unwrap_err().kind(), ErrorKind::OutOfMemory);
     }

@@ -28,7 +28,8 @@ impl Place {
     }
 }
 
-/// `data` is aligned and never null. The product of the nonzero dimensions, in bytes, fits an `isize`.
+/// `data` is aligned and never null. The product of the nonzero dimensions fits an `isize`; so do the bytes, unless
+/// an axis is broadcast.
 #[derive(Clone, Debug)]
 pub(crate) struct Raw {
     pub(crate) data: *mut u8,
@@ -81,7 +82,7 @@ impl Raw {
     }
 
     pub(crate) fn nbytes(&self) -> usize {
-        self.len() * self.dtype.size()
+        self.len().saturating_mul(self.dtype.size())
     }
 
     /// How many of the last axes lie in row-major order.

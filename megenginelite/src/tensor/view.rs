@@ -111,14 +111,10 @@ fn describe<T: Element>(shape: &[usize], elements: *mut T, memory: Memory) -> Re
 }
 
 fn describe_strided<T: Element>(elements: *mut T, shape: &[usize], strides: &[isize]) -> Raw {
-    let raw = Raw::contiguous(elements.cast(), T::DTYPE, shape, Place::HOST)
-        .expect("an array that is broadcast past the size of memory cannot be a tensor");
-    if raw.len() == 0 {
-        return raw;
-    }
-    // `ndarray` leaves the stride of an axis of size 1 arbitrary.
-    let strides = shape.iter().zip(strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
-    Raw { strides: strides.collect(), ..raw }
+    // `ndarray` leaves a stride arbitrary where it is never used.
+    let is_empty = shape.contains(&0);
+    let strides = shape.iter().zip(strides).map(|(&size, &stride)| if size == 1 || is_empty { 0 } else { stride });
+    Raw { data: elements.cast(), dtype: T::DTYPE, shape: shape.into(), strides: strides.collect(), place: Place::HOST }
 }
 
 impl<'a, T: Element, D: Dimension> From<ArrayView<'a, T, D>> for TensorView<'a, T> {
