@@ -1,8 +1,8 @@
 """Write the int8 benchmark models, with the inputs and the f32 outputs of the models that they come from.
 
 Usage: make_int8_zoo.py ONNX_ZOO OUT_DIR      Needs: pip install onnx onnxruntime huggingface_hub
-ResNet-50 is quantized by ONNX Runtime in its default QDQ form, calibrated on the stored input. MiniLM is the
-dynamically quantized file of Xenova/all-MiniLM-L6-v2.
+ResNet-50 is quantized by ONNX Runtime in the QDQ form that it runs fastest (u8 data, i8 weights), calibrated on the
+stored input. MiniLM is the dynamically quantized file of Xenova/all-MiniLM-L6-v2.
 """
 
 import shutil
@@ -30,7 +30,10 @@ def copy_case(source: Path, root: Path) -> Path:
 
 def main(zoo: Path, root: Path) -> None:
     resnet = zoo / "resnet50"
-    quantization.quantize_static(resnet / "model.onnx", copy_case(resnet, root), OneInput(resnet), per_channel=True)
+    target, unsigned = copy_case(resnet, root), quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        resnet / "model.onnx", target, OneInput(resnet), per_channel=True, activation_type=unsigned
+    )
     minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
     shutil.copy(minilm, copy_case(zoo / "minilm", root))
 

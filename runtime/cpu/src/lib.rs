@@ -29,12 +29,10 @@ pub use threads::{ThreadPool, ThreadStart, default_threads};
 use crate::kernels::gemm::Gemm;
 use crate::planner::Planner;
 
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    static ALL: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| {
-        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()
-    });
-    all.iter().find(|(key, _)| key == name).map_or(default, |(_, value)| *value)
+pub static KNOBS: [std::sync::atomic::AtomicUsize; 32] = [const { std::sync::atomic::AtomicUsize::new(0) }; 32];
+#[inline(always)]
+pub(crate) fn knob(index: usize, default: usize) -> usize {
+    KNOBS[index].load(std::sync::atomic::Ordering::Relaxed).checked_sub(1).unwrap_or(default)
 }
 
 #[derive(Clone, Copy, Debug, Default)]

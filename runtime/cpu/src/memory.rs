@@ -36,7 +36,9 @@ impl Aligned {
             let mut pages = memmap2::MmapMut::map_anon(padded).map_err(|_| refused())?;
             // Only advice: without huge pages, everything still works.
             #[cfg(target_os = "linux")]
-            let _ = pages.advise_range(memmap2::Advice::HugePage, pages.as_ptr().align_offset(HUGE_PAGE), bytes);
+            if crate::knob(23, 1) == 1 {
+                let _ = pages.advise_range(memmap2::Advice::HugePage, pages.as_ptr().align_offset(HUGE_PAGE), bytes);
+            }
             (pages.as_mut_ptr(), Owner::Pages(pages))
         } else {
             let mut heap = bytemuck::try_zeroed_vec(padded).map_err(|()| refused())?;

@@ -1,13 +1,14 @@
 //! Turns a schedule into an executable: what steps use to get addresses, temporaries and packed weights.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use megenginelite_graph::schedule::{Buffer, Layout, Operand};
-use megenginelite_graph::{Constant, DType, Expr, Result, Schedule, TensorType};
+use megenginelite_graph::schedule::{Buffer, Layout, Operand, Step};
+use megenginelite_graph::{Constant, DType, Expr, Op, Result, Schedule, TensorType};
 
 use crate::Cpu;
 use crate::executable::{Executable, Home, Stage};
+use crate::expression::terms::Terms;
 use crate::frame::Address;
 use crate::kernels::gemm::Gemm;
 use crate::memory::ALIGNMENT;
@@ -27,6 +28,8 @@ pub struct Planner<'a> {
     /// Steps add buffers of their own to it.
     schedule: Schedule,
     stored: HashMap<usize, Arc<Stored>>,
+    /// The buffers that a ReLU wrote last.
+    rectified: HashSet<usize>,
     /// The kernels of the step being planned, and the buffers that they touch.
     kernels: Vec<Box<dyn Kernel>>,
     touched: Vec<usize>,
@@ -35,7 +38,17 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(cpu: &'a Cpu, schedule: Schedule, cache: &'a mut Cache, threads: usize) -> Self {
         let store = Store::new(cpu.set, cache, schedule.limits);
-        Self { set: cpu.set, threads, store, cpu, schedule, stored: HashMap::new(), kernels: vec![], touched: vec![] }
+        Self {
+            set: cpu.set,
+            threads,
+            store,
+            cpu,
+            schedule,
+            stored: HashMap::new(),
+            rectified: HashSet::new(),
+            kernels: vec![],
+            touched: vec![],
+        }
     }
 
     pub fn compile(mut self, pool: &ThreadPool) -> Result<Executable> {
@@ -43,6 +56,7 @@ impl<'a> Planner<'a> {
         for (position, step) in steps.iter().enumerate() {
             let method = steps::plan(&mut self, &step.op, &step.inputs, &step.output)
                 .map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
+            self.note_zeros(step);
             stages.push(Stage {
                 name: if method.is_empty() { step.op.to_string() } else { format!("{} ({method})", step.op) },
                 origin: step.origin.clone(),
@@ -75,6 +89,24 @@ impl<'a> Planner<'a> {
             // Two lines apart, since cores fetch them in pairs.
             scratch_bytes: scratch.next_multiple_of(2 * ALIGNMENT),
         })
+    }
+
+    fn note_zeros(&mut self, step: &Step) {
+        let rectified = match &step.op {
+            Op::Map(expr) if !expr.is_identity() => Terms::new(expr).ends_in_relu(),
+            Op::Map(_) => self.is_rectified(&step.inputs[0]),
+            op => op.epilogue().is_some_and(|expr| Terms::new(expr).ends_in_relu()),
+        };
+        if rectified {
+            self.rectified.insert(step.output.buffer)
+        } else {
+            self.rectified.remove(&step.output.buffer)
+        };
+    }
+
+    /// Whether about half of `operand`, or more, can be expected to be zero.
+    pub fn is_rectified(&self, operand: &Operand) -> bool {
+        self.rectified.contains(&operand.buffer)
     }
 
     pub fn push(&mut self, kernel: impl Kernel + 'static) {

@@ -85,16 +85,30 @@ impl Interpreter {
     pub unsafe fn run(
         &self,
         [rows, columns]: [usize; 2],
-        inputs: impl Iterator<Item = *const u8>,
+        mut inputs: impl Iterator<Item = *const u8>,
         output: *mut u8,
         scratch: *mut u8,
     ) {
         // SAFETY: the caller's promise.
         unsafe {
+            if let Some(mut block) = self.plain_copy(rows, columns) {
+                (block.sources[0].first, block.target.first) = (inputs.next().unwrap_or(output).cast_mut(), output);
+                return copy::copy(self.set, self.instructions[0].target.dtype.size(), &block);
+            }
             let table = scratch.add(self.registers * REGISTER_BYTES).cast::<*const u8>();
             inputs.take(self.inputs).enumerate().for_each(|(index, input)| *table.add(index) = input);
             self.run_tiles(rows, columns, table, output, scratch);
         }
+    }
+
+    /// The block, but for its addresses, if all that there is to do is one copy of the first input that needs no tiles.
+    #[inline]
+    fn plain_copy(&self, rows: usize, columns: usize) -> Option<Block> {
+        let [Instruction { action: Action::Copy, sources, target }] = &self.instructions[..] else { return None };
+        let plane =
+            |place: &Place| Plane { first: std::ptr::null_mut(), row: place.strides[0], column: place.strides[1] };
+        let whole = sources[0].home == Home::Input(0) && (!self.transposes || rows * columns <= TILE || columns <= 4);
+        whole.then(|| Block { rows, columns, sources: [plane(&sources[0]); 3], target: plane(target) })
     }
 
     unsafe fn run_tiles(

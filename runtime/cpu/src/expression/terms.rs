@@ -44,6 +44,12 @@ impl<'a> Terms<'a> {
         self.number(b).map(|number| (a, number)).or_else(|| Some((b, self.number(a)?)))
     }
 
+    /// Whether the last operations raise negative numbers to zero.
+    pub fn ends_in_relu(&self) -> bool {
+        let bounds = std::iter::successors(self.bound(self.all.len() - 1), |&(argument, _)| self.bound(argument));
+        bounds.take(2).any(|(_, (low, _))| low == 0.0)
+    }
+
     /// The argument and the bounds, if `term` is one `Min` or `Max` with a number.
     pub fn bound(&self, term: usize) -> Option<(usize, (f32, f32))> {
         let floor = self.with_number(term, Mode::Max).map(|(x, low)| (x, (low, f32::INFINITY)));

@@ -24,8 +24,12 @@ pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
             let bytes = |plane: Plane, row: usize| plane.first.add(row * plane.row * size);
             return (0..along.rows).for_each(|row| bytes(from, row).copy_to(bytes(to, row), along.columns * size));
         }
-        let pairs = along.columns == 2 && to.row == 2;
-        if size == 4 && from.row == 1 && to.column == 1 && (pairs || along.rows.min(along.columns) > set.lanes() / 3) {
+        let interleaves = along.columns <= 3 && along.columns > 1 && to.row == along.columns;
+        if size == 4
+            && from.row == 1
+            && to.column == 1
+            && (interleaves || along.rows.min(along.columns) > set.lanes() / 3)
+        {
             return set.run(&Transpose {
                 input: Rows::new(from.first.cast(), from.column),
                 rows: along.columns,

@@ -32,9 +32,16 @@ impl Words {
     }
 }
 
-/// Makes the [`Gemm`] of a [`Dot`], with rows of each listed number of vectors.
+/// Makes the [`Gemm`] of a [`Dot`], with rows of each listed number of vectors. `$heights` is `every`, or `two` for
+/// the less used, which then compile three times as fast.
 macro_rules! gemm {
-    ($name:literal, $words:ident, $dot:ty, [$($vectors:literal),*] $(, $features:literal)?) => {{
+    (@every $vectors:literal) => {
+        &[run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>, run::<4, $vectors>, run::<5, $vectors>, run::<6, $vectors>]
+    };
+    (@two $vectors:literal) => {
+        &[run::<1, $vectors>, run::<6, $vectors>]
+    };
+    ($name:literal, $words:ident, $dot:ty, $heights:ident, [$($vectors:literal),*] $(, $features:literal)?) => {{
         $(#[target_feature(enable = $features)])?
         unsafe fn run<const ROWS: usize, const VECTORS: usize>(
             panel: &Panel,
@@ -50,10 +57,7 @@ macro_rules! gemm {
             name: $name,
             words: Words::$words,
             lanes: <<$dot as Dot>::Vector as Vector>::LANES,
-            tiles: &[$([
-                run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>,
-                run::<4, $vectors>, run::<5, $vectors>, run::<6, $vectors>,
-            ]),*],
+            tiles: &[$(gemm!(@$heights $vectors)),*],
         };
         &GEMM
     }};
@@ -169,13 +173,13 @@ mod arm {
 impl Gemm {
     pub fn f32(set: InstructionSet) -> &'static Self {
         match set.level() {
-            Level::Scalar => gemm!("f32", F32, Fma<Scalar, 1>, [1, 2]),
+            Level::Scalar => gemm!("f32", F32, Fma<Scalar, 1>, two, [1, 2]),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => gemm!("f32", F32, Fma<x86::Avx2, 4>, [1, 2], "avx2,fma"),
+            Level::Avx2 => gemm!("f32", F32, Fma<x86::Avx2, 4>, every, [1, 2], "avx2,fma"),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => gemm!("f32", F32, Fma<x86::Avx512, 1>, [1, 2, 3, 4], "avx512f"),
+            Level::Avx512 => gemm!("f32", F32, Fma<x86::Avx512, 1>, every, [1, 2, 3, 4], "avx512f"),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => gemm!("f32", F32, Fma<arm::Neon, 2>, [1, 2, 3, 4], "neon"),
+            Level::Neon => gemm!("f32", F32, Fma<arm::Neon, 2>, every, [1, 2, 3, 4], "neon"),
         }
     }
 
@@ -184,7 +188,7 @@ impl Gemm {
         match set.level() {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 if is_x86_feature_detected!("avx512bf16") => {
-                Some(gemm!("bf16", Bf16, x86::Bf16, [1, 2, 3, 4], "avx512f,avx512bf16"))
+                Some(gemm!("bf16", Bf16, x86::Bf16, two, [1, 2, 3, 4], "avx512f,avx512bf16"))
             }
             _ => None,
         }
@@ -193,13 +197,13 @@ impl Gemm {
     /// The form that works on any processor with this instruction set.
     pub fn i16(set: InstructionSet) -> &'static Self {
         match set.level() {
-            Level::Scalar => gemm!("i16", I16, ScalarPairs, [1, 2]),
+            Level::Scalar => gemm!("i16", I16, ScalarPairs, two, [1, 2]),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => gemm!("i16", I16, x86::Pairs256, [1, 2], "avx2"),
+            Level::Avx2 => gemm!("i16", I16, x86::Pairs256, two, [1, 2], "avx2"),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => gemm!("i16", I16, x86::Pairs512, [1, 2, 3, 4], "avx512f,avx512bw"),
+            Level::Avx512 => gemm!("i16", I16, x86::Pairs512, two, [1, 2, 3, 4], "avx512f,avx512bw"),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => gemm!("i16", I16, arm::Pairs, [1, 2, 3], "neon"),
+            Level::Neon => gemm!("i16", I16, arm::Pairs, two, [1, 2, 3], "neon"),
         }
     }
 
@@ -208,15 +212,15 @@ impl Gemm {
         match set.level() {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 if is_x86_feature_detected!("avxvnni") => {
-                Some(gemm!("vnni", U8, x86::Vnni256, [1, 2], "avx2,avxvnni"))
+                Some(gemm!("vnni", U8, x86::Vnni256, two, [1, 2], "avx2,avxvnni"))
             }
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 if is_x86_feature_detected!("avx512vnni") => {
-                Some(gemm!("vnni", U8, x86::Vnni512, [1, 2, 3, 4], "avx512f,avx512vnni"))
+                Some(gemm!("vnni", U8, x86::Vnni512, every, [1, 2, 3, 4], "avx512f,avx512vnni"))
             }
             #[cfg(target_arch = "aarch64")]
             Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => {
-                Some(gemm!("sdot", I8, arm::Sdot, [1, 2, 3, 4], "neon,dotprod"))
+                Some(gemm!("sdot", I8, arm::Sdot, every, [1, 2, 3, 4], "neon,dotprod"))
             }
             _ => None,
         }

@@ -98,12 +98,12 @@ impl Vectorized for Function<'_> {
             (|$x:ident| $result:expr) => {
                 for row in 0..rows {
                     let (from, to) = (source.at::<f32>(row, 0), target.at::<f32>(row, 0));
-                    for column in (0..columns).step_by(V::LANES) {
-                        // SAFETY: within the planes that `Block` documents.
-                        unsafe {
-                            let $x = V::load_up_to(from.add(column), columns - column);
-                            $result.store_up_to(to.add(column), columns - column);
-                        }
+                    // SAFETY: within the planes that `Block` documents.
+                    unsafe {
+                        for_each_vector!(V, columns, |column, count| {
+                            let $x = V::load_up_to(from.add(column), count);
+                            $result.store_up_to(to.add(column), count)
+                        });
                     }
                 }
             };

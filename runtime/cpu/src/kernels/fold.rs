@@ -26,39 +26,55 @@ pub struct FoldRows {
 impl FoldRows {
     /// Folds `N` vectors from `start` on, the last with `count` lanes.
     #[inline(always)]
-    unsafe fn vectors<V: Vector, const N: usize, const SUM: bool>(&self, start: usize, count: usize) {
-        // The least is the negated greatest of the negated values.
-        let sign = if self.fold == Fold::Min { -1.0 } else { 1.0 };
+    unsafe fn vectors<V: Vector, const N: usize>(&self, fold: Fold, start: usize, count: usize) {
+        let neutral = match fold {
+            Fold::Sum => 0.0,
+            Fold::Min => f32::INFINITY,
+            _ => f32::NEG_INFINITY,
+        };
         // SAFETY: within the rows that the type documents.
         unsafe {
-            let mut totals = [V::splat(if SUM { 0.0 } else { f32::NEG_INFINITY }); N];
+            let mut totals = [V::splat(neutral); N];
             for outer in 0..self.counts[0] {
                 for inner in 0..self.counts[1] {
                     let row = self.input.add(outer * self.strides[0] + inner * self.strides[1]).cast::<f32>();
                     for (index, total) in totals.iter_mut().enumerate() {
-                        let value = V::load_up_to(row.add(start + index * V::LANES), count);
-                        *total = if SUM { *total + value } else { total.max(value.times_sign_of(V::splat(sign))) };
+                        let value = V::load_up_to(
+                            row.add(start + index * V::LANES),
+                            if index + 1 < N { V::LANES } else { count },
+                        );
+                        *total = match fold {
+                            Fold::Sum => *total + value,
+                            Fold::Min => total.min(value),
+                            _ => total.max(value),
+                        };
                     }
                 }
             }
             for (index, total) in totals.into_iter().enumerate() {
                 let to = self.output.cast::<f32>().add(start + index * V::LANES);
-                (total * V::splat(sign * self.factor)).store_up_to(to, count);
+                (total * V::splat(self.factor)).store_up_to(to, if index + 1 < N { V::LANES } else { count });
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn floats<V: Vector, const SUM: bool>(&self) {
-        let whole = self.length / (4 * V::LANES) * (4 * V::LANES);
-        // SAFETY: the caller's promise.
-        unsafe {
-            for start in (0..whole).step_by(4 * V::LANES) {
-                self.vectors::<V, 4, SUM>(start, V::LANES);
+    unsafe fn floats<V: Vector>(&self, fold: Fold) {
+        let mut start = 0;
+        while start < self.length {
+            let rest = self.length - start;
+            // SAFETY: the caller's promise.
+            unsafe {
+                if rest >= 4 * V::LANES {
+                    self.vectors::<V, 4>(fold, start, V::LANES);
+                    start += 2 * V::LANES;
+                } else if rest > V::LANES {
+                    self.vectors::<V, 2>(fold, start, rest - V::LANES);
+                } else {
+                    self.vectors::<V, 1>(fold, start, rest);
+                }
             }
-            for start in (whole..self.length).step_by(V::LANES) {
-                self.vectors::<V, 1, SUM>(start, self.length - start);
-            }
+            start += 2 * V::LANES;
         }
     }
 
@@ -84,15 +100,43 @@ impl FoldRows {
     }
 }
 
-impl Vectorized for FoldRows {
+/// The same fold `count` times, with the input and the output moving on by `steps` bytes.
+pub struct Repeated {
+    pub first: FoldRows,
+    pub count: usize,
+    pub steps: [usize; 2],
+}
+
+impl FoldRows {
+    pub fn once(self) -> Repeated {
+        Repeated { first: self, count: 1, steps: [0, 0] }
+    }
+}
+
+impl Vectorized for Repeated {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        let this = *self;
+        let mut fold = self.first;
+        for _ in 0..self.count {
+            // SAFETY: the caller's promise.
+            unsafe { fold.apply::<V>() };
+            (fold.input, fold.output) =
+                (fold.input.wrapping_add(self.steps[0]), fold.output.wrapping_add(self.steps[1]));
+        }
+    }
+}
+
+impl FoldRows {
+    #[inline(always)]
+    unsafe fn apply<V: Vector>(&self) {
+        let this = self;
         // SAFETY: the caller's promise.
         unsafe {
             match this.fold {
-                Fold::Sum => this.floats::<V, true>(),
-                Fold::Max | Fold::Min => this.floats::<V, false>(),
+                // Spelled out, so that each gets a loop of its own.
+                Fold::Sum => this.floats::<V>(Fold::Sum),
+                Fold::Max => this.floats::<V>(Fold::Max),
+                Fold::Min => this.floats::<V>(Fold::Min),
                 Fold::MaxOfBytes { signed } => {
                     let (whole, flip) = (this.length / 32 * 32, u8::from(signed) << 7);
                     for start in (0..whole).step_by(32) {

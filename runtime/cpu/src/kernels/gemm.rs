@@ -122,6 +122,34 @@ pub struct Panel {
     pub finish: Finish,
     /// Where the next panel starts. It is fetched little by little, so that weights arrive while this one computes.
     pub upcoming: *const f32,
+    /// Rows like the output's that will be written soon, and so are worth fetching; may be `Rows::NONE`.
+    pub destination: Rows,
+    /// Whether the left operand is likely to be out of the cache.
+    pub left_is_cold: bool,
+}
+
+impl Panel {
+    /// Prefetches the rows that a tile will finish with, and those that the next one will start with. Hardware does
+    /// not foresee these: they come in bursts, from several rows at once.
+    #[inline(never)]
+    unsafe fn fetch_around(&self, first: usize, rows: usize) {
+        let fetch = |start: *const f32, words: usize| {
+            (0..words.div_ceil(16)).for_each(|line| prefetch(start.wrapping_add(16 * line)))
+        };
+        for operand in [self.destination, self.finish.residual].into_iter().filter(|operand| operand.is_some()) {
+            (first..first + rows).for_each(|row| fetch(operand.row(row), self.columns));
+        }
+        if self.left_is_cold {
+            for row in first + rows..first + 2 * rows {
+                match self.left {
+                    Left::Strided(left) => fetch(left.row(row), self.depth.min(crate::knob(11, 512))),
+                    // SAFETY: the table has this row. Earlier taps lie where earlier rows have already been.
+                    left if row < self.rows => fetch(unsafe { left.run(row, self.taps - 1) }, self.depth),
+                    _ => {}
+                }
+            }
+        }
+    }
 }
 
 /// Computes `tiles` tiles from row `first` on, prefetching `pace` bytes for each word of depth.
@@ -132,8 +160,8 @@ pub struct Gemm {
     pub name: &'static str,
     pub words: Words,
     pub lanes: usize,
-    /// By the vectors of a row and then by rows, both from 1.
-    pub tiles: &'static [[Tiles; TILE_ROWS]],
+    /// By the vectors of a row, from 1. Each has every height from 1 to [`TILE_ROWS`], or only those two.
+    pub tiles: &'static [&'static [Tiles]],
 }
 
 impl Gemm {
@@ -148,18 +176,19 @@ impl Gemm {
     pub unsafe fn run(&self, panel: &Panel) {
         let vectors = panel.columns.div_ceil(self.lanes);
         let kernels = &self.tiles[vectors - 1];
-        // Tiles of nearly equal height, as a last one of a row or two would wait on the latency of its sums.
         let count = panel.rows.div_ceil(TILE_ROWS);
+        // Tiles of nearly equal height, as a last one of a row or two would wait on the latency of its sums.
         let (height, taller) = (panel.rows / count, panel.rows % count);
+        let runs = match kernels.len() {
+            TILE_ROWS => [(height + 1, taller), (height, count - taller)],
+            _ => [(TILE_ROWS, panel.rows / TILE_ROWS), (1, panel.rows % TILE_ROWS)],
+        };
         let pace = (vectors * self.lanes * 4).div_ceil(count).min(self.width());
-        let ahead = panel.upcoming.cast::<u8>();
-        // SAFETY: the caller's promise; a `Gemm` is handed out only for supported instructions.
-        unsafe {
-            if taller > 0 {
-                kernels[height](panel, 0, taller, ahead, pace);
-            }
-            let ahead = ahead.wrapping_add(taller * pace * panel.taps * panel.depth);
-            kernels[height - 1](panel, taller * (height + 1), count - taller, ahead, pace);
+        let (mut row, mut ahead) = (0, panel.upcoming.cast::<u8>());
+        for (height, tiles) in runs.into_iter().filter(|&(_, tiles)| tiles > 0) {
+            // SAFETY: the caller's promise; a `Gemm` is handed out only for supported instructions.
+            unsafe { kernels[height.min(kernels.len()) - 1](panel, row, tiles, ahead, pace) };
+            (row, ahead) = (row + height * tiles, ahead.wrapping_add(tiles * pace * panel.taps * panel.depth));
         }
     }
 }
@@ -179,6 +208,9 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
     unsafe {
         for tile in 0..tiles {
             let row = first + tile * ROWS;
+            if panel.left_is_cold || panel.destination.is_some() {
+                panel.fetch_around(row, ROWS);
+            }
             let mut sums = [[D::Vector::splat(0.0); VECTORS]; ROWS];
             if panel.finish.start.is_some() {
                 for (index, sums) in sums.iter_mut().enumerate() {
@@ -214,8 +246,10 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
                 }
             }
             if let (false, Some((low, high))) = (D::INTEGER, panel.finish.clamp) {
-                for sum in sums.as_flattened_mut() {
-                    *sum = sum.clamp(sum.constant(low), sum.constant(high));
+                for sums in &mut sums {
+                    for sum in sums {
+                        *sum = sum.clamp(sum.constant(low), sum.constant(high));
+                    }
                 }
             }
             let (output, stride) = (panel.output, panel.output_stride);

@@ -1,7 +1,7 @@
 //! Loops along contiguous rows: softmax, normalisation and dot products.
 
 use super::gemm::Rows;
-use crate::simd::math::quick_exp;
+use crate::simd::math::exp_of_negative;
 use crate::simd::{MAX_LANES, Vector, Vectorized};
 
 /// Loads `count` lanes and fills the rest from `filler`.
@@ -22,12 +22,12 @@ fn keep<V: Vector>(value: V, count: usize, filler: V) -> V {
     unsafe { V::load(NUMBERS.as_ptr()) }.if_less(value.constant(count as f32), value, filler)
 }
 
-/// The largest lane, ignoring NaNs.
+/// The largest lane, in every lane.
 #[inline(always)]
 fn largest_lane<V: Vector>(mut value: V) -> V {
     for _ in 0..V::LANES.ilog2() {
         let (low, high) = value.zip(value);
-        value = low.if_less(high, high, low);
+        value = low.at_least(high);
     }
     value
 }
@@ -51,36 +51,49 @@ pub struct Softmax {
 impl Vectorized for Softmax {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
+        const ROWS: usize = 8;
         let Self { input, rows, length, scale, mask, logarithm, empty_rows_are_zero, output, output_stride } = *self;
+        // Each pass ends in a reduction that the next one waits for, so several short rows take each pass together.
+        let together = (4096 / length.max(1)).clamp(1, ROWS);
         // SAFETY: within the rows that the type documents.
         unsafe {
             let (zero, lowest, scale) = (V::splat(0.0), V::splat(f32::NEG_INFINITY), V::splat(scale));
-            for row in 0..rows {
-                let (from, to, mut top) = (input.row(row), output.add(row * output_stride), lowest);
-                for_each_vector!(V, length, |start, count| {
-                    let bias = if mask.is_some() { V::load_up_to(mask.row(row).add(start), count) } else { zero };
-                    let value = V::load_up_to(from.add(start), count).mul_add(scale, bias);
-                    value.store_up_to(to.add(start), count);
-                    let value = keep(value, count, lowest);
-                    top = top.if_less(value, value, top);
-                });
-                let (mut top, mut total) = (largest_lane(top), zero);
-                if empty_rows_are_zero {
-                    top = top.if_equal(lowest, zero, top);
+            for first in (0..rows).step_by(together) {
+                let (mut tops, mut totals, rows) = ([zero; ROWS], [0.0; ROWS], first..rows.min(first + together));
+                for (row, result) in rows.clone().zip(&mut tops) {
+                    let (from, to, mut top) = (input.row(row), output.add(row * output_stride), lowest);
+                    for_each_vector!(V, length, |start, count| {
+                        let bias = if mask.is_some() { V::load_up_to(mask.row(row).add(start), count) } else { zero };
+                        let value = V::load_up_to(from.add(start), count).mul_add(scale, bias);
+                        value.store_up_to(to.add(start), count);
+                        // A NaN may be lost here, but still reaches the total.
+                        top = top.at_least(keep(value, count, lowest));
+                    });
+                    top = largest_lane(top);
+                    *result = if empty_rows_are_zero { top.if_equal(lowest, zero, top) } else { top };
                 }
-                for_each_vector!(V, length, |start, count| {
-                    let shifted = load_or(to.add(start), count, lowest) - top;
-                    let power = quick_exp(shifted);
-                    total = total + power;
-                    if logarithm { shifted } else { power }.store_up_to(to.add(start), count);
-                });
-                let total = total.sum();
-                let (factor, term) =
-                    if logarithm { (1.0, -total.ln()) } else { (if total == 0.0 { 0.0 } else { 1.0 / total }, 0.0) };
-                for_each_vector!(V, length, |start, count| {
-                    let value = V::load_up_to(to.add(start), count).mul_add(V::splat(factor), V::splat(term));
-                    value.store_up_to(to.add(start), count)
-                });
+                for ((row, top), result) in rows.clone().zip(tops).zip(&mut totals) {
+                    let (to, mut total) = (output.add(row * output_stride), zero);
+                    for_each_vector!(V, length, |start, count| {
+                        let shifted = load_or(to.add(start), count, lowest) - top;
+                        let power = exp_of_negative(shifted);
+                        total = total + power;
+                        if logarithm { shifted } else { power }.store_up_to(to.add(start), count);
+                    });
+                    *result = total.sum();
+                }
+                for (row, total) in rows.zip(totals) {
+                    let to = output.add(row * output_stride);
+                    let (factor, term) = if logarithm {
+                        (1.0, -total.ln())
+                    } else {
+                        (if total == 0.0 { 0.0 } else { 1.0 / total }, 0.0)
+                    };
+                    for_each_vector!(V, length, |start, count| {
+                        let value = V::load_up_to(to.add(start), count).mul_add(V::splat(factor), V::splat(term));
+                        value.store_up_to(to.add(start), count)
+                    });
+                }
             }
         }
     }

@@ -26,6 +26,10 @@ impl Vectorized for Masks {
         unsafe {
             for row in 0..rows {
                 let (from, mut mask) = (left.run(row, 0), 0);
+                let later = left.run((row + 8).min(rows - 1), 0);
+                for line in 0..MASK_BITS / 16 {
+                    prefetch(later.wrapping_add(16 * line));
+                }
                 for_each_vector!(V, depth, |start, count| {
                     mask |= u64::from(V::load_up_to(from.add(start), count).nonzero_bits()) << start
                 });
@@ -59,9 +63,12 @@ impl<const VECTORS: usize> Vectorized for SparsePanel<'_, VECTORS> {
                     prefetch_near(later.wrapping_add(line * 16));
                 }
                 for line in 0..VECTORS * V::LANES / 16 {
-                    prefetch_near(panel.output.wrapping_add((row + 2) * panel.output_stride + line * 16));
+                    prefetch_near(panel.finish.start.row(row + 2).wrapping_add(line * 16));
+                    if panel.destination.is_some() {
+                        prefetch(panel.destination.row(row + 4).wrapping_add(line * 16));
+                    }
                     if panel.finish.residual.is_some() {
-                        prefetch_near(panel.finish.residual.row(row + 2).wrapping_add(line * 16));
+                        prefetch_near(panel.finish.residual.row(row + 4).wrapping_add(line * 16));
                     }
                 }
                 for _ in 0..lines_per_row {

@@ -24,6 +24,30 @@ fn interleave<V: Vector>(vectors: &mut [V; MAX_LANES], count: usize) {
 }
 
 impl Transpose {
+    /// Interleaves the three planes of an image as if there were four, and lets each pixel overwrite the spare word
+    /// of the one before.
+    #[inline(always)]
+    unsafe fn triples<V: Vector>(&self) {
+        let overlapped = (self.columns - 1) / V::LANES * V::LANES;
+        // SAFETY: within the two matrices; the last pixel is not among the overlapped.
+        unsafe {
+            for column in (0..overlapped).step_by(V::LANES) {
+                let mut vectors = [V::load(self.input.first.add(column)); MAX_LANES];
+                (vectors[1], vectors[2]) =
+                    (V::load(self.input.row(1).add(column)), V::load(self.input.row(2).add(column)));
+                interleave(&mut vectors, 4);
+                for (index, vector) in vectors[..4].iter().enumerate() {
+                    for (pixel, words) in vector.lanes()[..V::LANES].as_chunks::<4>().0.iter().enumerate() {
+                        *self.output.add(3 * (column + index * V::LANES / 4 + pixel)).cast() = *words;
+                    }
+                }
+            }
+            for at in 3 * overlapped..3 * self.columns {
+                *self.output.add(at) = *self.input.row(at % 3).add(at / 3);
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn square<V: Vector>(&self, row: usize, rows: usize, column: usize, columns: usize) {
         // SAFETY: the caller keeps the square within the matrix.
@@ -59,6 +83,9 @@ impl Vectorized for Transpose {
                         high.store_up_to(this.output.add(2 * column + V::LANES), 2 * count - V::LANES);
                     }
                 });
+            }
+            if this.rows == 3 && this.output_stride == 3 {
+                return this.triples::<V>();
             }
             for row in (0..this.rows).step_by(V::LANES) {
                 for column in (0..this.columns).step_by(V::LANES) {

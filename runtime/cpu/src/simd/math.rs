@@ -39,21 +39,39 @@ pub fn exp<V: Vector>(x: V) -> V {
     reduced_exp(x, n) * half.shift_to_exponent() * other_half.shift_to_exponent()
 }
 
-/// `e^x` within 1.5 units, but 0 below -87.6 and infinite above 88.3.
+/// `2^fraction` for `fraction` within a half of 0.
 #[inline(always)]
-pub fn quick_exp<V: Vector>(x: V) -> V {
-    let (x, rounder) = (x.clamp(x.constant(-88.0), x.constant(89.0)), x.constant(ROUNDER));
-    let rounded = x.mul_add(x.constant(LOG2_E), rounder);
-    reduced_exp(x, rounded - rounder) * rounded.shift_to_exponent()
+fn reduced_exp2<V: Vector>(fraction: V) -> V {
+    polynomial(fraction, [1.0, 0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_52, 0.001_326_475])
 }
 
-/// `1 / (1 + e^-x)` within 3 units.
+/// `e^x` for `x` from -88 to 89. Rounding in the product with `log2(e)` makes the error grow with `x`.
+#[inline(always)]
+fn unclamped_exp<V: Vector>(x: V) -> V {
+    let (log2_e, rounder) = (x.constant(LOG2_E), x.constant(ROUNDER));
+    let rounded = x.mul_add(log2_e, rounder);
+    reduced_exp2(x.mul_add(log2_e, rounder - rounded)) * rounded.shift_to_exponent()
+}
+
+/// `e^x` within `2 + |x|` units, but 0 below -87.6 and infinite above 88.3.
+#[inline(always)]
+pub fn quick_exp<V: Vector>(x: V) -> V {
+    unclamped_exp(x.clamp(x.constant(-88.0), x.constant(89.0)))
+}
+
+/// [`quick_exp`] for `x <= 0`.
+#[inline(always)]
+pub fn exp_of_negative<V: Vector>(x: V) -> V {
+    unclamped_exp(x.at_least(x.constant(-88.0)))
+}
+
+/// `1 / (1 + e^-x)` within `3 + |x|` units.
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: V) -> V {
     x.constant(1.0) / (quick_exp(x.negate()) + x.constant(1.0))
 }
 
-/// `x / (1 + e^-x)` within 3 units.
+/// `x / (1 + e^-x)` within `3 + |x|` units.
 #[inline(always)]
 pub fn silu<V: Vector>(x: V) -> V {
     x / (quick_exp(x.negate()) + x.constant(1.0))
@@ -86,8 +104,7 @@ fn erfc<V: Vector>(x: V) -> V {
     let exponent = (polynomial(x, series) * x).at_least(x.constant(-127.0));
     let rounded = exponent + rounder;
     let fraction = exponent - (rounded - rounder);
-    polynomial(fraction, [1.0, 0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_52, 0.001_326_475])
-        * rounded.shift_to_exponent()
+    reduced_exp2(fraction) * rounded.shift_to_exponent()
 }
 
 /// The error function within 3 units.
@@ -184,9 +201,9 @@ mod tests {
     }
 
     bound!(exp, ALL, f64::exp, |_, y| 1.5 * UNIT * y.min(f32::MAX.into()));
-    bound!(quick_exp, (f32::NEG_INFINITY..88.3), f64::exp, |_, y| 1.5 * UNIT * y + 1e-38);
-    bound!(sigmoid, ALL, |x| 1.0 / (1.0 + (-x).exp()), |_, y| 3.0 * UNIT * y + 1e-38);
-    bound!(silu, ALL, |x| x / (1.0 + (-x).exp()), |_, y| 3.0 * UNIT * y + 1e-36);
+    bound!(quick_exp, (f32::NEG_INFINITY..88.3), f64::exp, |x, y| (2.0 + x.abs().min(90.0)) * UNIT * y + 1e-38);
+    bound!(sigmoid, ALL, |x| 1.0 / (1.0 + (-x).exp()), |x, y| (3.0 + x.abs().min(90.0)) * UNIT * y + 1e-38);
+    bound!(silu, ALL, |x| x / (1.0 + (-x).exp()), |x, y| (3.0 + x.abs().min(90.0)) * UNIT * y + 1e-36);
     bound!(tanh, ALL, f64::tanh, |_, y| 2.0 * UNIT * y);
     bound!(erf, ALL, libm::erf, |_, y| 3.0 * UNIT * y);
     bound!(gelu, (f32::MIN..), |x| 0.5 * x * libm::erfc(-x / 2f64.sqrt()), |x, _| 2e-7 * x.max(1.0));

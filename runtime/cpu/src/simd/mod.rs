@@ -65,9 +65,9 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
 
     /// `self * factor + addend`, rounded once where the hardware can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
-    /// The larger of the two. A NaN in `self` stays; `floor` must hold none.
+    /// The larger of the two. A NaN in `self` stays; one in `floor` may or may not.
     fn at_least(self, floor: Self) -> Self;
-    /// The smaller of the two. A NaN in `self` stays; `ceiling` must hold none.
+    /// The smaller of the two. A NaN in `self` stays; one in `ceiling` may or may not.
     fn at_most(self, ceiling: Self) -> Self;
     fn sqrt(self) -> Self;
     /// To the nearest whole number, ties to even.

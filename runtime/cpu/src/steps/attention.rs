@@ -155,6 +155,8 @@ impl Attention {
                 output_stride: output.stride,
                 finish: Finish::NONE,
                 upcoming: right.first,
+                destination: Rows::NONE,
+                left_is_cold: false,
             };
             // SAFETY: the caller's promise.
             unsafe { self.gemm.run(&panel) };
@@ -182,27 +184,23 @@ impl Attention {
                 if let Some(keys) = keys {
                     self.multiply(q.from(first, 0), keys, [rows, depth, seen], scores);
                 }
-                for row in 0..rows {
+                for row in 0..if few { rows } else { 0 } {
+                    let output = scores.row(row).cast_mut();
+                    self.set.run(&Dots { vector: q.row(first + row), matrix: k, rows: seen, length: depth, output });
+                }
+                let alike = if self.visible(first) == seen { rows } else { 1 };
+                for row in (0..rows).step_by(alike) {
                     let (length, output) = (self.visible(first + row), scores.row(row).cast_mut());
-                    if few {
-                        self.set.run(&Dots {
-                            vector: q.row(first + row),
-                            matrix: k,
-                            rows: length,
-                            length: depth,
-                            output,
-                        });
-                    }
                     self.set.run(&Softmax {
                         input: scores.from(row, 0),
-                        rows: 1,
+                        rows: alike,
                         length,
                         scale: self.scale,
                         mask: mask.from(first + row, 0),
                         logarithm: false,
                         empty_rows_are_zero: true,
                         output,
-                        output_stride: 0,
+                        output_stride: scores.stride,
                     });
                     (length..seen).for_each(|key| *output.add(key) = 0.0);
                 }

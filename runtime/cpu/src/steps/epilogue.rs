@@ -17,6 +17,7 @@ pub struct Epilogue {
     clamp: Option<(f32, f32)>,
     pub output: Address,
     target: Target,
+    word_stride: Option<usize>,
 }
 
 enum Target {
@@ -58,8 +59,10 @@ impl Epilogue {
         sums_stride: usize,
     ) -> Result<Self> {
         let operands: Vec<_> = operands.iter().map(|operand| super::broadcast(operand, output)).collect();
-        let target = Target::Output(0);
-        let mut epilogue = Self { bias: None, residual: None, clamp: None, output: planner.address(output)?, target };
+        let (target, word_stride) =
+            (Target::Output(0), output.layout.row_stride().filter(|_| output.dtype.size() == 4));
+        let mut epilogue =
+            Self { bias: None, residual: None, clamp: None, output: planner.address(output)?, target, word_stride };
         let rest = epilogue.absorb(planner, expr, &operands)?;
         epilogue.target = match output.layout.row_stride() {
             Some(stride) if rest.is_identity() => Target::Output(stride),
@@ -123,6 +126,11 @@ impl Epilogue {
             Target::Output(stride) => Some(stride),
             Target::Interpreted(_) => None,
         }
+    }
+
+    /// The output, for prefetching, if its elements are words.
+    pub fn destination(&self, frame: &Frame) -> Rows {
+        self.word_stride.map_or(Rows::NONE, |stride| Rows::new(frame.at(&self.output).cast(), stride))
     }
 
     pub fn scratch_bytes(&self) -> usize {

@@ -9,7 +9,7 @@ use megenginelite_graph::{DType, Result};
 use super::chain::Banded;
 use super::{Kernel, part, taps_on_data};
 use crate::frame::{Address, Frame};
-use crate::kernels::fold::{Fold, FoldRows};
+use crate::kernels::fold::{Fold, FoldRows, Repeated};
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
 
@@ -70,8 +70,13 @@ impl Pooling {
         for row in pixels.start / output_width..pixels.end.div_ceil(output_width) {
             let (first, [top, rows, counted_rows]) = (row * output_width, self.span(0, row % output_height));
             let top = row / output_height * height + top;
-            for pixel in first.max(pixels.start)..pixels.end.min(first + output_width) {
+            let (mut pixel, end) = (first.max(pixels.start), pixels.end.min(first + output_width));
+            while pixel < end {
                 let [left, columns, counted_columns] = self.span(1, pixel - first);
+                // Windows that lie wholly on data differ only in where they are.
+                let (window, whole) = (&self.op.window[1], columns == self.op.window[1].size);
+                let count =
+                    if whole { ((width - left - window.extent()) / window.stride + 1).min(end - pixel) } else { 1 };
                 let rows = FoldRows {
                     fold: self.fold,
                     input: input.wrapping_add((top * width + left) * stride),
@@ -84,8 +89,11 @@ impl Pooling {
                     factor: 1.0 / (counted_rows * counted_columns).max(1) as f32,
                     output: output.wrapping_add(pixel * output_stride),
                 };
-                // SAFETY: only taps on data are read, and the pixel is the caller's.
-                unsafe { self.set.run(&rows) };
+                // SAFETY: only taps on data are read, and the pixels are the caller's.
+                unsafe {
+                    self.set.run(&Repeated { first: rows, count, steps: [window.stride * stride, output_stride] })
+                };
+                pixel += count;
             }
         }
     }

@@ -61,6 +61,8 @@ pub struct Product {
     /// The pixels in a row of a convolution's output.
     image_width: usize,
     sums_stride: usize,
+    /// Whether the left operand, and the output, are too large to be in the cache, and so are prefetched.
+    streams: [bool; 2],
     table: Scratch<*const f32>,
     sums: Scratch<f32>,
     masks: Scratch<u64>,
@@ -80,7 +82,8 @@ impl Product {
         let depth = packing.taps * packing.depth_words();
         // While the weights stay in cache, short blocks keep the rows there too. Larger weights are read from memory
         // once for each block of rows.
-        let most_rows = if depth * packing.columns * 4 <= CACHE_BYTES { 96 } else { 256 };
+        let most_rows =
+            if depth * packing.columns * 4 <= CACHE_BYTES { crate::knob(18, 96) } else { crate::knob(19, 256) };
         let most_rows = most_rows.min((CACHE_BYTES / 8 / packing.taps).max(6));
         let blocking = Problem {
             matrices: operands.batch.iter().product::<usize>() * operands.groups,
@@ -89,13 +92,17 @@ impl Product {
             columns: packing.columns,
             width: packing.width,
             most_rows,
-            most_panels: (CACHE_BYTES / 4 / operands.rows.min(most_rows) / 128 * 128).min(8192) / packing.width,
+            most_panels: (crate::knob(20, 384) * 256 / operands.rows.min(most_rows) / 128 * 128).clamp(128, 8192)
+                / packing.width,
             row_cost: 2.0,
         }
         .block(planner.threads);
         // An odd number of cache lines, so that rows do not compete for the same sets.
         let sums_stride = blocking.most_columns().next_multiple_of(16) | 16;
         let epilogue = Epilogue::new(planner, epilogue, extra, output, sums_stride)?;
+        let words = [packing.depth_words() * operands.groups * operands.rows, output.layout.count()];
+        let streams = words.map(|words| words * 4 > crate::knob(9, 128) * 1024);
+        let streams = [streams[0] && packing.depth_words() >= 32, streams[1]];
         let rows = blocking.most_rows();
         let table = Scratch::first(rows * packing.taps);
         let sums = table.then(rows * sums_stride);
@@ -110,6 +117,7 @@ impl Product {
             epilogue,
             image_width: output.layout.shape[output.layout.shape.len() - 2],
             sums_stride,
+            streams,
             table,
             sums,
             masks,
@@ -147,11 +155,21 @@ impl Product {
             Some(stride) => Rows::new(frame.at(&epilogue.output).cast(), stride).from(corner[0], corner[1]),
             None => sums,
         };
-        let block =
-            Block { product: self, rows: rows.len(), columns: columns.clone(), left, weights, finish, sums, output };
+        let block = Block {
+            product: self,
+            rows: rows.len(),
+            columns: columns.clone(),
+            left,
+            weights,
+            finish,
+            sums,
+            output,
+            destination: epilogue.destination(frame).from(corner[0], corner[1]),
+        };
 
         // Depth is cut between taps, and within them where they are long.
-        let (pieces, taps_at_once) = (words.div_ceil(DEPTH_BLOCK), (DEPTH_BLOCK / words).max(1));
+        let (pieces, taps_at_once) =
+            (words.div_ceil(crate::knob(21, DEPTH_BLOCK)), (crate::knob(21, DEPTH_BLOCK) / words).max(1));
         let length = words.div_ceil(pieces).next_multiple_of(MASK_BITS);
         // SAFETY: the caller's promise.
         unsafe {
@@ -241,6 +259,8 @@ struct Block<'a> {
     /// Holds the sums between the parts of the depth.
     sums: Rows,
     output: Rows,
+    /// Where the results end up, if they are words.
+    destination: Rows,
 }
 
 impl Block<'_> {
@@ -276,6 +296,8 @@ impl Block<'_> {
             output_stride: output.stride,
             finish: Finish { start, ..finish }.from(0, offset),
             upcoming,
+            destination: if last && self.product.streams[1] { self.destination.from(0, offset) } else { Rows::NONE },
+            left_is_cold: offset == 0 && self.product.streams[0],
         }
     }
 
@@ -315,7 +337,7 @@ impl Block<'_> {
                     nonzero += (*masks).count_ones() as usize;
                 }
             }
-            let percent = if columns >= 8 * packing.lanes { crate::knob("SP8", 62) } else { crate::knob("SP4", 52) };
+            let percent = if columns >= 8 * packing.lanes { crate::knob(0, 62) } else { crate::knob(1, 52) };
             if nonzero * 100 >= SAMPLES * taps.len() * words.len() * percent {
                 return 0;
             }
@@ -324,8 +346,8 @@ impl Block<'_> {
                 set.run(&Masks { left, rows: self.rows, depth: words.len(), masks: masks.add(index * self.rows) });
             }
             let (end, panel_stride) = (self.columns.start + columns, packing.panel(packing.width).0);
-            for column in (self.columns.start..end).step_by(8 * packing.lanes) {
-                let columns = column..end.min(column + 8 * packing.lanes);
+            for column in (self.columns.start..end).step_by(crate::knob(22, 8) * packing.lanes) {
+                let columns = column..end.min(column + crate::knob(22, 8) * packing.lanes);
                 let next_columns = self.panel(columns.clone(), taps.clone(), words.clone()).upcoming;
                 for (index, (tap, piece)) in pieces() {
                     let mut panel = self.panel(columns.clone(), tap..tap + 1, piece.clone());

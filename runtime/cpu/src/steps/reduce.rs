@@ -89,14 +89,16 @@ unsafe fn fold_rows(set: InstructionSet, rows: FoldRows, partial: *mut f32) {
     // SAFETY: the caller's promise.
     unsafe {
         if size <= SUMMED_AT_ONCE {
-            return set.run(&rows);
+            return set.run(&rows.once());
         }
         for (index, first) in (0..size).step_by(SUMMED_AT_ONCE).enumerate() {
             let (input, output) = (rows.input.add(first * stride), partial.add(index * rows.length).cast());
-            set.run(&FoldRows { input, counts: [1, SUMMED_AT_ONCE.min(size - first)], factor: 1.0, output, ..rows });
+            set.run(
+                &FoldRows { input, counts: [1, SUMMED_AT_ONCE.min(size - first)], factor: 1.0, output, ..rows }.once(),
+            );
         }
         let counts = [1, size.div_ceil(SUMMED_AT_ONCE)];
-        set.run(&FoldRows { input: partial.cast(), counts, strides: [0, 4 * rows.length], ..rows });
+        set.run(&FoldRows { input: partial.cast(), counts, strides: [0, 4 * rows.length], ..rows }.once());
     }
 }
 

@@ -18,7 +18,7 @@ use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows};
 use crate::kernels::winograd::{InputTile, OutputTile};
 use crate::packing::Packing;
 use crate::planner::Planner;
-use crate::simd::InstructionSet;
+use crate::simd::{InstructionSet, prefetch};
 use crate::weights::Weights;
 
 /// The columns that are transformed back at once, where panels are narrower.
@@ -34,14 +34,16 @@ pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) 
     }
     let (shape, lanes) = (&output.layout.shape, planner.set.lanes());
     let (channels, filters) = (inputs[0].layout.shape[3], shape[3].next_multiple_of(lanes) as f64);
+    // The direct method skips the zeros that a ReLU leaves, which a transformed tile no longer has.
+    let skips_zeros = planner.is_rectified(&inputs[0]) && lanes >= 8 && channels >= 64 && shape[3] >= 128;
     // Cycles of a core that does 16 multiply-adds in each, and gets about 4 bytes from memory.
     let cost = |tile: usize, taps: usize| {
         let tiles = (shape[0] * shape[1].div_ceil(tile) * shape[2].div_ceil(tile)) as f64;
         let weights = (taps * channels) as f64 * filters;
         let transforms =
             if tile == 1 { 0.0 } else { taps as f64 * (channels.next_multiple_of(lanes) as f64 + filters) / 2.0 };
-        let memory = weights * crate::knob("WM", 10) as f64 / 10.0;
-        (tiles * weights / 16.0).max(memory) + memory / 4.0 + tiles * transforms
+        let products = tiles * weights / 16.0 * if tile == 1 && skips_zeros { 0.55 } else { 1.0 };
+        products.max(weights) + weights / 4.0 + tiles * transforms
     };
     let methods = [(None, cost(1, 9)), (Some(4), cost(2, 16)), (Some(6), cost(4, 36))];
     methods.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?.0
@@ -93,15 +95,14 @@ impl<const SIDE: usize> Winograd<SIDE> {
             right::pack(planner, &inputs[1], &[Op::Reshape(vec![1, filters, 3, 3, channels])], packing, true)?;
         let padded = channels.next_multiple_of(16);
         // Each block of tiles reads all the weights, so large weights want tall blocks even if those overflow the cache.
-        let least =
-            if packing.matrix_words() * 4 > 8 * CACHE_BYTES { crate::knob("WL", 48) } else { crate::knob("WS", 18) };
+        let least = if packing.matrix_words() * 4 > 8 * CACHE_BYTES { crate::knob(3, 48) } else { crate::knob(4, 30) };
         let blocking = Problem {
             matrices: 1,
             rows: result[0] * result[1].div_ceil(Self::TILE) * result[2].div_ceil(Self::TILE),
             depth: Self::POSITIONS * channels,
             columns: filters,
             width: packing.width,
-            most_rows: (crate::knob("WC", 384) * 1024 / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
+            most_rows: (crate::knob(5, 384) * 1024 / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
             most_panels: packing.panels(),
             row_cost: 8.0,
         }
@@ -154,6 +155,13 @@ impl<const SIDE: usize> Winograd<SIDE> {
                     pixels[down * SIDE + across] = source.map_or(padding, address);
                 }
             }
+            if crate::knob(15, 1) == 1 {
+                // The new pixels of the tile after the next.
+                for pixel in (0..SIDE).flat_map(|down| (2..SIDE).map(move |across| down * SIDE + across)) {
+                    let later = pixels[pixel].wrapping_add(crate::knob(16, 1) * Self::TILE * self.pixel_stride);
+                    (0..padded.min(128)).step_by(16).for_each(|channel| prefetch(later.wrapping_add(channel)));
+                }
+            }
             let (channels, output) = (self.weights.packing.depth, buffer.within(scratch).wrapping_add(index * padded));
             // SAFETY: each pixel is in the image or is the padding, and the scratch has room for a block of tiles.
             unsafe { self.set.run(&InputTile::<SIDE> { pixels: &pixels, channels, output, stride }) };
@@ -185,6 +193,8 @@ impl<const SIDE: usize> Winograd<SIDE> {
                     output_stride: COLUMNS,
                     finish: Finish::NONE,
                     upcoming: upcoming.first,
+                    destination: Rows::NONE,
+                    left_is_cold: false,
                 };
                 // SAFETY: the tiles were just transformed, and the sums have room for a block of them.
                 unsafe { self.gemm.run(&panel) };
@@ -211,6 +221,15 @@ impl<const SIDE: usize> Winograd<SIDE> {
             // SAFETY: these pixels and columns are this task's.
             unsafe {
                 for index in 0..count {
+                    if crate::knob(17, 1) == 1 {
+                        let destination = self.epilogue.destination(frame).from(pixel, columns.start);
+                        for rows in [destination, finish.residual].into_iter().filter(|rows| rows.is_some()) {
+                            for (y, x) in (0..height).flat_map(|y| (0..Self::TILE).map(move |x| (y, x))) {
+                                let next = rows.row(y * image_width + (index + 1) * Self::TILE + x);
+                                (0..channels).step_by(16).for_each(|channel| prefetch(next.wrapping_add(channel)));
+                            }
+                        }
+                    }
                     self.set.run(&OutputTile::<SIDE> {
                         sums: Rows::new(sums.within(scratch).add((tile - tiles.start + index) * COLUMNS), stride),
                         channels,
