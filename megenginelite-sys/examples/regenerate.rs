@@ -42,6 +42,9 @@ fn generate(binding: &Binding, vendor: &Path) -> Result<String, Box<dyn Error>> 
         .disable_header_comment()
         .generate()?
         .to_string();
+    // bindgen writes `unsafe` only in its `Default`s, which zero a struct of numbers and pointers.
+    let text =
+        text.replace("        unsafe {\n", "        // SAFETY: zero is a value of every field.\n        unsafe {\n");
     let (before, rest) =
         text.split_once(EXTERN_BLOCK).ok_or("the header declares no function, or rustfmt is missing")?;
     let (prototypes, after) = rest.split_once("\n}\n").ok_or("the extern block does not end")?;

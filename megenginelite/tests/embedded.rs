@@ -56,6 +56,12 @@ fn cancelling_stops_only_the_run_in_progress() {
 }
 
 #[test]
+fn the_callers_choices_outrank_packed_settings() {
+    let network = builder().load_from_memory(PACKED).unwrap();
+    assert_eq!((network.threads(), network.extra_info().is_some()), (1, true));
+}
+
+#[test]
 fn an_empty_batch_gives_an_empty_output() {
     let mut network = linear();
     network.set_input(0, &Tensor::<f32>::zeros([0, 2]).unwrap()).unwrap();

@@ -226,14 +226,11 @@ fn diagnostics_are_written() {
     library().set_persistent_cache(&cache, false).unwrap();
 }
 
-const PACKED: &[u8] = include_bytes!("models/linear.lite");
-
 #[test]
-fn packed_settings_apply_unless_the_caller_chose() {
+fn packed_settings_apply() {
     let mut network = Network::builder().library(library()).load_from_memory(PACKED).unwrap();
     assert_eq!((network.threads(), network.extra_info()), (3, Some(r#"{"unit":"cm"}"#)));
     check(&mut network, 2, 0);
-    assert_eq!(builder().load_from_memory(PACKED).unwrap().threads(), 1);
 }
 
 #[test]

@@ -81,6 +81,7 @@ pub struct CUlaunchConfig {
 impl Default for CUlaunchConfig {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()

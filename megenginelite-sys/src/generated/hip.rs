@@ -69,6 +69,7 @@ pub struct hipDeviceProp_tR0000 {
 impl Default for hipDeviceProp_tR0000 {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -93,6 +94,7 @@ pub struct hipDeviceProp_tR0600 {
 impl Default for hipDeviceProp_tR0600 {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()

@@ -62,6 +62,7 @@ pub struct LiteLayout {
 impl Default for LiteLayout {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -80,6 +81,7 @@ pub struct LiteTensorDesc {
 impl Default for LiteTensorDesc {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -131,6 +133,7 @@ pub struct LiteConfig {
 impl Default for LiteConfig {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -157,6 +160,7 @@ pub struct LiteIO {
 impl Default for LiteIO {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -174,6 +178,7 @@ pub struct LiteNetworkIO {
 impl Default for LiteNetworkIO {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -293,6 +298,7 @@ pub struct LiteExtDevice {
 impl Default for LiteExtDevice {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -314,6 +320,7 @@ pub struct LiteExtBuffer {
 impl Default for LiteExtBuffer {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -330,6 +337,7 @@ pub struct LiteExtDim {
 impl Default for LiteExtDim {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()
@@ -351,6 +359,7 @@ pub struct LiteExtIO {
 impl Default for LiteExtIO {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
         unsafe {
             ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
             s.assume_init()

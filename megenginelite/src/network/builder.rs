@@ -154,7 +154,7 @@ impl NetworkBuilder {
     }
 
     /// Whether the settings packed in a `.lite` file override this builder's. By default they do, unless a device
-    /// or a number of threads was chosen.
+    /// or a number of threads was chosen. Upstream's library always takes the packed number of threads.
     pub fn packed_settings(self, apply: bool) -> Self {
         Self { packed_settings: Some(apply), ..self }
     }

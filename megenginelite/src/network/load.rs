@@ -12,7 +12,7 @@ use super::options::Tuning;
 use super::runner::Runner;
 use crate::callbacks::allocator_trampolines;
 use crate::ffi::{c_path, c_string, call};
-use crate::{DType, Device, DynTensor, Error, Library, Network, NetworkBuilder, Result, lock};
+use crate::{DType, Device, DynTensor, Error, ErrorKind, Library, Network, NetworkBuilder, Result, lock};
 
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
@@ -47,6 +47,10 @@ impl NetworkBuilder {
         let options = Self { runtime_memory_of: None, library: Some(library), ..self.clone() };
         let turn = partner.map_or_else(|| Arc::new(Mutex::new(())), |partner| partner.turn.clone());
         let (handle, tensors) = Handle::new(raw, options, turn)?;
+        if ![Device::Auto, handle.device].contains(&self.device) && self.packed_settings != Some(true) {
+            let message = format!("{} was asked for, but the packed settings chose {}", self.device, handle.device);
+            return Err(Error::new(ErrorKind::Device, message));
+        }
         for name in &self.device_inputs {
             handle.info.input_index(name)?;
         }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use megenginelite::{Device, Library, Network, NetworkBuilder, Tensor};
 
 pub const LINEAR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models/linear.mge");
+pub const PACKED: &[u8] = include_bytes!("../models/linear.lite");
 
 pub fn library() -> Library {
     // SAFETY: whoever runs the tests names a Lite library, and they give it only valid models.
