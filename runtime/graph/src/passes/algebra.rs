@@ -42,6 +42,8 @@ fn elementwise(frame: &mut Rewrite, node: &Node) -> Result<Option<Value>> {
         (Some(Mode::Select), Some(condition), _) => inputs[if condition != 0.0 { 1 } else { 2 }],
         (Some(Mode::Add | Mode::Sub), _, Some(0.0)) | (Some(Mode::Mul | Mode::Div | Mode::Pow), _, Some(1.0)) => x,
         (Some(Mode::Add), Some(0.0), _) | (Some(Mode::Mul), Some(1.0), _) => inputs[1],
+        (Some(Mode::Max), Some(f64::NEG_INFINITY), _) => inputs[1],
+        (Some(Mode::Max), _, Some(f64::NEG_INFINITY)) => x,
         (Some(Mode::Pow), _, Some(2.0)) => new.mul(x, x)?,
         (Some(Mode::Pow), _, Some(3.0)) => new.mul(x, x).and_then(|square| new.mul(square, x))?,
         (Some(Mode::Pow), _, Some(-1.0)) if dtype.is_float() => new.scalar_map(Mode::Div, 1, x)?,

@@ -13,6 +13,7 @@ mod reshapes;
 mod rewrite;
 mod scales;
 mod siblings;
+mod statistics;
 mod transposes;
 mod widen;
 
@@ -29,8 +30,15 @@ fn run(graph: &Graph, first: Pass, rest: &[Pass]) -> Result<Graph> {
 
 /// Finds the large operators that a model spells out, cancels transposes, and folds scales into weights.
 pub fn restructure(graph: &Graph) -> Result<Graph> {
-    let rest = [normalisation::recognise, attention::recognise, transposes::sink, reshapes::sink, scales::fold];
-    run(graph, algebra::simplify, &rest)
+    let rest = [
+        algebra::simplify,
+        normalisation::recognise,
+        attention::recognise,
+        transposes::sink,
+        reshapes::sink,
+        scales::fold,
+    ];
+    run(graph, statistics::keep_axes, &rest)
 }
 
 /// Merges operators into fewer kernels.

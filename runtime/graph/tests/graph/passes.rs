@@ -110,6 +110,24 @@ fn norms_are_recognised_as_each_framework_spells_them() {
 }
 
 #[test]
+fn statistics_may_lose_their_axis_on_the_way() {
+    let reduce = |b: &mut Builder, mode, x| b.reduce(mode, x, &[1]).and_then(|y| b.squeeze(y, 1));
+    let mean = |b: &mut Builder, x| reduce(b, ReduceMode::Sum, x).and_then(|sum| b.map_scalar(Mode::Mul, sum, 0.125));
+    let across = |b: &mut Builder, mode, x, statistic| b.unsqueeze(statistic, 1).and_then(|y| b.map(mode, &[x, y]));
+    let found = steps(&[3, 8], |b, x| {
+        let (centre, squares) = (mean(b, x)?, b.mul(x, x).and_then(|squares| mean(b, squares))?);
+        let variance = b.mul(centre, centre).and_then(|squared| b.sub(squares, squared))?;
+        let deviation = b.map_scalar(Mode::Add, variance, 1e-6).and_then(|y| b.unary(Mode::Sqrt, y))?;
+        let normal = across(b, Mode::Sub, x, centre).and_then(|y| across(b, Mode::Div, y, deviation))?;
+        let greatest =
+            reduce(b, ReduceMode::Max, normal).and_then(|y| b.scalar_map(Mode::Max, f64::NEG_INFINITY, y))?;
+        let powers = across(b, Mode::Sub, normal, greatest).and_then(|y| b.unary(Mode::Exp, y))?;
+        reduce(b, ReduceMode::Sum, powers).and_then(|total| across(b, Mode::Div, powers, total))
+    });
+    assert_eq!(found, ["LayerNorm", "Softmax"]);
+}
+
+#[test]
 fn attention_becomes_one_product_and_one_kernel_with_no_copies() {
     for merged_heads in [false, true] {
         let found = steps(&[2, 5, 8], |b, x| {
