@@ -76,6 +76,8 @@ def vision(architecture: str, dynamo: bool, path: Path) -> list[Feeds]:
     for name, parameter in model.named_parameters():
         if name.endswith("gamma"):  # Layer scales start near zero, which would hide their blocks.
             parameter.data.fill_(0.5)
+        elif parameter.ndim == 1:  # So would biases of 0 and gains of 1 hide a mistake in them.
+            parameter.data.add_(torch.randn_like(parameter) / 10)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = None

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use megenginelite_graph::program::{Action, Dim, Instruction, Port, Slot};
-use megenginelite_graph::{Constant, Error, ErrorKind, Program, Result, bail, ensure, error};
+use megenginelite_graph::{Error, ErrorKind, Program, Result, bail, ensure, error};
 
 use super::element::{ElementType, Narrow};
 use super::operators::{self, Operator};
@@ -165,10 +165,10 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn store(&mut self, Stored { tensor, narrow }: Stored) -> Result<Slot> {
-        self.stored_bytes = self.stored_bytes.saturating_add(tensor.bytes().len());
+    fn store(&mut self, Stored { constant, narrow }: Stored) -> Result<Slot> {
+        self.stored_bytes = self.stored_bytes.saturating_add(constant.ty().bytes());
         self.options.limits.check_memory(self.stored_bytes).map_err(|error| error.context("the weights"))?;
-        let slot = self.program.constant(Constant::new(tensor));
+        let slot = self.program.constant(constant);
         self.narrow.extend(narrow.map(|narrow| (slot, narrow)));
         Ok(slot)
     }

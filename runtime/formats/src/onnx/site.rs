@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use megenginelite_graph::{DType, Limits, Result, Tensor, bail, ensure, error};
+use megenginelite_graph::{Constant, DType, Limits, Result, Tensor, bail, ensure, error};
 
 use super::element::{ElementType, Narrow};
 use super::proto::{self, Attribute, Name};
@@ -201,7 +201,7 @@ impl<'a> Site<'a> {
             ensure!(self.attributes.is_empty(), Unsupported, "strings");
             bail!(InvalidModel, "there is no value");
         };
-        Ok(tensor::Stored { tensor, narrow: None })
+        Ok(tensor::Stored { constant: Constant::new(tensor), narrow: None })
     }
 
     /// An attribute that must be there: `site.required("axis", Site::int)`.

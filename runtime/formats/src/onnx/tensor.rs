@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use megenginelite_graph::{AlignedBytes, DType, Result, Tensor, TensorType, ensure, error, shape};
+use megenginelite_graph::{AlignedBytes, Constant, DType, Result, Tensor, TensorType, ensure, error, shape};
 
 use super::element::{ElementType, Narrow};
 use super::wire::repeated;
@@ -10,7 +10,7 @@ use super::{external, proto};
 use crate::ReadOptions;
 
 pub struct Stored {
-    pub tensor: Tensor,
+    pub constant: Constant,
     /// The type in the file, if the tensor was widened from it.
     pub narrow: Option<Narrow>,
 }
@@ -20,11 +20,15 @@ pub fn load(proto: &proto::Tensor, options: &ReadOptions) -> Result<Stored> {
         ElementType::Narrow(narrow) => narrow,
         ElementType::Plain(dtype) => {
             let ty = checked_type(dtype, &proto.dims, options)?;
+            let in_file = proto.raw.filter(|_| dtype != DType::Bool && proto.external.is_none());
+            if let Some(constant) = in_file.and_then(|raw| options.file.as_ref()?.constant(&ty, raw)) {
+                return Ok(Stored { constant, narrow: None });
+            }
             let mut bytes = read_bytes(proto, dtype, ty.bytes(), options)?;
             if dtype == DType::Bool {
                 bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
             }
-            return Ok(Stored { tensor: Tensor::new(ty, bytes)?, narrow: None });
+            return Ok(Stored { constant: Constant::new(Tensor::new(ty, bytes)?), narrow: None });
         }
     };
     let ty = checked_type(narrow.widened(), &proto.dims, options)?;
@@ -32,12 +36,12 @@ pub fn load(proto: &proto::Tensor, options: &ReadOptions) -> Result<Stored> {
     let packed = read_bytes(proto, DType::U8, ty.count().div_ceil(per_byte), options)?;
     let values: Vec<_> = (0..1 << bits).map(|code| narrow.decode(code)).collect();
     let value = |at: usize| values[usize::from(packed[at / per_byte] >> (at % per_byte * bits)) % values.len()];
-    Ok(Stored { tensor: Tensor::from_fn(ty, value)?, narrow: Some(narrow) })
+    Ok(Stored { constant: Constant::new(Tensor::from_fn(ty, value)?), narrow: Some(narrow) })
 }
 
 pub fn load_sparse(proto: &proto::SparseTensor, options: &ReadOptions) -> Result<Stored> {
-    let Stored { tensor: values, narrow } = load(&proto.values, options)?;
-    let indices = load(&proto.indices, options)?.tensor;
+    let Stored { constant, narrow } = load(&proto.values, options)?;
+    let (values, indices) = (constant.tensor()?, load(&proto.indices, options)?.constant.tensor()?);
     let ty = checked_type(values.dtype(), &proto.dims, options)?;
     // An index is either a row-major position or one coordinate for each axis.
     let sizes = if indices.shape().len() == 1 { vec![ty.count()] } else { ty.shape().to_vec() };
@@ -53,7 +57,7 @@ pub fn load_sparse(proto: &proto::SparseTensor, options: &ReadOptions) -> Result
         }
         Ok(())
     })?;
-    Ok(Stored { tensor, narrow })
+    Ok(Stored { constant: Constant::new(tensor), narrow })
 }
 
 fn checked_type(dtype: DType, dims: &[i64], options: &ReadOptions) -> Result<TensorType> {

@@ -1,7 +1,7 @@
 //! Operators that make a tensor from positions.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Mode, Result, Scalar, ensure, shape};
+use megenginelite_graph::{DType, Result, Scalar, ensure, shape};
 
 use super::{Operator, known, op};
 use crate::lower::formula::formula;
@@ -21,7 +21,7 @@ fn constant_of_shape(site: &mut Site) -> Result<Action> {
     let (value, dtype) = match site.stored("value")? {
         Some(stored) => {
             ensure!(stored.narrow.is_none(), Unsupported, "a value of fewer than 16 bits");
-            (stored.tensor.item()?, stored.tensor.dtype())
+            (stored.constant.tensor()?.item()?, stored.constant.ty().dtype())
         }
         None => (Scalar::Int(0), DType::F32),
     };
@@ -87,7 +87,7 @@ fn triangle(site: &mut Site) -> Result<Action> {
             (positions(builder, DType::I64, height, 0, 2)?, positions(builder, DType::I64, width, 1, 2)?);
         formula(builder, [x, rows, columns, offset], |[x, row, column, offset]| {
             let (low, high) = if upper { (offset, column - row) } else { (column - row, offset) };
-            low.binary(Mode::Le, high).select(x, 0.0)
+            low.le(high).select(x, 0.0)
         })
     }))
 }

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::Combine;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
 
 use super::{Operator, op};
 use crate::lower::formula::formula;
@@ -116,7 +116,7 @@ fn reverse_sequence(site: &mut Site) -> Result<Action> {
     let (batch_axis, time_axis) = match (site.int_or("batch_axis", 1)?, site.int_or("time_axis", 0)?) {
         (0, 1) => (0, 1),
         (1, 0) => (1, 0),
-        axes => megenginelite_graph::bail!(InvalidModel, "the batch and time axes cannot be {axes:?}"),
+        axes => bail!(InvalidModel, "the batch and time axes cannot be {axes:?}"),
     };
     Ok(Action::lower(move |builder, args| {
         let [x, lengths] = args.first()?;

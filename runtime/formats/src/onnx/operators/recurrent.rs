@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::Window;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
 
 use super::attention::split_heads;
 use super::elementwise::Activation;
@@ -258,7 +258,7 @@ fn linear_attention(site: &mut Site) -> Result<Action> {
             (by_time(0, Some(heads))?, by_time(1, Some(kv_heads))?, by_time(2, Some(kv_heads))?);
         let (decays, rates) = (by_time(4, Some(kv_heads))?, by_time(5, None)?);
         let (Some(queries), Some(keys), Some(values)) = (queries, keys, values) else {
-            megenginelite_graph::bail!(InvalidModel, "the queries, keys or values are missing");
+            bail!(InvalidModel, "the queries, keys or values are missing");
         };
         let ([length, batch, _, _, depth], width) = (builder.dims(keys)?, builder.size(values, 4)?);
         let queries = builder.reshape(queries, &[length, batch, kv_heads, heads / kv_heads, depth])?;

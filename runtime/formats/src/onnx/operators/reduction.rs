@@ -1,5 +1,6 @@
 //! Operators that combine the elements along axes.
 
+use megenginelite_graph::builder::Padding;
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Mode, Op, Result, Value};
@@ -122,7 +123,7 @@ fn cumulative(site: &mut Site, product: bool) -> Result<Action> {
         }
         if exclusive && builder.size(x, axis)? > 0 {
             let neutral = builder.scalar(u8::from(product), builder.dtype(x))?;
-            x = pad_or_crop(builder, x, axis, [1, -1], megenginelite_graph::builder::Padding::Constant(neutral))?;
+            x = pad_or_crop(builder, x, axis, [1, -1], Padding::Constant(neutral))?;
         }
         x = builder.push(Op::Cumulative { product, axis }, &[x])?;
         if reverse { builder.flip(x, axis) } else { Ok(x) }

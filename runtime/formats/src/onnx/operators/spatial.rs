@@ -3,7 +3,7 @@
 use megenginelite_graph::builder::Transposed;
 use megenginelite_graph::op::{Combine, PoolMode, ReduceMode, Window};
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, shape};
+use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, bail, ensure, shape};
 
 use super::matrix::add_bias;
 use super::quantization::Quantized;
@@ -188,7 +188,7 @@ fn deform_conv(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let [x, weights, offsets] = args.first()?;
         let [rows, columns] = convolution.windows(builder, [x, weights])?[..] else {
-            megenginelite_graph::bail!(Unsupported, "a deformable convolution needs two spatial axes");
+            bail!(Unsupported, "a deformable convolution needs two spatial axes");
         };
         let fits = builder.size(offsets, 1)? == (2 * rows.size * columns.size).saturating_mul(sets);
         ensure!(fits, InvalidModel, "the offsets do not make {sets} groups");
