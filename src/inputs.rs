@@ -88,10 +88,18 @@ fn assign(
             let member = arrays.iter().position(|array| array.0 == *name).or((arrays.len() == 1).then_some(0));
             let held = quoted_list(arrays.iter().map(|array| &array.0));
             let member = member.with_context(|| format!("it has no array {name:?}, only {held}"))?;
-            Ok(vec![(index, arrays.swap_remove(member).1)])
+            Ok(vec![(index, arrays.swap_remove(member).1?)])
         }
         (Data::Archive(arrays), None) => {
-            arrays.into_iter().map(|(name, array)| Ok((shapes::position(inputs, &name)?, array))).collect()
+            let mut assigned = Vec::new();
+            for (name, array) in arrays {
+                match shapes::position(inputs, &name) {
+                    Ok(index) => assigned.push((index, array?)),
+                    Err(_) => note(format!("the array {name:?} is left out, as no input has its name")),
+                }
+            }
+            ensure!(!assigned.is_empty(), "none of its arrays is named as an input: {}", shapes::names(inputs));
+            Ok(assigned)
         }
     }
 }

@@ -34,8 +34,9 @@ impl Session {
         let network = builder.load(&args.model.path)?;
         let load_time = start.elapsed();
         if args.placement.device == "auto" {
-            let reasons = if network.device() == Device::Cpu { library.missing_devices()? } else { Vec::new() };
-            announce(network.device(), &reasons);
+            // Upstream's library gives no reasons.
+            let reasons = (network.device() == Device::Cpu).then(|| library.missing_devices().unwrap_or_default());
+            announce(network.device(), &reasons.unwrap_or_default());
         }
         let declared = network.inputs().iter().map(Declared::from_info).collect::<Result<Vec<_>>>()?;
         let files = args.inputs.iter().map(|argument| Ok(inputs::split(&declared, argument)?.1));

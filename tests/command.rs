@@ -85,7 +85,7 @@ fn every_ordinary_file_gives_the_same_answer() {
     folder.write("数字 a=b.NPY", npy(">f8", "True", "1, 1, 8, 8", columns));
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let deflated = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
-    for (name, bytes) in [("other.npy", npy("|u1", "False", "", [0])), ("image.npy", sample_npy())] {
+    for (name, bytes) in [("other.npy", npy("|O", "False", "", [0])), ("image.npy", sample_npy())] {
         archive.start_file(name, deflated).unwrap();
         archive.write_all(&bytes).unwrap();
     }

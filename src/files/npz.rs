@@ -14,7 +14,7 @@ use crate::text::note;
 /// A zip member's name has a 16-bit length, and a character takes up to four bytes.
 const MAX_NAME_CHARACTERS: usize = 16_000;
 
-pub fn read(bytes: &[u8]) -> Result<Vec<(String, Array)>> {
+pub fn read(bytes: &[u8]) -> Result<Vec<(String, Result<Array>)>> {
     let mut archive = ZipArchive::new(Cursor::new(bytes)).context("it is cut off or damaged")?;
     let mut arrays = Vec::new();
     for index in 0..archive.len() {
@@ -22,9 +22,9 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Array)>> {
         let Some(name) = String::from_utf8_lossy(member.name_raw()).strip_suffix(".npy").map(str::to_owned) else {
             continue;
         };
-        let array = npy::read(&mut member).with_context(|| format!("array {name:?}"))?;
         // The checksum is tested at the member's end.
-        io::copy(&mut member, &mut io::sink()).with_context(|| format!("array {name:?}"))?;
+        let array = npy::read(&mut member).and_then(|array| Ok(io::copy(&mut member, &mut io::sink()).map(|_| array)?));
+        let array = array.with_context(|| format!("array {name:?}"));
         arrays.push((name, array));
     }
     ensure!(!arrays.is_empty(), "it is a zip archive with no .npy arrays in it");
@@ -70,6 +70,6 @@ mod tests {
         write(&mut bytes, &arrays).unwrap();
         let (names, arrays): (Vec<_>, Vec<_>) = read(&bytes).unwrap().into_iter().unzip();
         assert_eq!(names, ["/head/概率:0", "__/__/x", "a__", "y", "y_4"]);
-        assert_eq!(arrays, vec![array; 5]);
+        assert!(arrays.into_iter().all(|read| read.unwrap() == array));
     }
 }

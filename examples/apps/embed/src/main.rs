@@ -1,16 +1,16 @@
 //! Finds the sentences that are nearest in meaning to a query, with MiniLM.
 //!
 //! ```text
-//! cargo run --release --bin embed -- "what should I cook tonight?" [SENTENCES.txt] [--model FOLDER]
+//! cargo run --release --example embed -- "what should I cook tonight?" [SENTENCES.txt] [--model FOLDER]
 //! ```
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result};
 use clap::Parser;
 use megenginelite::ndarray::{Array1, Axis};
 use megenginelite::{Device, Network, Tensor};
-use tokenizers::{EncodeOptions, Tokenizer};
+use tokenizers::{Tokenizer, TruncationParams};
 
 const SAMPLES: &str = "The train to the coast leaves at nine.
 Simmer the lentils with garlic for a quick dinner.
@@ -39,7 +39,9 @@ fn main() -> Result<()> {
         Some(path) => std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => SAMPLES.to_owned(),
     };
-    let tokenizer = tokenizers::from_file(locate(&args.model, "tokenizer.json")?).map_err(|error| anyhow!(error))?;
+    let mut tokenizer = Tokenizer::from_file(locate(&args.model, "tokenizer.json")?).map_err(Error::from_boxed)?;
+    let truncation = TruncationParams { max_length: MAX_TOKENS, ..TruncationParams::default() };
+    tokenizer.with_padding(None).with_truncation(Some(truncation)).map_err(Error::from_boxed)?;
     let mut network = Network::builder().device(args.device).load(locate(&args.model, "onnx/model.onnx")?)?;
 
     let query = embed(&mut network, &tokenizer, &args.query)?;
@@ -64,9 +66,8 @@ fn locate(model: &str, file: &str) -> Result<PathBuf> {
 
 /// The mean of the tokens' states, scaled to length 1. The network plans for each new number of tokens by itself.
 fn embed(network: &mut Network, tokenizer: &Tokenizer, sentence: &str) -> Result<Array1<f32>> {
-    let options = EncodeOptions { padding: tokenizers::Override::Off, ..EncodeOptions::default() };
-    let encodings = tokenizer.encode(sentence, &options).wait().map_err(|error| anyhow!(error))?;
-    let ids: Vec<i64> = encodings[0].ids().iter().take(MAX_TOKENS).map(|token| token.id().into()).collect();
+    let encoding = tokenizer.encode(sentence, true).map_err(Error::from_boxed)?;
+    let ids: Vec<i64> = encoding.get_ids().iter().map(|&id| id.into()).collect();
     let shape = [1, ids.len()];
     network.set_input("input_ids", &Tensor::from_vec(shape, ids)?)?;
     network.input_mut::<i64>("attention_mask", shape)?.as_slice_mut()?.fill(1);

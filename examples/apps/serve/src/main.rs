@@ -1,7 +1,7 @@
 //! Serves a pool of networks over the Open Inference Protocol's HTTP routes, which KServe and Triton's clients speak.
 //!
 //! ```text
-//! cargo run --release --bin serve -- ../models/digits.mge
+//! cargo run --release --example serve -- ../models/digits.mge
 //! curl http://127.0.0.1:8000/v2/models/digits
 //! ```
 
