@@ -43,7 +43,6 @@ pub struct Compiler<'a> {
     pub dequantized: HashMap<Slot, Dequantized>,
     /// The name and operator of the current node.
     origin: (Arc<str>, Arc<str>),
-    operators: HashMap<(&'a str, &'a str), &'static Operator>,
     opsets: Opsets<'a>,
     functions: HashMap<Callee<'a>, Rc<Function<'a>>>,
     frame: Frame<'a>,
@@ -71,7 +70,6 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
         loops: 0,
         dequantized: HashMap::new(),
         origin: ("".into(), "".into()),
-        operators: operators::all().map(|(domain, operator)| ((domain, operator.name), operator)).collect(),
         opsets: model.opsets,
         functions: functions.collect::<Result<_>>()?,
         frame: Frame { function: None, attributes: HashMap::new(), scopes: vec![HashMap::new()] },
@@ -321,7 +319,8 @@ impl<'a> Compiler<'a> {
         if let Some(function) = self.functions.get(&node.callee) {
             return self.inline(function.clone(), attributes, inputs);
         }
-        let operator = self.operators.get(&(domain, name)).copied();
+        let operator =
+            operators::all().find_map(|(own, operator)| (operator.name == name && own == domain).then_some(operator));
         ensure!(operator.is_some() || domain.is_empty() && STRUCTURAL.contains(&name), Unsupported, "");
         let own_version = self.frame.function.as_ref().and_then(|function| function.opsets.version(domain));
         let opset = match own_version.or(self.opsets.version(domain)) {

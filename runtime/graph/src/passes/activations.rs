@@ -4,12 +4,14 @@
 //! expression that is a smooth or clamped function of one term is that activation if the two agree at every probe.
 
 use crate::reference::apply_float;
-use crate::{Expr, Mode, Result, Term};
+use crate::{DType, Expr, Mode, Result, Term};
 
 const ACTIVATIONS: [Mode; 5] = [Mode::Gelu, Mode::GeluTanh, Mode::Silu, Mode::HardSwish, Mode::Sigmoid];
 
 /// Allows for constants that were rounded to f32, and is far below the difference between the two forms of GELU.
 const TOLERANCE: f64 = 3e-7;
+/// The same for f16, where it is half of that difference and below the rounding of the result.
+const F16_TOLERANCE: f64 = 2.5e-4;
 
 /// Dense where activations bend, then far enough out to find any clamp.
 fn probes() -> impl Iterator<Item = f64> {
@@ -31,12 +33,13 @@ pub(super) fn recognise(expr: &Expr) -> Result<Expr> {
 /// The activation that the term `result` is, and of which term.
 fn activation(expr: &Expr, result: usize) -> Option<(Mode, usize)> {
     let (Term::Apply(Mode::Mul | Mode::Div, _), dtype) = &expr.terms()[result] else { return None };
+    let tolerance = if *dtype == DType::F16 { F16_TOLERANCE } else { TOLERANCE };
     let candidates = (0..result).filter(|&x| dtype.is_float() && dtype.size() < 8 && expr.terms()[x].1 == *dtype);
     candidates.flat_map(|x| ACTIVATIONS.map(|mode| (mode, x))).find(|&(mode, x)| {
         probes().all(|probe| {
             let (expected, found) = (apply_float(mode, probe, 0.0), evaluate(expr, x, probe, result));
             let scale = expected.abs().max(probe.abs().min(1.0));
-            found.is_some_and(|found| (found - expected).abs() <= TOLERANCE * scale)
+            found.is_some_and(|found| (found - expected).abs() <= tolerance * scale)
         })
     })
 }

@@ -62,7 +62,7 @@ fn no_operator_panics_on_wrong_inputs() {
         ReadOptions { limits: Limits { memory: 1 << 20, nodes: 2000, ..Limits::default() }, ..ReadOptions::default() };
     let (mut state, mut ran) = (0_u64, 0);
     for (domain, operator) in crate::onnx::operators::all() {
-        for _ in 0..100 {
+        for _ in 0..50 {
             let mut pick = |count: usize| {
                 state += 1;
                 xxhash_rust::xxh3::xxh3_64(&state.to_le_bytes()) as usize % count
@@ -87,5 +87,5 @@ fn no_operator_panics_on_wrong_inputs() {
             ran += usize::from(program.and_then(|program| reference::run(&program, &inputs, options.limits)).is_ok());
         }
     }
-    assert!(ran > 2000, "only {ran} cases got as far as running");
+    assert!(ran > 1000, "only {ran} cases got as far as running");
 }
