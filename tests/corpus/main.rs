@@ -1,0 +1,32 @@
+//! Runs the stored models through the safe crate on the CPU: as they are, and damaged.
+//!
+//! `MEGENGINELITE_TEST_CASES` names other folders of cases to use, separated like `PATH`.
+
+mod case;
+mod damaged;
+mod memory_cap;
+
+use megenginelite::{Device, Network};
+
+use self::case::Case;
+
+fn check(case: &Case) -> Result<(), Box<dyn std::error::Error>> {
+    let mut network = case.options(Network::builder().device(Device::Cpu)).load(&case.model)?;
+    for (name, tensor) in case.inputs() {
+        network.set_input(name, &tensor)?;
+    }
+    // The second run meets the cached plan, and memory that is no longer fresh.
+    for _ in 0..if case.is_random() { 1 } else { 2 } {
+        network.run()?;
+        case.compare(&network)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn every_case_gives_the_stored_outputs() {
+    let cases = Case::all();
+    let failure = |case: &Case| check(case).err().map(|error| format!("{}: {error}", case.name));
+    let failures: Vec<_> = cases.iter().filter_map(failure).collect();
+    assert!(failures.is_empty(), "{} of {} cases fail:\n{}", failures.len(), cases.len(), failures.join("\n"));
+}
