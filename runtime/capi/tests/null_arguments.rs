@@ -92,11 +92,9 @@ fn null_arguments_beside_a_live_handle_do_not_crash() {
     }
     let accepted = sweep(&|| {
         let (mut tensor, layout) = (null_mut(), LiteLayout { shapes: [2; 7], ndim: 2, data_type: LITE_FLOAT });
+        let desc = LiteTensorDesc { layout, ..Default::default() };
         // SAFETY: the pointer is to a local.
-        assert_eq!(
-            unsafe { (TABLE.LITE_make_tensor)(LiteTensorDesc { layout, ..Default::default() }, &mut tensor) },
-            0
-        );
+        assert_eq!(unsafe { (TABLE.LITE_make_tensor)(desc, &mut tensor) }, 0);
         ("LiteTensor", tensor)
     });
     assert!(accepted.contains(&"LITE_tensor_fill_zero") && !accepted.contains(&"LITE_get_tensor_memory"));
