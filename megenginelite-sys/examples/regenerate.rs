@@ -24,6 +24,7 @@ const BINDINGS: &[Binding] = &[
     Binding { module: "hiprtc", table: "Hiprtc", header: "hiprtc.h" },
     Binding { module: "cuda", table: "Cuda", header: "cuda.h" },
     Binding { module: "nvrtc", table: "Nvrtc", header: "nvrtc.h" },
+    Binding { module: "miopen", table: "Miopen", header: "miopen.h" },
 ];
 
 const EXTERN_BLOCK: &str = "unsafe extern \"C\" {\n";

@@ -22,7 +22,17 @@ const NAMES: &[&str] = if cfg!(windows) {
         "libgalaxyhip.so.5",
     ]
 };
-const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) { &["bin"] } else { &["lib", "lib64", "hip/lib", "miopen/lib"] };
+const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) {
+    &["bin"]
+} else {
+    &[
+        "lib",
+        "lib64",
+        "hip/lib",
+        #[cfg(feature = "miopen")]
+        "miopen/lib",
+    ]
+};
 
 /// The HIP runtime, loaded on first use.
 ///

@@ -14,6 +14,8 @@ pub mod hip;
 pub mod hiprtc;
 pub mod lite;
 mod loader;
+#[cfg(feature = "miopen")]
+pub mod miopen;
 pub mod nvrtc;
 mod search;
 mod table;

@@ -14,13 +14,21 @@ pub struct Compiler {
     gpu: Arc<Gpu>,
     weights: Weights,
     tunes: bool,
+    #[cfg(feature = "miopen")]
+    trials: crate::miopen::Trials,
 }
 
 impl Compiler {
     /// It tunes if `MEGENGINELITE_TUNE` is 1.
     pub fn new(gpu: &Arc<Gpu>) -> Self {
         let tunes = std::env::var_os("MEGENGINELITE_TUNE").is_some_and(|value| value == "1");
-        Self { gpu: gpu.clone(), weights: Weights::default(), tunes }
+        Self {
+            gpu: gpu.clone(),
+            weights: Weights::default(),
+            tunes,
+            #[cfg(feature = "miopen")]
+            trials: Default::default(),
+        }
     }
 
     /// Times several tilings of each convolution and matrix product that the cache has no choice for, and keeps the
@@ -39,7 +47,13 @@ impl Compiler {
         let mut choices = tuner::Choices::new(self.gpu.target());
         // Holds the weights while the final plan is loaded.
         let _trial = if self.tunes { choices.tune(self, schedule)? } else { None };
-        self.load(lower::plan(schedule, self.gpu.target(), &mut |problem| choices.tiling(problem))?)
+        #[cfg(feature = "miopen")]
+        let forwarded = self.trials.forwarded(self, schedule);
+        #[cfg(not(feature = "miopen"))]
+        let forwarded = lower::Forwarded::new();
+        self.load(lower::plan_forwarding(schedule, self.gpu.target(), &forwarded, &mut |problem| {
+            choices.tiling(problem)
+        })?)
     }
 
     pub(crate) fn load(&self, plan: Plan) -> Result<Executable> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use megenginelite_graph::{TensorType, Watch, bail, ensure};
 
 use crate::driver::{Driver, Handle, Transfer};
-use crate::plan::{Slot, Stage};
+use crate::plan::{Callee, Slot, Stage};
 use crate::stream::{Graph, Stopwatch};
 use crate::{DeviceBuffer, Executable, PinnedBuffer, Result, Stream};
 
@@ -171,6 +171,10 @@ impl Instance {
     }
 
     fn record<'a>(&self, mut stages: impl Iterator<Item = &'a Stage>, addresses: &[u64]) -> Result<Option<Graph>> {
+        // A library may allocate or wait, which cannot be recorded.
+        if self.executable.plan.launches().any(|launch| matches!(launch.callee, Callee::Library(_))) {
+            return Ok(None);
+        }
         Graph::capture(&self.executable.gpu, |driver, stream| {
             stages.try_for_each(|stage| self.queue_stage(stage, addresses, driver, stream))
         })

@@ -16,6 +16,8 @@ mod executable;
 mod instance;
 mod lower;
 mod memory;
+#[cfg(feature = "miopen")]
+mod miopen;
 pub mod offline;
 mod parallel;
 mod plan;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::compile::{self, Cache, write_atomically};
 use crate::lower::{self, type_name};
-use crate::plan::{KernelInfo, Launch, Plan, Slot};
+use crate::plan::{Callee, KernelInfo, Launch, Plan, Slot};
 use crate::{Api, Result, Target, tuner};
 
 /// What [`compile`] made.
@@ -61,7 +61,8 @@ fn extension(api: Option<Api>) -> &'static str {
 
 fn describe(plan: &Plan, target: &Target, stems: &[String]) -> Value {
     let launch = |launch: &Launch| {
-        let kernel = &plan.kernels[launch.kernel];
+        let Callee::Kernel(number) = launch.callee else { return Value::Null };
+        let kernel = &plan.kernels[number];
         let bytes = launch.words.iter().flat_map(|word| word.to_le_bytes());
         let pointers = launch
             .pointers
@@ -69,7 +70,7 @@ fn describe(plan: &Plan, target: &Target, stems: &[String]) -> Value {
             .map(|&(word, slot)| json!({"at": 8 * word, "buffer": slot, "offset": launch.words[word]}));
         json!({
             "kernel": kernel.name,
-            "code_object": format!("{}.co", stems[launch.kernel]),
+            "code_object": format!("{}.co", stems[number]),
             "grid": launch.grid,
             "block": [kernel.block.threads, 1, 1],
             "dynamic_shared_bytes": if target.api == Api::Cuda { kernel.block.shared_bytes } else { 0 },

@@ -11,7 +11,6 @@ use crate::driver::{Driver, Geometry, Handle};
 use crate::lower::Problem;
 
 /// A piece of memory that kernels are pointed at.
-#[derive(Debug)]
 pub(crate) enum Slot {
     Input(usize),
     Output(usize),
@@ -32,10 +31,25 @@ pub(crate) enum Slot {
     Fault,
 }
 
-#[derive(Debug)]
-pub(crate) struct Launch {
+/// A vendor library's way of doing one convolution, without its epilogue.
+pub(crate) trait LibraryConvolution: Send + Sync {
+    fn name(&self) -> &'static str;
+    fn workspace_bytes(&self) -> usize;
+
+    /// # Safety
+    /// `addresses` must be those of the data, the weights, the sums and the workspace, until the stream has done the
+    /// work. The stream's device must be current.
+    unsafe fn queue(&self, addresses: &[u64], stream: Handle) -> Result<()>;
+}
+
+pub(crate) enum Callee {
     /// A position in [`Plan::kernels`].
-    pub kernel: usize,
+    Kernel(usize),
+    Library(Arc<dyn LibraryConvolution>),
+}
+
+pub(crate) struct Launch {
+    pub callee: Callee,
     pub grid: [u32; 3],
     /// The kernel's struct. A pointer holds its offset in its slot.
     pub words: Vec<u64>,
@@ -63,7 +77,6 @@ pub struct KernelInfo {
     pub operations: u64,
 }
 
-#[derive(Debug)]
 pub(crate) struct Stage {
     pub info: KernelInfo,
     pub launches: Vec<Launch>,
@@ -71,7 +84,6 @@ pub(crate) struct Stage {
     pub problem: Option<Problem>,
 }
 
-#[derive(Debug)]
 pub(crate) struct Plan {
     pub inputs: Vec<TensorType>,
     pub outputs: Vec<TensorType>,
@@ -106,13 +118,17 @@ impl Plan {
         driver: &dyn Driver,
         stream: Handle,
     ) -> Result<()> {
-        let kernel = &self.kernels[launch.kernel];
         let mut words = launch.words.clone();
         launch.pointers.iter().for_each(|&(word, slot)| words[word] += address(slot));
+        let (kernel, function) = match &launch.callee {
+            &Callee::Kernel(number) => (&self.kernels[number], functions[number]),
+            // SAFETY: the lowering gave it these four slots, and the caller vouches for them.
+            Callee::Library(library) => return unsafe { library.queue(&words, stream) },
+        };
         let (threads, shared_bytes) = (kernel.block.threads as u32, kernel.block.shared_bytes as u32);
         let geometry = Geometry { grid: launch.grid, threads, shared_bytes };
         // SAFETY: the lowering wrote arguments that stay inside their slots, and the caller vouches for those.
-        unsafe { driver.launch(functions[launch.kernel], geometry, &words, stream) }
+        unsafe { driver.launch(function, geometry, &words, stream) }
             .map_err(|error| error.context(format_args!("kernel {}", kernel.name)))
     }
 }

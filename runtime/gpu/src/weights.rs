@@ -66,6 +66,6 @@ fn make(gpu: &Arc<Gpu>, plan: &Plan, functions: &[Handle], slot: usize) -> Resul
             Ok(packed)
         }
         Slot::Constant(constant) => upload(gpu, constant),
-        other => Err(megenginelite_graph::error!(Internal, "{other:?} is not constant")),
+        _ => Err(megenginelite_graph::error!(Internal, "slot {slot} is not constant")),
     }
 }

@@ -197,7 +197,7 @@ fn a_failure_of_any_call_is_an_error_and_leaks_nothing() {
         });
         return println!("outcome: {outcome:?}");
     };
-    let calls = clean["calls"].as_u64().unwrap();
+    let calls = clean["total_calls"].as_u64().unwrap();
     assert!(calls > 30 && clean["live"].as_object().unwrap().values().all(|count| count == 0), "{clean}");
     for at in 1..=calls {
         let (printed, report) = child(at).unwrap();

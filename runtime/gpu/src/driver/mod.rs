@@ -12,7 +12,7 @@ use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
 
 /// A stream, event, module, function or graph of the driver.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Handle(*mut c_void);
+pub(crate) struct Handle(pub *mut c_void);
 
 // SAFETY: both drivers let their handles be used from any thread.
 unsafe impl Send for Handle {}
@@ -20,7 +20,7 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    fn cast<T>(self) -> *mut T {
+    pub fn cast<T>(self) -> *mut T {
         self.0.cast()
     }
 }

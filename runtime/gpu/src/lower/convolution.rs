@@ -1,5 +1,7 @@
 //! `Conv` and `Pool`.
 
+use std::sync::Arc;
+
 use megenginelite_graph::op::{Conv, Pool, PoolMode, Window};
 use megenginelite_graph::schedule::{Layout, Operand, Step};
 use megenginelite_graph::{Expr, Term};
@@ -12,6 +14,7 @@ use super::walk::Walk;
 use super::{Call, Lowering, check_size, chunk_of};
 use crate::Result;
 use crate::compile::{Configuration, Family, header};
+use crate::plan::{Callee, Launch, LibraryConvolution, Slot};
 
 static DEPTHWISE: Family =
     Family { name: "depthwise", arguments: "DepthwiseArguments", headers: &[header!("depthwise.h")], cost: 2 };
@@ -89,6 +92,29 @@ impl Lowering<'_> {
             window: (!pointwise).then_some((window, [height, width])),
         };
         self.gemm(product, &conv.epilogue, step)
+    }
+
+    /// The library leaves its sums in the data's dtype, and the epilogue is a map of them.
+    pub(super) fn forward(
+        &mut self,
+        library: &Arc<dyn LibraryConvolution>,
+        epilogue: &Expr,
+        step: &Step,
+    ) -> Result<()> {
+        let sums = self.temporary(step.inputs[0].dtype, &step.output.layout.shape)?;
+        let workspace = self.add_slot(Slot::Temporary { bytes: library.workspace_bytes(), offset: 0 });
+        let arguments = Arguments::default().pointer(&step.inputs[0]).pointer(&step.inputs[1]).pointer(&sums);
+        let (words, pointers) = arguments.slot(workspace, 0).finish();
+        self.launches.push(Launch { callee: Callee::Library(library.clone()), grid: [0; 3], words, pointers });
+
+        let inputs = [std::slice::from_ref(&sums), &step.inputs[2..]].concat();
+        let mut expr = Expr::default();
+        let mut terms: Vec<_> =
+            inputs.iter().enumerate().map(|(index, input)| expr.input(index, input.dtype)).collect();
+        terms[0] = expr.cast(terms[0], sums.dtype.accumulator());
+        let result = expr.inline(epilogue, &terms);
+        self.map(&expr.ending_at(result), &inputs, &step.output);
+        Ok(())
     }
 
     fn depthwise(&mut self, conv: &Conv, step: &Step) -> Result<()> {

@@ -16,6 +16,7 @@ mod tiling;
 mod walk;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 pub(crate) use expression::type_name;
 use megenginelite_graph::schedule::{Buffer, Layout, Operand, Step};
@@ -24,7 +25,7 @@ pub(crate) use tiling::{Problem, Tiling};
 
 use self::arguments::Arguments;
 use crate::compile::{Block, Configuration, Family, Kernel};
-use crate::plan::{KernelInfo, Launch, Plan, Slot, Stage};
+use crate::plan::{Callee, KernelInfo, Launch, LibraryConvolution, Plan, Slot, Stage};
 use crate::{Result, Target};
 
 /// Kernels count elements in 32 bits, with room for a block to overshoot.
@@ -34,6 +35,7 @@ const THREADS: usize = 256;
 
 struct Lowering<'a> {
     target: &'a Target,
+    forwarded: &'a Forwarded,
     choose: &'a mut dyn FnMut(&Problem) -> Tiling,
     plan: Plan,
     kernel_numbers: HashMap<String, usize>,
@@ -44,6 +46,18 @@ struct Lowering<'a> {
 
 /// `choose` picks one of a problem's [tilings](Problem::tilings).
 pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: &mut dyn FnMut(&Problem) -> Tiling) -> Result<Plan> {
+    plan_forwarding(schedule, target, &Forwarded::new(), choose)
+}
+
+/// The convolutions that a library does, by their position among the steps.
+pub(crate) type Forwarded = HashMap<usize, Arc<dyn LibraryConvolution>>;
+
+pub(crate) fn plan_forwarding(
+    schedule: &Schedule,
+    target: &Target,
+    forwarded: &Forwarded,
+    choose: &mut dyn FnMut(&Problem) -> Tiling,
+) -> Result<Plan> {
     let slots = schedule.buffers.iter().map(|buffer| match buffer {
         Buffer::Input(index) => Slot::Input(*index),
         Buffer::Output(index) => Slot::Output(*index),
@@ -59,8 +73,15 @@ pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: &mut dyn FnMut(
         arena_bytes: 0,
         arrivals: 0,
     };
-    let mut lowering =
-        Lowering { target, choose, plan, kernel_numbers: HashMap::new(), launches: Vec::new(), problem: None };
+    let mut lowering = Lowering {
+        target,
+        forwarded,
+        choose,
+        plan,
+        kernel_numbers: HashMap::new(),
+        launches: Vec::new(),
+        problem: None,
+    };
 
     let mut uses = vec![0; schedule.buffers.len()];
     schedule.steps.iter().flat_map(Step::operands).for_each(|operand| uses[operand.buffer] += 1);
@@ -68,7 +89,10 @@ pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: &mut dyn FnMut(
     while let Some(step) = steps.next() {
         let private =
             matches!(schedule.buffers[step.output.buffer], Buffer::Temporary { .. }) && uses[step.output.buffer] == 2;
-        let merged = steps.peek().filter(|_| private).and_then(|next| feeding(step, next));
+        let merged = steps
+            .peek()
+            .filter(|_| private && !forwarded.contains_key(&(lowering.steps_done() + 1)))
+            .and_then(|next| feeding(step, next));
         let (step, feed) = merged.and_then(|feed| Some((steps.next()?, Some(feed)))).unwrap_or((step, None));
         lowering.stage(step, feed.as_ref()).map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
     }
@@ -130,7 +154,10 @@ impl Lowering<'_> {
         let (inputs, output) = (&step.inputs[..], &step.output);
         match &step.op {
             Op::Map(expr) => self.map(expr, inputs, output),
-            Op::Conv(conv) => self.convolution(conv, step, feed)?,
+            Op::Conv(conv) => match self.forwarded.get(&self.steps_done()) {
+                Some(library) => self.forward(library, &conv.epilogue, step)?,
+                None => self.convolution(conv, step, feed)?,
+            },
             Op::MatMul(matmul) => self.matmul(&matmul.epilogue, step)?,
             Op::Pool(pool) => self.pool(pool, &inputs[0], output)?,
             &Op::Reduce { mode, axis } => self.reduce(mode, axis, step, feed)?,
@@ -144,10 +171,16 @@ impl Lowering<'_> {
             other => bail!(Internal, "{} reached the GPU back end", other.name()),
         }
         let launches = std::mem::take(&mut self.launches);
-        let mut labels: Vec<_> = launches.iter().map(|launch| self.plan.kernels[launch.kernel].label()).collect();
+        let mut labels: Vec<_> = launches
+            .iter()
+            .map(|launch| match &launch.callee {
+                &Callee::Kernel(number) => self.plan.kernels[number].label(),
+                Callee::Library(library) => library.name(),
+            })
+            .collect();
         labels.dedup();
         let before = feed.map(|feed| format!("{}, then ", feed.op)).unwrap_or_default();
-        let first = self.plan.stages.last().map_or(0, |stage| stage.info.steps.end);
+        let first = self.steps_done();
         let info = KernelInfo {
             steps: first..first + 1 + usize::from(feed.is_some()),
             name: format!("{before}{}: {}", step.op, labels.join(", ")),
@@ -157,6 +190,10 @@ impl Lowering<'_> {
         };
         self.plan.stages.push(Stage { info, launches, problem: self.problem.take() });
         Ok(())
+    }
+
+    fn steps_done(&self) -> usize {
+        self.plan.stages.last().map_or(0, |stage| stage.info.steps.end)
     }
 
     fn add_slot(&mut self, slot: Slot) -> usize {
@@ -184,7 +221,7 @@ impl Lowering<'_> {
             self.plan.kernels.push(kernel);
             self.plan.kernels.len() - 1
         });
-        Launch { kernel, grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
+        Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
     }
 
     fn launch(&mut self, call: Call) {
