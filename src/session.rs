@@ -93,8 +93,12 @@ pub fn open_device(name: &str) -> Result<engine::Device> {
 }
 
 pub fn open_model(args: &args::Model, options: engine::Options) -> Result<Arc<Model>> {
-    let precision = DType::ALL.into_iter().find(|dtype| Some(dtype.name()) == args.precision.as_deref());
+    let precision = options.precision.or(precision(args));
     Ok(Model::open(&args.path, args.cryption.as_deref(), engine::Options { precision, ..options })?)
+}
+
+pub fn precision(args: &args::Model) -> Option<DType> {
+    DType::ALL.into_iter().find(|dtype| Some(dtype.name()) == args.precision.as_deref())
 }
 
 /// The type of each input, with the shapes that `--shape` gives or implies.

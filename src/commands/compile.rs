@@ -1,11 +1,12 @@
 //! `compile`: a model's kernels for named targets, each in a child process.
 
 use std::env;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use megenginelite_engine::Options;
 use megenginelite_engine::gpu::{Target, offline};
+use megenginelite_engine::{DType, Model, Options};
 
 use crate::args::Compile;
 use crate::text::{self, note, say};
@@ -17,7 +18,7 @@ pub fn compile(args: &Compile, worker: Option<&str>) -> Result<()> {
         return compile_for(args, &Target::parse(target)?, targets.len() > 1);
     }
     // What is wrong with the model is said once, not once for each target.
-    session::open_model(&args.model, Options::default())?;
+    open(args)?;
     let mut failed = Vec::new();
     for name in targets.iter().map(Target::name) {
         let crashed = |how| note(format!("error: the compiler crashed, and may not know {name}: {how:#}"));
@@ -27,6 +28,11 @@ pub fn compile(args: &Compile, worker: Option<&str>) -> Result<()> {
     }
     ensure!(failed.is_empty(), "nothing was compiled for {}", failed.join(", "));
     Ok(())
+}
+
+/// The model is only traced, on the CPU, which would refuse f16.
+fn open(args: &Compile) -> Result<Arc<Model>> {
+    session::open_model(&args.model, Options { precision: Some(DType::F32), ..Options::default() })
 }
 
 fn targets(args: &Compile) -> Result<Vec<Target>> {
@@ -40,8 +46,8 @@ fn targets(args: &Compile) -> Result<Vec<Target>> {
 
 fn compile_for(args: &Compile, target: &Target, in_own_folder: bool) -> Result<()> {
     let start = Instant::now();
-    let model = session::open_model(&args.model, Options::default())?;
-    let schedule = model.gpu_schedule(&session::input_types(&model, &args.model)?)?;
+    let model = open(args)?;
+    let schedule = model.gpu_schedule(&session::input_types(&model, &args.model)?, session::precision(&args.model))?;
     let schedule = schedule.context("this model's shapes depend on its data, so only a run can find its kernels")?;
     let own_name = target.name().replace(':', "_");
     let folder = args.emit.as_ref().map(|folder| if in_own_folder { folder.join(own_name) } else { folder.clone() });

@@ -133,8 +133,8 @@ impl Model {
     }
 
     /// What a GPU would be given for these inputs, found with no GPU present. `None` if that depends on data.
-    pub fn gpu_schedule(&self, inputs: &[TensorType]) -> Result<Option<Schedule>> {
-        self.trace(inputs)?.map(|graph| crate::backend::gpu_schedule(&graph, self.options.precision)).transpose()
+    pub fn gpu_schedule(&self, inputs: &[TensorType], precision: Option<DType>) -> Result<Option<Schedule>> {
+        self.trace(inputs)?.map(|graph| crate::backend::gpu_schedule(&graph, precision)).transpose()
     }
 
     /// The nodes that a GPU model runs on the CPU for these inputs, as `name (Operator)`.
