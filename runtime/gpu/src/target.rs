@@ -35,7 +35,8 @@ pub struct Target {
     pub(crate) cuda_arch: u32,
     /// The most shared memory that a block may have.
     pub(crate) shared_bytes: usize,
-    /// Steers tile sizes. Without a device it is that of the architecture's best-known card.
+    /// Steers tile sizes. It is that of a typical card, so that what was compiled ahead suits the device; only
+    /// NVIDIA's cards, which differ tenfold within an architecture, give their own.
     pub(crate) compute_units: usize,
 }
 
@@ -63,7 +64,9 @@ impl Target {
             target.unit = Unit::Portable;
         }
         target.wave = device.wave_width;
-        target.compute_units = device.compute_units;
+        if device.api == Api::Cuda {
+            target.compute_units = device.compute_units;
+        }
         Ok(target)
     }
 
@@ -74,8 +77,12 @@ impl Target {
             "908" => (Unit::Mfma, 120),
             "90a" => (Unit::Mfma, 104),
             "940" | "941" | "942" | "950" => (Unit::Mfma, 304),
-            "1011" | "1012" | "1030" | "1031" | "1032" | "1033" | "1034" | "1035" | "1036" => (Unit::Dot, 40),
-            "1100" | "1101" | "1102" | "1103" | "1150" | "1151" | "1152" | "1153" => (Unit::Wmma11, 48),
+            "1030" => (Unit::Dot, 40),
+            "1011" | "1012" | "1031" | "1032" => (Unit::Dot, 16),
+            "1033" | "1034" | "1035" | "1036" => (Unit::Dot, 6),
+            "1100" => (Unit::Wmma11, 48),
+            "1101" | "1102" | "1151" => (Unit::Wmma11, 24),
+            "1103" | "1150" | "1152" | "1153" => (Unit::Wmma11, 6),
             "1200" | "1201" => (Unit::Wmma12, 32),
             _ => (Unit::Portable, 64),
         };
@@ -119,6 +126,11 @@ impl Target {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// `gfx906` for `gfx906:sramecc+:xnack-`. Code for it runs whatever the features are.
+    pub(crate) fn without_features(&self) -> Self {
+        Self { name: self.name.split(':').next().unwrap_or_default().into(), ..self.clone() }
     }
 
     fn has_matrix_unit(&self) -> bool {

@@ -9,7 +9,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use megenginelite_gpu::{Api, Compiler, DeviceBuffer, Executable, Gpu, Input, Instance, Output, PinnedBuffer};
+use megenginelite_gpu::{
+    Api, Compiler, DeviceBuffer, Executable, Gpu, Input, Instance, Output, PinnedBuffer, Target, offline,
+};
 use megenginelite_graph::{Builder, Constant, DType, ErrorKind, Result, Schedule, Tensor, TensorType, Watch};
 
 const WIDTH: usize = 24;
@@ -176,6 +178,17 @@ fn a_second_process_compiles_and_tunes_nothing_unless_the_cache_is_damaged() {
     let mut instance = Instance::new(&compiled(1).unwrap()).unwrap();
     assert_eq!(run(&mut instance, &[4], &mut Watch::default()).unwrap(), expected(&[4]));
     println!("compiled {}", COMPILED.load(Ordering::Relaxed));
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn what_was_compiled_ahead_for_the_plain_target_serves_the_device() {
+    let cache = tempfile::tempdir().unwrap();
+    if in_child(&[("MEGENGINELITE_CACHE_DIR", cache.path())]).is_none() {
+        offline::compile(&lookup(&diagonal(), 1), &Target::parse("gfx906").unwrap(), None).unwrap();
+        megenginelite_gpu::set_compile_progress(Some(Arc::new(|_, total| panic!("compiling {total} kernels"))));
+        assert_eq!(compiled(1).unwrap().gpu().info().arch, "gfx906:sramecc+:xnack-");
+    }
 }
 
 #[test]

@@ -39,16 +39,17 @@ pub(crate) struct Object {
 /// Finds or compiles each kernel's object.
 pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Result<Vec<Arc<Object>>> {
     let rtc = Rtc::load(target.api)?;
-    let options = target.compiler_options();
-    let key =
-        |kernel: &Kernel| xxh3_128(format!("{} {options:?} {}", rtc.identity, program(target, &[kernel])).as_bytes());
+    let key = |target: &Target, kernel: &Kernel| {
+        xxh3_128(format!("{} {:?} {}", rtc.identity, target.compiler_options(), program(target, &[kernel])).as_bytes())
+    };
+    let general = target.without_features();
 
     let mut read: HashMap<u128, Option<Arc<Object>>> = HashMap::new();
     let mut found: HashMap<&str, Arc<Object>> = HashMap::new();
     let mut missing = Vec::new();
     for &kernel in kernels {
-        let cached = cache.read(Entry::Kernel, key(kernel)).and_then(|hash| {
-            let hash = u128::from_le_bytes(hash.try_into().ok()?);
+        let cached = [target, &general].into_iter().find_map(|target| {
+            let hash = u128::from_le_bytes(cache.read(Entry::Kernel, key(target, kernel))?.try_into().ok()?);
             let object = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
             read.entry(hash).or_insert_with(object).clone()
         });
@@ -61,7 +62,7 @@ pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Re
     let keep = |batch: &[&Kernel], object: &Object| {
         if cache.write(Entry::Object, object.hash, &object.code) {
             for kernel in batch {
-                cache.write(Entry::Kernel, key(kernel), &object.hash.to_le_bytes());
+                cache.write(Entry::Kernel, key(target, kernel), &object.hash.to_le_bytes());
             }
         }
     };
