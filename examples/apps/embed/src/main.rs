@@ -5,9 +5,12 @@
 //! ```
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Error, Result};
 use clap::Parser;
+use hf_hub::Cache;
+use hf_hub::api::sync::{ApiBuilder, ApiError};
 use megenginelite::ndarray::{Array1, Axis};
 use megenginelite::{Device, Network, Tensor};
 use tokenizers::{Tokenizer, TruncationParams};
@@ -36,7 +39,7 @@ struct Args {
 fn main() -> Result<()> {
     let args = Args::parse();
     let text = match &args.sentences {
-        Some(path) => std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
+        Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => SAMPLES.to_owned(),
     };
     let mut tokenizer = Tokenizer::from_file(locate(&args.model, "tokenizer.json")?).map_err(Error::from_boxed)?;
@@ -60,8 +63,25 @@ fn locate(model: &str, file: &str) -> Result<PathBuf> {
     if Path::new(model).is_dir() {
         return Ok(Path::new(model).join(file));
     }
-    let hub = hf_hub::api::sync::ApiBuilder::from_env().build()?;
-    hub.model(model.to_owned()).get(file).with_context(|| format!("cannot get {file} of {model} from the hub"))
+    let repository = ApiBuilder::from_env().build()?.model(model.to_owned());
+    let found = match repository.get(file) {
+        // Some mirrors leave out the headers that the hub's cache is keyed by.
+        Err(ApiError::MissingHeader(_)) => {
+            download(&repository.url(file), Cache::from_env().path().join("plain").join(model).join(file))
+        }
+        found => found.map_err(Error::from),
+    };
+    found.with_context(|| format!("cannot get {file} of {model} from the hub"))
+}
+
+fn download(url: &str, path: PathBuf) -> Result<PathBuf> {
+    if !path.exists() {
+        let draft = path.with_extension(std::process::id().to_string());
+        fs::create_dir_all(path.with_file_name(""))?;
+        io::copy(&mut ureq::get(url).call()?.into_reader(), &mut fs::File::create(&draft)?)?;
+        fs::rename(draft, &path)?;
+    }
+    Ok(path)
 }
 
 /// The mean of the tokens' states, scaled to length 1. The network plans for each new number of tokens by itself.
