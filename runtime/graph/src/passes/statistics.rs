@@ -25,9 +25,10 @@ pub(super) fn keep_axes(graph: &Graph) -> Result<Graph> {
             return Ok(None);
         };
         let is_alike = |input: Value| statistic(input).is_some_and(|source| new.ty(source).shape() == shape);
-        let shapes = inputs.iter().map(|&input| {
-            if is_alike(input) { Some(&shape[..]) } else { (new.ty(input).count() == 1).then_some(&[][..]) }
-        });
+        let is_number = |input: Value| new.as_constant(input).is_some_and(|constant| constant.ty().count() == 1);
+        let shapes = inputs
+            .iter()
+            .map(|&input| if is_alike(input) { Some(&shape[..]) } else { is_number(input).then_some(&[][..]) });
         let Some(shapes) = shapes.collect::<Option<Vec<_>>>() else { return Ok(None) };
         let inputs =
             inputs.iter().zip(shapes).map(|(&input, shape)| new.reshape(input, shape)).collect::<Result<Vec<_>>>()?;

@@ -82,6 +82,17 @@ fn activations_are_recognised_in_any_order_of_arithmetic() {
 }
 
 #[test]
+fn gelu_is_recognised_with_constants_rounded_to_f16() {
+    let plain = graph(&[noise(&[50], 0)], |b, x| {
+        let x = b.cast(x[0], DType::F16)?;
+        let error = b.map_scalar(Mode::Div, x, SQRT_2).and_then(|y| b.unary(Mode::Erf, y))?;
+        let product = b.map_scalar(Mode::Add, error, 1).and_then(|gate| b.mul(x, gate))?;
+        b.map_scalar(Mode::Mul, product, 0.5)
+    });
+    assert_eq!(Schedule::new(&passes::fuse(&plain).unwrap()).steps[0].op.to_string(), "Map f16, gelu");
+}
+
+#[test]
 fn norms_are_recognised_as_each_framework_spells_them() {
     let mean = |b: &mut Builder, x| b.reduce(ReduceMode::Mean, x, &[2]);
     let mean_square = |b: &mut Builder, x| b.map_scalar(Mode::Pow, x, 2).and_then(|square| mean(b, square));
