@@ -32,6 +32,10 @@ impl<'a> Frame<'a> {
         Self { moved: [self.moved[1], (buffer, start)], ..self }
     }
 
+    pub fn has_moved(&self, address: &Address) -> bool {
+        self.moved.iter().any(|(buffer, _)| *buffer == address.buffer)
+    }
+
     #[inline]
     pub fn at(&self, address: &Address) -> *mut u8 {
         let moved = self.moved.iter().find(|(buffer, _)| *buffer == address.buffer);

@@ -5,6 +5,7 @@
 //!
 //! This crate promises no stable interface: applications use `megenginelite`.
 
+mod arena;
 mod check;
 mod executable;
 mod expression;
@@ -28,12 +29,6 @@ pub use threads::{ThreadPool, ThreadStart, default_threads};
 
 use crate::kernels::gemm::Gemm;
 use crate::planner::Planner;
-
-pub static KNOBS: [std::sync::atomic::AtomicUsize; 32] = [const { std::sync::atomic::AtomicUsize::new(0) }; 32];
-#[inline(always)]
-pub(crate) fn knob(index: usize, default: usize) -> usize {
-    KNOBS[index].load(std::sync::atomic::Ordering::Relaxed).checked_sub(1).unwrap_or(default)
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use megenginelite_graph::schedule::{Buffer, Layout, Operand, Step};
-use megenginelite_graph::{Constant, DType, Expr, Op, Result, Schedule, TensorType};
+use megenginelite_graph::{Constant, DType, Expr, Op, Result, Schedule, Tensor, TensorType};
 
-use crate::Cpu;
 use crate::executable::{Executable, Home, Stage};
 use crate::expression::terms::Terms;
 use crate::frame::Address;
@@ -16,9 +15,12 @@ use crate::simd::InstructionSet;
 use crate::steps::{self, Kernel};
 use crate::threads::ThreadPool;
 use crate::weights::{Cache, Store, Stored};
+use crate::{Cpu, arena};
 
 /// A task shorter than this many cycles gains nothing from another core.
 const SHORTEST_TASK: usize = 8000;
+/// Unless its data is already spread over the cores, and would have to be fetched from them.
+const SHORTEST_TASK_OF_SPREAD_DATA: usize = 1000;
 
 pub struct Planner<'a> {
     pub set: InstructionSet,
@@ -33,6 +35,8 @@ pub struct Planner<'a> {
     /// The kernels of the step being planned, and the buffers that they touch.
     kernels: Vec<Box<dyn Kernel>>,
     touched: Vec<usize>,
+    /// Whether the last kernel was shared among threads.
+    spread: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -48,6 +52,7 @@ impl<'a> Planner<'a> {
             rectified: HashSet::new(),
             kernels: vec![],
             touched: vec![],
+            spread: false,
         }
     }
 
@@ -66,7 +71,7 @@ impl<'a> Planner<'a> {
             });
         }
         let stages = steps::chain::merge(&self.schedule, &steps, stages, self.threads);
-        let memory = self.schedule.plan_memory_for(stages.iter().map(|stage| stage.buffers.clone()))?;
+        let memory = arena::plan(&self.schedule, &stages, self.threads)?;
         let scratch =
             stages.iter().flat_map(|stage| &stage.kernels).map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
         self.schedule.limits.check_memory(scratch).map_err(|error| error.context("working memory"))?;
@@ -110,6 +115,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn push(&mut self, kernel: impl Kernel + 'static) {
+        self.spread = kernel.tasks() > 1;
         self.kernels.push(Box::new(kernel));
     }
 
@@ -120,7 +126,8 @@ impl<'a> Planner<'a> {
 
     /// How many tasks to make of work that takes about `cycles`.
     pub fn tasks(&self, cycles: usize) -> usize {
-        let worthwhile = (cycles / SHORTEST_TASK).clamp(1, 4 * self.threads);
+        let spread = if self.spread { (cycles / SHORTEST_TASK_OF_SPREAD_DATA).min(self.threads) } else { 0 };
+        let worthwhile = (cycles / SHORTEST_TASK).max(spread).clamp(1, 4 * self.threads);
         if worthwhile > self.threads && self.threads > 1 {
             worthwhile / self.threads * self.threads
         } else {
@@ -147,6 +154,19 @@ impl<'a> Planner<'a> {
         let buffer = self.schedule.buffers.len() - 1;
         self.stored.insert(buffer, stored);
         Address { buffer, offset: 0 }
+    }
+
+    /// An operand that a step makes for itself.
+    pub fn constant_operand(&mut self, tensor: Tensor) -> Operand {
+        let (dtype, layout) = (tensor.dtype(), Layout::contiguous(tensor.shape()));
+        self.schedule.buffers.push(Buffer::Constant(Constant::generated(tensor)));
+        Operand { buffer: self.schedule.buffers.len() - 1, dtype, layout }
+    }
+
+    /// The address of such an operand.
+    pub fn generated(&mut self, tensor: Tensor) -> Result<Address> {
+        let operand = self.constant_operand(tensor);
+        self.address(&operand)
     }
 
     /// A contiguous tensor that lives for this step.

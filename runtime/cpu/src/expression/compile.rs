@@ -121,7 +121,7 @@ impl Compiler<'_> {
             (I32, U8 | I8) => vec![wrap],
             (F32, I32 | U8 | I8) if self.is_small(source) => {
                 if to == I32 {
-                    vec![Operation::ToInts]
+                    vec![Operation::NanToZero, Operation::ToInts]
                 } else {
                     vec![Operation::ToInts, wrap]
                 }

@@ -1,8 +1,10 @@
 //! Joins sequences of operations, so that the values between them are never stored.
 
-use super::{Action, Home, Instruction};
+use megenginelite_graph::DType;
+
+use super::{Action, Home, Instruction, Place};
 use crate::expression::terms::narrowed;
-use crate::kernels::sequence::{MOST_SOURCES, Operation};
+use crate::kernels::sequence::{Binary, MOST_SOURCES, Operation};
 
 /// Each instruction writes the register with its own number, before and after.
 pub(super) fn merge(instructions: &mut Vec<Instruction>) {
@@ -15,6 +17,7 @@ pub(super) fn merge(instructions: &mut Vec<Instruction>) {
     // Where each instruction went; those that a later one took in are `None`.
     let mut slots: Vec<Option<Instruction>> = Vec::new();
     for mut instruction in instructions.drain(..) {
+        add_bytes_in_place(&mut instruction, &mut slots, &readers);
         if let Home::Register(writer) = instruction.sources[0].home
             && readers[writer] == 1
             && let Some(earlier) = slots[writer].take_if(|earlier| can_join(earlier, &instruction))
@@ -32,11 +35,66 @@ pub(super) fn merge(instructions: &mut Vec<Instruction>) {
                 *writer = numbers[*writer];
             }
         }
-        // Storing a byte wraps it anyway.
-        if let (Action::Sequence(operations), 1) = (&mut instruction.action, instruction.target.dtype.size()) {
-            operations.pop_if(|last| matches!(last, Operation::WrapToByte { .. }));
+        if let Action::Sequence(operations) = &mut instruction.action {
+            *operations = shorten(operations, &instruction.sources, instruction.target.dtype.size() == 1);
         }
         instructions.push(instruction);
+    }
+}
+
+/// Takes the short cuts of requantization.
+fn shorten(operations: &[Operation], sources: &[Place], stores_bytes: bool) -> Vec<Operation> {
+    use Operation::*;
+    let (mut short, mut whole) = (Vec::new(), false);
+    for &operation in operations {
+        match (&short[..], operation) {
+            (&[.., Source(Binary::Multiply, factor)], Source(Binary::Add, addend))
+                if sources[factor].strides[1] == 1 && sources[addend].strides[1] == 1 =>
+            {
+                short.pop();
+                short.push(MulAdd(factor, addend));
+            }
+            // A whole number that fits a byte need not become one, if it is only to be made a float again.
+            (&[.., Clamp(low, high), ToInts, WrapToByte { signed }], FromInts)
+                if whole && low >= if signed { -128.0 } else { 0.0 } && high <= if signed { 127.0 } else { 255.0 } =>
+            {
+                short.truncate(short.len() - 2);
+                short.push(NanToZero);
+            }
+            _ => short.push(operation),
+        }
+        whole = match operation {
+            RoundEven | RoundAway => true,
+            Number(Binary::Add, number) => whole && number.fract() == 0.0,
+            Clamp(low, high) => whole && low.fract() == 0.0 && high.fract() == 0.0,
+            ToInts | WrapToByte { .. } => whole,
+            _ => false,
+        };
+    }
+    short.pop_if(|last| stores_bytes && matches!(last, WrapToByte { .. }));
+    short
+}
+
+/// Lets the sum of a value and of dequantized bytes, as in a residual connection, read those bytes itself.
+fn add_bytes_in_place(instruction: &mut Instruction, slots: &mut [Option<Instruction>], readers: &[usize]) {
+    let Instruction { action: Action::Sequence(operations), sources, .. } = instruction else { return };
+    if operations[..] != [Operation::Source(Binary::Add, 1)] {
+        return;
+    }
+    for side in [1, 0] {
+        if let Home::Register(writer) = sources[side].home
+            && readers[writer] == 1
+            && let Some(Instruction { action: Action::Sequence(earlier), sources: bytes, .. }) = &slots[writer]
+            && let ([Operation::FromInts, Operation::Number(Binary::Multiply, scale)], [bytes]) =
+                (&earlier[..], &bytes[..])
+            && bytes.dtype.size() == 1
+            && bytes.strides[1] == 1
+        {
+            operations[0] = Operation::AddScaledBytes { source: 1, signed: bytes.dtype == DType::I8, scale: *scale };
+            *sources = vec![sources[1 - side], *bytes];
+            slots[writer] = None;
+            return;
+        }
     }
 }
 
@@ -57,6 +115,13 @@ fn join(mut earlier: Instruction, later: Instruction) -> Instruction {
                 }
                 (_, Operation::Source(binary, index)) => {
                     joined.push(Operation::Source(binary, index + earlier.sources.len() - 1))
+                }
+                (_, Operation::AddScaledBytes { source, signed, scale }) => {
+                    joined.push(Operation::AddScaledBytes {
+                        source: source + earlier.sources.len() - 1,
+                        signed,
+                        scale,
+                    });
                 }
                 _ => joined.push(operation),
             }

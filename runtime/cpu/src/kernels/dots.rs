@@ -36,7 +36,10 @@ impl Words {
 /// the less used, which then compile three times as fast.
 macro_rules! gemm {
     (@every $vectors:literal) => {
-        &[run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>, run::<4, $vectors>, run::<5, $vectors>, run::<6, $vectors>]
+        &[
+            run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>,
+            run::<4, $vectors>, run::<5, $vectors>, run::<6, $vectors>,
+        ]
     };
     (@two $vectors:literal) => {
         &[run::<1, $vectors>, run::<6, $vectors>]

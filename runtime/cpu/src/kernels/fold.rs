@@ -5,13 +5,15 @@ use crate::simd::{Vector, Vectorized};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fold {
     Sum,
+    SumOfInts,
     Max,
     Min,
     MaxOfBytes { signed: bool },
 }
 
-/// Element `i` of `output` is `factor` times the fold of element `i` of the `counts[0] * counts[1]` rows that start
-/// at `input` and are `strides` bytes apart. Rows have `length` elements, which are `f32` unless the fold is of bytes.
+/// Element `i` of `output` is the fold of element `i` of the `counts[0] * counts[1]` rows that start
+/// at `input` and are `strides` bytes apart. Rows have `length` elements, which are `f32` unless
+/// the fold says otherwise. A `Sum` is multiplied by `factor`.
 #[derive(Clone, Copy)]
 pub struct FoldRows {
     pub fold: Fold,
@@ -28,7 +30,7 @@ impl FoldRows {
     #[inline(always)]
     unsafe fn vectors<V: Vector, const N: usize>(&self, fold: Fold, start: usize, count: usize) {
         let neutral = match fold {
-            Fold::Sum => 0.0,
+            Fold::Sum | Fold::SumOfInts => 0.0,
             Fold::Min => f32::INFINITY,
             _ => f32::NEG_INFINITY,
         };
@@ -45,6 +47,7 @@ impl FoldRows {
                         );
                         *total = match fold {
                             Fold::Sum => *total + value,
+                            Fold::SumOfInts => total.add_ints(value),
                             Fold::Min => total.min(value),
                             _ => total.max(value),
                         };
@@ -53,13 +56,14 @@ impl FoldRows {
             }
             for (index, total) in totals.into_iter().enumerate() {
                 let to = self.output.cast::<f32>().add(start + index * V::LANES);
-                (total * V::splat(self.factor)).store_up_to(to, if index + 1 < N { V::LANES } else { count });
+                let total = if fold == Fold::Sum { total * V::splat(self.factor) } else { total };
+                total.store_up_to(to, if index + 1 < N { V::LANES } else { count });
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn floats<V: Vector>(&self, fold: Fold) {
+    unsafe fn words<V: Vector>(&self, fold: Fold) {
         let mut start = 0;
         while start < self.length {
             let rest = self.length - start;
@@ -134,9 +138,10 @@ impl FoldRows {
         unsafe {
             match this.fold {
                 // Spelled out, so that each gets a loop of its own.
-                Fold::Sum => this.floats::<V>(Fold::Sum),
-                Fold::Max => this.floats::<V>(Fold::Max),
-                Fold::Min => this.floats::<V>(Fold::Min),
+                Fold::Sum => this.words::<V>(Fold::Sum),
+                Fold::SumOfInts => this.words::<V>(Fold::SumOfInts),
+                Fold::Max => this.words::<V>(Fold::Max),
+                Fold::Min => this.words::<V>(Fold::Min),
                 Fold::MaxOfBytes { signed } => {
                     let (whole, flip) = (this.length / 32 * 32, u8::from(signed) << 7);
                     for start in (0..whole).step_by(32) {

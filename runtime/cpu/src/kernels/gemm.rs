@@ -6,7 +6,7 @@
 use std::ptr::null;
 
 use super::dots::Words;
-use crate::simd::{Vector, prefetch};
+use crate::simd::{Vector, prefetch, prefetch_words};
 
 /// The rows of a register tile.
 pub const TILE_ROWS: usize = 6;
@@ -133,18 +133,15 @@ impl Panel {
     /// not foresee these: they come in bursts, from several rows at once.
     #[inline(never)]
     unsafe fn fetch_around(&self, first: usize, rows: usize) {
-        let fetch = |start: *const f32, words: usize| {
-            (0..words.div_ceil(16)).for_each(|line| prefetch(start.wrapping_add(16 * line)))
-        };
         for operand in [self.destination, self.finish.residual].into_iter().filter(|operand| operand.is_some()) {
-            (first..first + rows).for_each(|row| fetch(operand.row(row), self.columns));
+            (first..first + rows).for_each(|row| prefetch_words(operand.row(row), self.columns));
         }
         if self.left_is_cold {
             for row in first + rows..first + 2 * rows {
                 match self.left {
-                    Left::Strided(left) => fetch(left.row(row), self.depth.min(crate::knob(11, 512))),
+                    Left::Strided(left) => prefetch_words(left.row(row), self.depth),
                     // SAFETY: the table has this row. Earlier taps lie where earlier rows have already been.
-                    left if row < self.rows => fetch(unsafe { left.run(row, self.taps - 1) }, self.depth),
+                    left if row < self.rows => prefetch_words(unsafe { left.run(row, self.taps - 1) }, self.depth),
                     _ => {}
                 }
             }
@@ -183,7 +180,7 @@ impl Gemm {
             TILE_ROWS => [(height + 1, taller), (height, count - taller)],
             _ => [(TILE_ROWS, panel.rows / TILE_ROWS), (1, panel.rows % TILE_ROWS)],
         };
-        let pace = (vectors * self.lanes * 4).div_ceil(count).min(self.width());
+        let pace = (vectors * self.lanes * 4).div_ceil(count).min(2 * self.width());
         let (mut row, mut ahead) = (0, panel.upcoming.cast::<u8>());
         for (height, tiles) in runs.into_iter().filter(|&(_, tiles)| tiles > 0) {
             // SAFETY: the caller's promise; a `Gemm` is handed out only for supported instructions.
@@ -226,6 +223,7 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
                 let mut word = 0;
                 while word + D::UNROLL <= panel.depth {
                     prefetch(ahead);
+                    prefetch(ahead.wrapping_add(64));
                     ahead = ahead.wrapping_add(pace * D::UNROLL);
                     for _ in 0..D::UNROLL {
                         accumulate::<D, ROWS, VECTORS>(&mut sums, &left, word, right);

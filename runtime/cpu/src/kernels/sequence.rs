@@ -28,11 +28,20 @@ pub enum Operation {
     Number(Binary, f32),
     /// With the source of this number.
     Source(Binary, usize),
+    /// Times the first source and plus the second, which both vary along a row.
+    MulAdd(usize, usize),
+    /// Plus a source of bytes, which varies along a row, times `scale`.
+    AddScaledBytes {
+        source: usize,
+        signed: bool,
+        scale: f32,
+    },
     Clamp(f32, f32),
+    NanToZero,
     RoundEven,
     RoundAway,
     FromInts,
-    /// To an `i32`, for values in its range; NaN gives 0.
+    /// To an `i32`, for values in its range. NaN gives one whose low byte is 0.
     ToInts,
     /// Replaces a value beyond the range of `i32` by one whose low byte is the same once both are truncated.
     LimitForByte,
@@ -115,7 +124,25 @@ impl Sequence<'_> {
                     // Just under a half, or the largest number below a half would be carried up to 1.
                     Operation::RoundAway => each!(|x| (x.abs() + V::splat(0.499_999_97)).floor().times_sign_of(x)),
                     Operation::FromInts => each!(|x| x.ints_to_floats()),
-                    Operation::ToInts => each!(|x| x.if_equal(x, x.floats_to_ints(), V::splat(0.0))),
+                    Operation::NanToZero => each!(|x| x.if_equal(x, x, V::splat(0.0))),
+                    Operation::ToInts => each!(|x| x.floats_to_ints()),
+                    Operation::MulAdd(factor, addend) => {
+                        let (factor, addend) =
+                            (self.sources[factor % MOST_SOURCES], self.sources[addend % MOST_SOURCES]);
+                        each!(|x, row, column| {
+                            let [factor, addend] = [factor.at::<f32>(row, 0), addend.at(row, 0)];
+                            x.mul_add(
+                                V::load_up_to(factor.add(column), count),
+                                V::load_up_to(addend.add(column), count),
+                            )
+                        })
+                    }
+                    Operation::AddScaledBytes { source, signed, scale } => {
+                        let (bytes, scale) = (self.sources[source % MOST_SOURCES], V::splat(scale));
+                        each!(|x, row, column| {
+                            bytes.load_bytes::<V>(row, column, count, signed).ints_to_floats().mul_add(scale, x)
+                        })
+                    }
                     // Larger floats are multiples of 256, until they saturate at `i64::MAX`.
                     Operation::LimitForByte => each!(|x| {
                         let huge = V::splat((i64::MAX as f32).next_down()).if_less(x, V::splat(-1.0), V::splat(0.0));

@@ -130,6 +130,7 @@ impl<const SIDE: usize> Vectorized for Weights<SIDE> {
                     let taps = [V::load(input.row(x)), V::load(input.row(3 + x)), V::load(input.row(6 + x))];
                     *column = weight_line::<V, SIDE>(taps);
                 }
+                #[expect(clippy::needless_range_loop, reason = "`y` runs across the columns")]
                 for y in 0..SIDE {
                     let line = weight_line::<V, SIDE>([columns[0][y], columns[1][y], columns[2][y]]);
                     for (x, value) in line[..SIDE].iter().enumerate() {

@@ -62,7 +62,8 @@ impl Vector for Avx2 {
         }
         unsafe fn store_bytes(self, to: *mut u8) {
             let low_bytes = _mm256_shuffle_epi8(self.ints(), _mm256_set1_epi32(0x0c08_0400));
-            let joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes), _mm256_extracti128_si256::<1>(low_bytes));
+            let upper = _mm256_extracti128_si256::<1>(low_bytes);
+            let joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes), upper);
             to.cast::<i64>().write_unaligned(_mm_cvtsi128_si64(joined))
         }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }

@@ -1,7 +1,7 @@
 //! Elementary functions on vectors. The polynomials are minimax fits; the tests below check each stated error.
 //! An error "in units" is relative, in multiples of 2^-23.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use super::Vector;
 
@@ -42,18 +42,20 @@ pub fn exp<V: Vector>(x: V) -> V {
 /// `2^fraction` for `fraction` within a half of 0.
 #[inline(always)]
 fn reduced_exp2<V: Vector>(fraction: V) -> V {
-    polynomial(fraction, [1.0, 0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_52, 0.001_326_475])
+    polynomial(fraction, [1.0, LN_2 - 1.8e-7, 0.240_222_42, 0.055_507_336, 0.009_671_52, 0.001_326_475])
 }
 
-/// `e^x` for `x` from -88 to 89. Rounding in the product with `log2(e)` makes the error grow with `x`.
+/// `e^x` for `x` from -88 to 89. The rounding of `log2(e)` makes the error grow with `x`.
 #[inline(always)]
 fn unclamped_exp<V: Vector>(x: V) -> V {
     let (log2_e, rounder) = (x.constant(LOG2_E), x.constant(ROUNDER));
     let rounded = x.mul_add(log2_e, rounder);
-    reduced_exp2(x.mul_add(log2_e, rounder - rounded)) * rounded.shift_to_exponent()
+    let reduced =
+        if V::FUSES { reduced_exp2(x.mul_add(log2_e, rounder - rounded)) } else { reduced_exp(x, rounded - rounder) };
+    reduced * rounded.shift_to_exponent()
 }
 
-/// `e^x` within `2 + |x|` units, but 0 below -87.6 and infinite above 88.3.
+/// `e^x` within `2 + |x| / 8` units, but 0 below -87.6 and infinite above 88.3.
 #[inline(always)]
 pub fn quick_exp<V: Vector>(x: V) -> V {
     unclamped_exp(x.clamp(x.constant(-88.0), x.constant(89.0)))
@@ -65,13 +67,13 @@ pub fn exp_of_negative<V: Vector>(x: V) -> V {
     unclamped_exp(x.at_least(x.constant(-88.0)))
 }
 
-/// `1 / (1 + e^-x)` within `3 + |x|` units.
+/// `1 / (1 + e^-x)` within `3 + |x| / 8` units.
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: V) -> V {
     x.constant(1.0) / (quick_exp(x.negate()) + x.constant(1.0))
 }
 
-/// `x / (1 + e^-x)` within `3 + |x|` units.
+/// `x / (1 + e^-x)` within `3 + |x| / 8` units.
 #[inline(always)]
 pub fn silu<V: Vector>(x: V) -> V {
     x / (quick_exp(x.negate()) + x.constant(1.0))
@@ -120,7 +122,7 @@ pub fn erf<V: Vector>(x: V) -> V {
 /// `x (1 + erf(x / sqrt 2)) / 2`, within 2e-7 times the larger of 1 and `x`.
 #[inline(always)]
 pub fn gelu<V: Vector>(x: V) -> V {
-    // Past 6 the correction is lost in rounding; dropping it keeps subnormal numbers, which are slow, out of the result.
+    // Past 6 the correction is lost in rounding; dropping it keeps slow subnormal numbers out of the result.
     let (size, zero) = (x.abs(), x.constant(0.0));
     let size = size.if_less(x.constant(6.0), size, zero);
     (size * x.constant(-0.5)).mul_add(erfc(size * x.constant(FRAC_1_SQRT_2)), x.if_less(zero, x * zero, x))
@@ -201,9 +203,9 @@ mod tests {
     }
 
     bound!(exp, ALL, f64::exp, |_, y| 1.5 * UNIT * y.min(f32::MAX.into()));
-    bound!(quick_exp, (f32::NEG_INFINITY..88.3), f64::exp, |x, y| (2.0 + x.abs().min(90.0)) * UNIT * y + 1e-38);
-    bound!(sigmoid, ALL, |x| 1.0 / (1.0 + (-x).exp()), |x, y| (3.0 + x.abs().min(90.0)) * UNIT * y + 1e-38);
-    bound!(silu, ALL, |x| x / (1.0 + (-x).exp()), |x, y| (3.0 + x.abs().min(90.0)) * UNIT * y + 1e-36);
+    bound!(quick_exp, (f32::NEG_INFINITY..88.3), f64::exp, |x, y| (2.0 + x.abs().min(90.0) / 8.0) * UNIT * y + 1e-38);
+    bound!(sigmoid, ALL, |x| 1.0 / (1.0 + (-x).exp()), |x, y| (3.0 + x.abs().min(90.0) / 8.0) * UNIT * y + 1e-38);
+    bound!(silu, ALL, |x| x / (1.0 + (-x).exp()), |x, y| (3.0 + x.abs().min(90.0) / 8.0) * UNIT * y + 1e-36);
     bound!(tanh, ALL, f64::tanh, |_, y| 2.0 * UNIT * y);
     bound!(erf, ALL, libm::erf, |_, y| 3.0 * UNIT * y);
     bound!(gelu, (f32::MIN..), |x| 0.5 * x * libm::erfc(-x / 2f64.sqrt()), |x, _| 2e-7 * x.max(1.0));

@@ -54,6 +54,8 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     const LANES: usize;
     /// The vectors in a row of packed `f32` weights: as many as leave registers for six rows of sums.
     const PANEL_VECTORS: usize;
+    /// Whether [`Self::mul_add`] rounds only once.
+    const FUSES: bool = true;
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
@@ -205,6 +207,14 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// [`prefetch`] for `count` words.
+#[inline(always)]
+pub fn prefetch_words(first: *const f32, count: usize) {
+    for line in 0..count.div_ceil(16) {
+        prefetch(first.wrapping_add(16 * line));
+    }
 }
 
 /// The arguments of a loop that is compiled once for each instruction set.

@@ -33,7 +33,8 @@ impl Vector for Neon {
         unsafe fn store(self, to: *mut f32) { vst1q_f32(to, self.0) }
         unsafe fn load_bytes(from: *const u8, signed: bool) -> Self {
             let bytes = vcreate_u8(from.cast::<u32>().read_unaligned().into());
-            let halves = if signed { vmovl_s8(vreinterpret_s8_u8(bytes)) } else { vreinterpretq_s16_u16(vmovl_u8(bytes)) };
+            let halves =
+                if signed { vmovl_s8(vreinterpret_s8_u8(bytes)) } else { vreinterpretq_s16_u16(vmovl_u8(bytes)) };
             Self::from_ints(vmovl_s16(vget_low_s16(halves)))
         }
         unsafe fn store_bytes(self, to: *mut u8) {

@@ -47,6 +47,7 @@ operators!(Add add, Sub sub, Mul mul, Div div);
 impl Vector for Scalar {
     const LANES: usize = 4;
     const PANEL_VECTORS: usize = 2;
+    const FUSES: bool = false;
 
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {

@@ -13,9 +13,9 @@ use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows, TILE_ROWS};
 use crate::kernels::rows::{Dots, Softmax};
 use crate::packing::Packing;
 use crate::planner::Planner;
-use crate::simd::InstructionSet;
+use crate::simd::{InstructionSet, prefetch_words};
 
-/// With no more queries than this, as in decoding, keys and values are read where they are rather than packed.
+/// With no more queries than this, as in decoding, keys are read where they are rather than packed.
 const FEW_QUERIES: usize = 2;
 
 /// An operand of rank 4, with strides for batch, head and row.
@@ -163,6 +163,22 @@ impl Attention {
         }
     }
 
+    /// Prefetches a short head, which would otherwise spend more time waiting for its scattered rows than computing.
+    fn fetch(&self, frame: &Frame, head: usize) {
+        const SHORT: usize = 16 << 10;
+        let (keys, depth, width) = (self.keys.0.columns, self.keys.0.depth, self.values.0.columns);
+        if head >= self.batch * self.heads || (keys + self.queries) * (depth + width) > SHORT {
+            return;
+        }
+        let (batch, own, shared) = (head / self.heads, head % self.heads, head % self.heads / self.heads_per_key);
+        let parts =
+            [(own, self.queries, depth), (shared, keys, depth), (shared, keys, width), (own, self.queries, width)];
+        for (operand, (head, count, length)) in self.operands.iter().zip(parts) {
+            let rows = operand.rows(frame, batch, head);
+            (0..count).for_each(|row| prefetch_words(rows.row(row), length));
+        }
+    }
+
     unsafe fn head(&self, frame: &Frame, batch: usize, head: usize, queries: Range<usize>, scratch: *mut u8) {
         let [q, output] = [0, 3].map(|index| self.operands[index].rows(frame, batch, head));
         let [k, v] = [1, 2].map(|index| self.operands[index].rows(frame, batch, head / self.heads_per_key));
@@ -172,7 +188,7 @@ impl Attention {
         // SAFETY: all rows are within the operands, the scratch was sized for them, and these queries are the caller's.
         unsafe {
             let keys = (!few).then(|| self.pack(&self.keys.0, k.first, [1, k.stride], self.keys.1.within(scratch)));
-            let values = if few && width.is_multiple_of(self.gemm.lanes) {
+            let values = if queries.len() <= TILE_ROWS && width.is_multiple_of(self.gemm.lanes) {
                 Right::InPlace(v)
             } else {
                 self.pack(&self.values.0, v.first, [v.stride, 1], self.values.1.within(scratch))
@@ -222,6 +238,7 @@ impl Kernel for Attention {
     unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()> {
         for piece in part(self.batch * self.heads * self.parts, self.tasks, task) {
             let (head, queries) = (piece / self.parts, part(self.queries, self.parts, piece % self.parts));
+            self.fetch(frame, head + 1);
             // SAFETY: the caller's promise.
             unsafe { self.head(frame, head / self.heads, head % self.heads, queries, scratch) };
         }

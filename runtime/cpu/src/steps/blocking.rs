@@ -11,6 +11,8 @@ pub struct Problem {
     pub rows: usize,
     /// In words.
     pub depth: usize,
+    /// The words of input that a row does not share with its neighbours.
+    pub row_words: usize,
     pub columns: usize,
     /// The columns of a packed panel.
     pub width: usize,
@@ -36,21 +38,31 @@ impl Problem {
     pub fn block(&self, threads: usize) -> Blocking {
         const TASK: f64 = 300.0;
         const SHARING: f64 = 3000.0;
+        /// For each cache line that moves between cores.
+        const EXCHANGE: f64 = 20.0;
+        const ROWS_THAT_HIDE_WEIGHTS: f64 = 20.0;
         let panels = self.columns.div_ceil(self.width);
         let weights_stay = self.depth * self.columns * 4 <= CACHE_BYTES;
         let cost = |&(row_blocks, column_blocks): &(usize, usize)| {
             let rows = self.rows.div_ceil(row_blocks) as f64;
             let columns = (panels.div_ceil(column_blocks) * self.width).min(self.columns.next_multiple_of(16)) as f64;
-            let weights = columns * if weights_stay { 0.5 } else { 4.0 };
-            // Threads that split the columns read rows that another core wrote.
-            let shared_rows = if column_blocks > 1 && threads > 1 { 4.0 } else { 0.0 };
-            let task = self.depth as f64 / 16.0 * (rows * (columns + self.row_cost + shared_rows) + weights) + TASK;
-            let tasks = self.matrices * row_blocks * column_blocks;
+            let (vectors, tasks) = (self.depth as f64 / 16.0, self.matrices * row_blocks * column_blocks);
+            // Weights are prefetched, so they cost little as long as there are enough rows to hide their arrival.
+            let first_block = tasks.div_ceil(threads) <= column_blocks;
+            let (arrival, reading) =
+                if weights_stay && !first_block { (0.0, 0.5) } else { (ROWS_THAT_HIDE_WEIGHTS, 1.5) };
+            let task = vectors * (columns * (rows.max(arrival) + reading) + rows * self.row_cost) + TASK;
             if threads == 1 || tasks == 1 {
                 return tasks as f64 * task;
             }
+            // Threads keep their own rows from step to step. If they split the columns instead, they read rows that
+            // another core wrote, and write rows that another will read.
+            let own_rows =
+                (self.matrices * row_blocks).is_multiple_of(threads) || self.matrices * row_blocks > 4 * threads;
+            let columns_each = columns * tasks.div_ceil(threads) as f64;
+            let exchange = if own_rows { 0.0 } else { rows * (self.row_words as f64 + columns_each) / 16.0 * EXCHANGE };
             // Cores are never equally fast, and the smaller the tasks, the less the last one is waited for.
-            (tasks.div_ceil(threads) as f64 + 0.1) * task + SHARING
+            (tasks.div_ceil(threads) as f64 + 0.04) * task + exchange + SHARING
         };
         let candidates = |least: usize, most: usize| least..=most.min(least + 4 * threads.min(64) - 1);
         let row_blocks = candidates(

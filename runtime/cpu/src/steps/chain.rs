@@ -91,12 +91,13 @@ fn tune(links: &[Link], images: usize, threads: usize) -> Option<(usize, usize)>
     let (last, inner) = links.split_last()?;
     let weights: usize = links.iter().map(|link| link.weight_bytes).sum();
     let kept = |band| inner.iter().zip(heights(links, band)).map(|(link, rows)| rows * link.row_bytes).sum::<usize>();
-    let overflows = |link: &Link| images * link.height * link.row_bytes > crate::knob(6, 384) * 1024 * threads;
+    // With several threads, a chain also spares them from waiting for each other.
+    let worthwhile = if threads == 1 { CACHE_BYTES } else { CACHE_BYTES / 3 };
+    let overflows = |link: &Link| images * link.height * link.row_bytes > worthwhile;
     if weights > CACHE_BYTES || !inner.iter().any(overflows) || kept(1) > 2 * CACHE_BYTES {
         return None;
     }
-    let band =
-        (1..=last.height.min(64)).take_while(|&band| kept(band) <= crate::knob(7, 256) * 1024).last().unwrap_or(1);
+    let band = (1..=last.height.min(64)).take_while(|&band| kept(band) <= CACHE_BYTES * 2 / 3).last().unwrap_or(1);
     // Each task computes again the rows that it shares with the one above.
     let work =
         |rows| links.iter().zip(heights(links, rows)).map(|(link, rows)| link.work as f64 * rows as f64).sum::<f64>();
@@ -132,7 +133,7 @@ pub fn merge(schedule: &Schedule, steps: &[Step], stages: Vec<Stage>, threads: u
         let narrowest = (1..links.len()).rev().min_by_key(|&at| bytes(&links[at]));
         links.truncate(narrowest.map_or(0, |at| at + 1));
         let images = steps[first].output.layout.shape.first().copied().unwrap_or(1);
-        let tuned = tune(&links, images, threads).filter(|_| crate::knob(8, 1) == 1);
+        let tuned = tune(&links, images, threads);
         first += if tuned.is_some() { links.len() } else { 1 };
         groups.push(tuned.map(|tuned| (links, images, tuned)));
     }

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::{Constant, DType, Op, Result, Tensor, TensorType, error};
+use megenginelite_graph::{DType, Op, Result, Tensor, TensorType, error};
 
 use super::product::{Operands, Product, Source, Windows};
 use super::{depthwise, left, right, winograd};
@@ -15,10 +15,33 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
     if op.groups > 1 && op.groups == channels && filters == channels && depthwise::is_exact(op, inputs[0].dtype) {
         return depthwise::plan(planner, op, inputs, output);
     }
+    if let Some((op, weights)) = merge_groups(planner, op, &inputs[1])? {
+        return direct(planner, &op, &[&inputs[..1], &[weights], &inputs[2..]].concat(), output);
+    }
     match winograd::side(planner, op, inputs, output) {
         Some(side) => winograd::plan(planner, side, op, inputs, output),
         None => direct(planner, op, inputs, output),
     }
+}
+
+/// Where a group has too few filters to fill a vector, takes neighbouring groups as one, with zero weights between
+/// them. That costs no more multiplications of vectors, and makes the runs longer.
+fn merge_groups(planner: &mut Planner, op: &Conv, weights: &Operand) -> Result<Option<(Conv, Operand)>> {
+    let shape = &weights.layout.shape;
+    let filters = shape[0] / op.groups;
+    let merged = (2..=planner.set.lanes() / filters).rev().find(|&count| op.groups.is_multiple_of(count));
+    let constant = planner.constant(weights).filter(|constant| constant.ty().count() == weights.layout.count());
+    let Some((merged, constant)) = merged.zip(constant) else { return Ok(None) };
+    let (source, run) = (constant.tensor()?, shape[3] * weights.dtype.size());
+    let wider = TensorType::new(weights.dtype, [shape[0], shape[1], shape[2], merged * shape[3]])?;
+    let tensor = Tensor::build(wider, |bytes: &mut [u8]| {
+        for (index, (to, from)) in bytes.chunks_mut(merged * run).zip(source.bytes().chunks(run)).enumerate() {
+            let group = index / (shape[1] * shape[2]) / filters;
+            to[group % merged * run..][..run].copy_from_slice(from);
+        }
+        Ok(())
+    })?;
+    Ok(Some((Conv { groups: op.groups / merged, ..op.clone() }, planner.constant_operand(tensor))))
 }
 
 /// `count` bytes that stand in for a pixel of the padding.
@@ -27,8 +50,7 @@ pub fn padding(planner: &mut Planner, byte: u8, count: usize) -> Result<Address>
         bytes.fill(byte);
         Ok(())
     })?;
-    let stored = planner.store.plain(&Constant::generated(tensor))?;
-    Ok(planner.keep(stored))
+    planner.generated(tensor)
 }
 
 fn direct(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<&'static str> {

@@ -2,7 +2,7 @@
 //! registers; the rest is interpreted over each block of sums while it is in cache.
 
 use megenginelite_graph::schedule::{Layout, Operand};
-use megenginelite_graph::{DType, Expr, Mode, Result, Term, shape};
+use megenginelite_graph::{DType, Expr, Mode, Result, Tensor, Term, shape};
 
 use crate::expression::Interpreter;
 use crate::expression::terms::{Terms, narrowed};
@@ -48,6 +48,41 @@ fn row_stride(layout: &Layout) -> Option<usize> {
     if repeats && layout.has_dense_rows() { Some(0) } else { layout.row_stride() }
 }
 
+/// The operands that `term` is the sum of, if it is one of them or the sum of two.
+fn addends<'a>(terms: &Terms, term: usize, operands: &'a [Operand]) -> Option<Vec<&'a Operand>> {
+    let operand = |term: &usize| match terms.all[*term].0 {
+        Term::Input(index) => operands.get(index.checked_sub(1)?),
+        _ => None,
+    };
+    terms.pair(term, Mode::Add).map_or(vec![term], Vec::from).iter().map(operand).collect()
+}
+
+/// Biases that can become one, and a residual with its row stride.
+type Addends<'a> = (Vec<&'a Operand>, Option<(&'a Operand, usize)>);
+
+fn sort_addends<'a>(planner: &Planner, addends: &[&'a Operand]) -> Option<Addends<'a>> {
+    let (mut biases, mut residual) = (Vec::<&Operand>::new(), None);
+    for &addend in addends {
+        let is_constant = |operand: &Operand| planner.constant(operand).is_some();
+        match row_stride(&addend.layout)? {
+            0 if biases.first().is_none_or(|first| is_constant(first) && is_constant(addend)) => biases.push(addend),
+            stride if residual.is_none() => residual = Some((addend, stride)),
+            _ => return None,
+        }
+    }
+    Some((biases, residual))
+}
+
+/// The sum of constant biases.
+fn total(planner: &mut Planner, biases: &[&Operand]) -> Result<Address> {
+    let mut sums = vec![0.0_f32; biases[0].layout.shape[biases[0].layout.shape.len() - 1]];
+    for (bias, constant) in biases.iter().filter_map(|bias| Some((bias, planner.constant(bias)?))) {
+        let values = constant.tensor()?;
+        sums.iter_mut().zip(&values.as_slice::<f32>()?[bias.layout.offset..]).for_each(|(sum, value)| *sum += value);
+    }
+    planner.generated(Tensor::from_slice(&[sums.len()], &sums)?)
+}
+
 impl Epilogue {
     /// Input 0 of `expr` is the sums, and the others are `operands`. Where sums need a buffer, its rows will be
     /// `sums_stride` words apart.
@@ -80,20 +115,28 @@ impl Epilogue {
         let Some(mut sums) = sums.filter(|_| !converts) else {
             return Ok(expr.clone());
         };
+        let mut taken = Vec::new();
         while let Some(reader) = terms.only_reader(sums) {
-            let addend = terms.pair(reader, Mode::Add).and_then(|[a, b]| match terms.all[a + b - sums].0 {
-                Term::Input(index) if self.clamp.is_none() => operands.get(index.checked_sub(1)?),
-                _ => None,
-            });
-            match (addend.and_then(|view| Some((view, row_stride(&view.layout)?))), terms.bound(reader)) {
-                (Some((view, 0)), _) if self.bias.is_none() => self.bias = Some(planner.address(view)?),
-                (Some((view, stride)), _) if self.residual.is_none() => {
-                    self.residual = Some((planner.address(view)?, stride));
+            let added = terms.pair(reader, Mode::Add).and_then(|[a, b]| addends(&terms, a + b - sums, operands));
+            match (added, terms.bound(reader)) {
+                (Some(added), _)
+                    if self.clamp.is_none() && sort_addends(planner, &[&taken[..], &added].concat()).is_some() =>
+                {
+                    taken.extend(added);
                 }
                 (_, Some((_, bounds))) => self.clamp = Some(self.clamp.map_or(bounds, |first| narrowed(first, bounds))),
                 _ => break,
             }
             sums = reader;
+        }
+        if let Some((biases, residual)) = sort_addends(planner, &taken) {
+            self.residual =
+                residual.map(|(operand, stride)| planner.address(operand).map(|at| (at, stride))).transpose()?;
+            self.bias = match biases[..] {
+                [] => None,
+                [bias] => Some(planner.address(bias)?),
+                _ => Some(total(planner, &biases)?),
+            };
         }
         let (mut rest, mut placed) = (Expr::default(), Vec::<usize>::new());
         for (position, (term, dtype)) in terms.all.iter().enumerate() {
@@ -130,7 +173,9 @@ impl Epilogue {
 
     /// The output, for prefetching, if its elements are words.
     pub fn destination(&self, frame: &Frame) -> Rows {
-        self.word_stride.map_or(Rows::NONE, |stride| Rows::new(frame.at(&self.output).cast(), stride))
+        self.word_stride
+            .filter(|_| !frame.has_moved(&self.output))
+            .map_or(Rows::NONE, |stride| Rows::new(frame.at(&self.output).cast(), stride))
     }
 
     pub fn scratch_bytes(&self) -> usize {

@@ -130,7 +130,7 @@ pub fn argsort(planner: &mut Planner, descending: bool, input: &Operand, output:
         count.saturating_mul(50),
         width.saturating_mul(16),
         move |frame, rows, scratch| {
-            // SAFETY: the scratch has room for a row of entries; the rows are within both operands, and are this task's.
+            // SAFETY: the scratch has room for a row of entries; the rows are within both operands, and are ours.
             unsafe {
                 let entries = std::slice::from_raw_parts_mut(scratch.cast::<u128>(), width);
                 for first in rows.map(|row| row * width) {

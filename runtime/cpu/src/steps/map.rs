@@ -54,9 +54,9 @@ pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Ope
 
     let (plane, outer) = (axes.map(|axis| sizes[axis]), shape::permute(&sizes, &outer));
     let tasks = planner.tasks(output.layout.count().div_ceil(16).saturating_mul(interpreter.cost()));
-    let axis = usize::from(plane[0] < 16 * tasks && plane[0] < plane[1]);
+    let axis = usize::from(plane[0] < 4 * tasks && plane[0] < plane[1]);
     let cuts = tasks.div_ceil(outer.iter().product());
-    let cut = (axis, plane[axis].div_ceil(cuts).next_multiple_of(16));
+    let cut = (axis, plane[axis].div_ceil(cuts).next_multiple_of(if axis == 1 || plane[0] > 1024 { 16 } else { 1 }));
     let output = operands.remove(inputs.len());
     planner.push(Map { interpreter, outer, plane, inputs: operands, output, cut, tasks });
     Ok(())

@@ -28,6 +28,7 @@ pub fn plan(
     let (input, output) = (planner.address(input)?, planner.address(output)?);
     let fold = match (dtype, mode) {
         (DType::F32, ReduceMode::Sum | ReduceMode::Mean) => Fold::Sum,
+        (DType::I32, ReduceMode::Sum) => Fold::SumOfInts,
         (DType::F32, ReduceMode::Max) => Fold::Max,
         (DType::F32, ReduceMode::Min) => Fold::Min,
         _ => {
@@ -117,9 +118,26 @@ unsafe fn fold_line(set: InstructionSet, line: FoldRows, partial: *mut f32) {
         );
         std::slice::from_raw_parts(line.input.cast::<f32>().add(whole * width), size % width)
     };
-    let values = totals[..if whole == 0 { 0 } else { width }].iter().chain(rest).copied();
+    let mut kept = if whole == 0 { 0 } else { width };
+    while kept > 4 {
+        kept /= 4;
+        let place = totals.as_mut_ptr().cast();
+        let quarters = FoldRows {
+            input: place,
+            counts: [1, 4],
+            strides: [0, 4 * kept],
+            length: kept,
+            factor: 1.0,
+            output: place,
+            ..line
+        };
+        // SAFETY: within `totals`; each element is read before it is written.
+        unsafe { set.run(&quarters.once()) };
+    }
+    let values = totals[..kept].iter().chain(rest).copied();
     let total = match line.fold {
         Fold::Sum => values.sum::<f32>() * line.factor,
+        Fold::SumOfInts => f32::from_bits(values.map(f32::to_bits).fold(0, u32::wrapping_add)),
         Fold::Min => {
             values.fold(f32::INFINITY, |least, value| if value < least || value.is_nan() { value } else { least })
         }

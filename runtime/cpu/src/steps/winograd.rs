@@ -14,11 +14,11 @@ use super::epilogue::Epilogue;
 use super::{Kernel, conv, right};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::dots::Words;
-use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows};
+use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows, TILE_ROWS};
 use crate::kernels::winograd::{InputTile, OutputTile};
 use crate::packing::Packing;
 use crate::planner::Planner;
-use crate::simd::{InstructionSet, prefetch};
+use crate::simd::{InstructionSet, prefetch_words};
 use crate::weights::Weights;
 
 /// The columns that are transformed back at once, where panels are narrower.
@@ -43,7 +43,11 @@ pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) 
         let transforms =
             if tile == 1 { 0.0 } else { taps as f64 * (channels.next_multiple_of(lanes) as f64 + filters) / 2.0 };
         let products = tiles * weights / 16.0 * if tile == 1 && skips_zeros { 0.55 } else { 1.0 };
-        products.max(weights) + weights / 4.0 + tiles * transforms
+        // Threads share the weights only by panels, and the products by panels and by tiles of registers.
+        let (threads, panels) = (planner.threads as f64, shape[3].div_ceil(planner.gemm(DType::F32).width()) as f64);
+        let (weights, working) =
+            (weights / panels.min(threads), threads.min(panels * (tiles / TILE_ROWS as f64).ceil()));
+        (products / working).max(weights) + weights / 4.0 + tiles * transforms / working
     };
     let methods = [(None, cost(1, 9)), (Some(4), cost(2, 16)), (Some(6), cost(4, 36))];
     methods.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?.0
@@ -94,15 +98,16 @@ impl<const SIDE: usize> Winograd<SIDE> {
         let weights =
             right::pack(planner, &inputs[1], &[Op::Reshape(vec![1, filters, 3, 3, channels])], packing, true)?;
         let padded = channels.next_multiple_of(16);
-        // Each block of tiles reads all the weights, so large weights want tall blocks even if those overflow the cache.
-        let least = if packing.matrix_words() * 4 > 8 * CACHE_BYTES { crate::knob(3, 48) } else { crate::knob(4, 30) };
+        // Each block of tiles reads all the weights, so large weights want tall blocks even beyond the cache.
+        let least = if packing.matrix_words() * 4 > 8 * CACHE_BYTES { 48 } else { 30 };
         let blocking = Problem {
             matrices: 1,
             rows: result[0] * result[1].div_ceil(Self::TILE) * result[2].div_ceil(Self::TILE),
             depth: Self::POSITIONS * channels,
+            row_words: Self::TILE * Self::TILE * (channels + filters / 2),
             columns: filters,
             width: packing.width,
-            most_rows: (crate::knob(5, 384) * 1024 / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
+            most_rows: (CACHE_BYTES / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
             most_panels: packing.panels(),
             row_cost: 8.0,
         }
@@ -155,12 +160,9 @@ impl<const SIDE: usize> Winograd<SIDE> {
                     pixels[down * SIDE + across] = source.map_or(padding, address);
                 }
             }
-            if crate::knob(15, 1) == 1 {
-                // The new pixels of the tile after the next.
-                for pixel in (0..SIDE).flat_map(|down| (2..SIDE).map(move |across| down * SIDE + across)) {
-                    let later = pixels[pixel].wrapping_add(crate::knob(16, 1) * Self::TILE * self.pixel_stride);
-                    (0..padded.min(128)).step_by(16).for_each(|channel| prefetch(later.wrapping_add(channel)));
-                }
+            // The pixels that the tile after the next will add.
+            for pixel in pixels[..Self::POSITIONS].chunks_exact(SIDE).flat_map(|row| &row[2..]) {
+                prefetch_words(pixel.wrapping_add(2 * Self::TILE * self.pixel_stride), padded.min(128));
             }
             let (channels, output) = (self.weights.packing.depth, buffer.within(scratch).wrapping_add(index * padded));
             // SAFETY: each pixel is in the image or is the padding, and the scratch has room for a block of tiles.
@@ -218,16 +220,14 @@ impl<const SIDE: usize> Winograd<SIDE> {
                 None => (Rows::new(self.pixels.within(scratch), COLUMNS), width),
             };
             let (finish, (sums, stride)) = (self.epilogue.finish(frame).from(pixel, columns.start), self.sums);
+            let destination = self.epilogue.destination(frame).from(pixel, columns.start);
             // SAFETY: these pixels and columns are this task's.
             unsafe {
                 for index in 0..count {
-                    if crate::knob(17, 1) == 1 {
-                        let destination = self.epilogue.destination(frame).from(pixel, columns.start);
-                        for rows in [destination, finish.residual].into_iter().filter(|rows| rows.is_some()) {
-                            for (y, x) in (0..height).flat_map(|y| (0..Self::TILE).map(move |x| (y, x))) {
-                                let next = rows.row(y * image_width + (index + 1) * Self::TILE + x);
-                                (0..channels).step_by(16).for_each(|channel| prefetch(next.wrapping_add(channel)));
-                            }
+                    for rows in [destination, finish.residual].into_iter().filter(|rows| rows.is_some()) {
+                        let next_tile = rows.from((index + 1) * Self::TILE, 0);
+                        for y in 0..height {
+                            (0..Self::TILE).for_each(|x| prefetch_words(next_tile.row(y * image_width + x), channels));
                         }
                     }
                     self.set.run(&OutputTile::<SIDE> {

@@ -120,7 +120,7 @@ fn requantization_is_exact() {
         let (mut expr, mut inputs) = (Expr::default(), Vec::new());
         let mut operand = |case: &mut Case, expr: &mut Expr, dtype| {
             if !inputs.is_empty() && case.one_in(3) {
-                return Ok(expr.literal(Scalar::Float(case.pick(&[-128.0, 0.5, 3.0])), dtype));
+                return Ok(expr.literal(Scalar::Float(case.pick(&[-128.0, 0.5, 3.0, 0.2, 6.0])), dtype));
             }
             let stored = if inputs.is_empty() { shape.to_vec() } else { case.thinned(&shape) };
             inputs.push(case.shuffled(dtype, &stored, false)?);
@@ -129,10 +129,11 @@ fn requantization_is_exact() {
         let dtype = case.pick(&[DType::I32, DType::U8, DType::I8]);
         let mut value = operand(case, &mut expr, dtype)?;
         for _ in 0..case.size(1..=3) {
+            // No sum follows a product, as the two may be rounded as one.
             for (dtype, modes) in [
                 (DType::I32, [Mode::Add, Mode::Sub]),
-                (DType::F32, [Mode::Mul, Mode::Div]),
                 (DType::F32, [Mode::Add, Mode::Sub]),
+                (DType::F32, [Mode::Mul, Mode::Div]),
             ] {
                 let stored = if case.one_in(4) { DType::U8 } else { dtype };
                 let other = operand(case, &mut expr, stored)?;
@@ -141,12 +142,29 @@ fn requantization_is_exact() {
                 value = expr.apply(case.pick(&modes), &arguments)?;
             }
             value = expr.apply(case.pick(&[Mode::RoundEven, Mode::RoundAway]), &[value])?;
-            for (mode, bound) in [(Mode::Max, -128.0), (Mode::Min, 255.0)].into_iter().take(case.pick(&[0, 1, 2, 2])) {
+            let (low, high) = case.pick(&[(-128.0, 127.0), (0.0, 255.0), (-128.0, 255.0)]);
+            for (mode, bound) in [(Mode::Max, low), (Mode::Min, high)].into_iter().take(case.pick(&[0, 1, 2, 2])) {
                 let bound = expr.literal(Scalar::Float(bound), DType::F32);
                 value = expr.apply(mode, &[value, bound])?;
             }
             value = expr.cast(value, case.pick(&[DType::U8, DType::I8, DType::I32]));
         }
         case.builder.push(Op::Map(expr.ending_at(value)), &inputs)
+    });
+}
+
+#[test]
+fn a_residual_connection_of_bytes() {
+    check(40, SUMS, &[], |case| {
+        let (shape, dtype) = ([case.size(1..=9), case.size(1..=150)], case.pick(&[DType::U8, DType::I8]));
+        let stored = case.thinned(&shape);
+        let inputs = [case.input(DType::F32, &shape)?, case.spaced(dtype, &stored)?];
+        let mut expr = Expr::identity(DType::F32);
+        let (bytes, scale) = (expr.input(1, dtype), expr.literal(Scalar::Float(0.3), DType::F32));
+        let floats = expr.cast(bytes, DType::F32);
+        let mut terms = [expr.apply(Mode::Mul, &[0, 0])?, expr.apply(Mode::Mul, &[floats, scale])?];
+        case.random.shuffle(&mut terms);
+        expr.apply(Mode::Add, &terms)?;
+        case.builder.push(Op::Map(expr), &inputs)
     });
 }

@@ -84,7 +84,8 @@ fn conv(
 
 fn any_conv(case: &mut Case, dtype: DType) -> Result<Value> {
     let window = if case.one_in(4) { [Window::dense(1); 2] } else { [window(case), window(case)] };
-    let (groups, sizes) = (case.pick(&[1, 1, 1, 2, 3]), [case.pick(&[1, 3, 4, 7, 16, 21]), case.size(1..=70)]);
+    let (groups, most_filters) = case.pick(&[(1, 70), (1, 70), (1, 70), (2, 70), (3, 20), (12, 5)]);
+    let sizes = [case.pick(&[1, 3, 4, 7, 16, 21]), case.size(1..=most_filters)];
     let output = [case.size(1..=6), case.size(1..=9)];
     conv(case, dtype, window, groups, sizes, output)
 }

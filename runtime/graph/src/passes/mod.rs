@@ -9,6 +9,7 @@ mod attention;
 mod fusion;
 mod normalisation;
 mod precision;
+mod requantization;
 mod reshapes;
 mod rewrite;
 mod scales;
@@ -37,6 +38,7 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
         transposes::sink,
         reshapes::sink,
         scales::fold,
+        requantization::fold,
     ];
     run(graph, statistics::keep_axes, &rest)
 }

@@ -175,3 +175,23 @@ fn folded_weights_have_one_key_in_every_plan() {
     };
     assert_eq!(key(4), key(9));
 }
+
+#[test]
+fn requantizing_a_sum_needs_no_division() {
+    let requantized = |terms: usize| {
+        steps(&[4, 8], |b, x| {
+            let large = b.map_scalar(Mode::Mul, x, 50.0)?;
+            let bytes = b.cast(large, DType::I8)?;
+            let floats = b.cast(bytes, DType::F32)?;
+            let mut sum = b.map_scalar(Mode::Mul, floats, 0.37)?;
+            for seed in 1..terms {
+                let bias = weights(b, &[8], seed)?;
+                sum = b.add(sum, bias)?;
+            }
+            let quotient = b.map_scalar(Mode::Div, sum, 0.21)?;
+            b.unary(Mode::RoundEven, quotient)
+        })
+    };
+    assert_eq!(requantized(2), ["Map mul, i8, f32, mul, add, round_even"]);
+    assert_eq!(requantized(1), ["Map mul, i8, f32, mul, div, round_even"]);
+}

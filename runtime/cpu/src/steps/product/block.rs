@@ -1,0 +1,128 @@
+//! One task of a product: its panels, multiplied densely or with zeros skipped.
+
+use std::ops::Range;
+
+use super::{DEPTH_BLOCK, Product};
+use crate::kernels::gemm::{Finish, Left, Panel, Rows};
+use crate::kernels::sparse::{MASK_BITS, Masks, SparsePanel};
+
+/// The operands of one task. All but `weights` start at its first row and column.
+pub(super) struct Block<'a> {
+    pub product: &'a Product,
+    pub rows: usize,
+    pub columns: Range<usize>,
+    pub left: Left,
+    pub weights: *const f32,
+    pub finish: Finish,
+    /// Holds the sums between the parts of the depth.
+    pub sums: Rows,
+    pub output: Rows,
+    /// Where the results end up, if they are words.
+    pub destination: Rows,
+    pub left_is_cold: bool,
+}
+
+impl Block<'_> {
+    /// The packed weights of `column` from this point of the depth on.
+    fn right(&self, column: usize, tap: usize, word: usize) -> Rows {
+        let packing = &self.product.packing;
+        let (offset, stride) = packing.panel(column);
+        Rows::new(self.weights.wrapping_add(offset), stride).from(tap * packing.depth_words() + word, 0)
+    }
+
+    /// One part of the depth for some columns, which take up the sums so far and, at the end, are finished.
+    fn panel(&self, columns: Range<usize>, taps: Range<usize>, words: Range<usize>) -> Panel {
+        let packing = &self.product.packing;
+        let (first, last) =
+            (taps.start + words.start == 0, (taps.end, words.end) == (packing.taps, packing.depth_words()));
+        let start = if first { self.finish.start } else { self.sums };
+        let (finish, output) = if last { (self.finish, self.output) } else { (Finish::NONE, self.sums) };
+        let offset = columns.start - self.columns.start;
+        let upcoming = match (columns.end < self.columns.end, last) {
+            (true, _) => self.right(columns.end, taps.start, words.start).first,
+            (false, false) => self.right(self.columns.start, taps.end - 1, words.end).first,
+            // Whatever is packed next is most likely needed next.
+            (false, true) => self.weights.wrapping_add(packing.panel(columns.end.next_multiple_of(packing.lanes)).0),
+        };
+        Panel {
+            rows: self.rows,
+            columns: columns.len(),
+            taps: taps.len(),
+            depth: words.len(),
+            left: self.left.from(0, taps.start, words.start),
+            right: self.right(columns.start, taps.start, words.start),
+            output: output.from(0, offset).first.cast_mut(),
+            output_stride: output.stride,
+            finish: Finish { start, ..finish }.from(0, offset),
+            upcoming,
+            destination: if last && self.product.streams[1] { self.destination.from(0, offset) } else { Rows::NONE },
+            left_is_cold: offset == 0 && self.left_is_cold,
+        }
+    }
+
+    /// Adds one part of the depth to the sums. `masks` has room for a mask for each row of each 64 words of it.
+    pub(super) unsafe fn accumulate(&self, taps: Range<usize>, words: Range<usize>, masks: *mut u64) {
+        let Product { gemm, packing, .. } = self.product;
+        // SAFETY: every panel is within the task.
+        unsafe {
+            let skipped = self.accumulate_sparse(&taps, &words, masks);
+            for column in (self.columns.start + skipped..self.columns.end).step_by(packing.width) {
+                let columns = column..self.columns.end.min(column + packing.width);
+                gemm.run(&self.panel(columns, taps.clone(), words.clone()));
+            }
+        }
+    }
+
+    /// If enough of this part of the left operand is zero, multiplies it with the leading columns, and counts those.
+    unsafe fn accumulate_sparse(&self, taps: &Range<usize>, words: &Range<usize>, masks: *mut u64) -> usize {
+        const SAMPLES: usize = 4;
+        let Product { set, packing, operands, .. } = self.product;
+        let narrowest = if packing.width == 64 { 64 } else { 8 * packing.lanes };
+        let columns = self.columns.len() / narrowest * narrowest;
+        let pieces = || {
+            let starts = taps.clone().flat_map(|tap| words.clone().step_by(MASK_BITS).map(move |word| (tap, word)));
+            starts.map(|(tap, word)| (tap, word..words.end.min(word + MASK_BITS))).enumerate()
+        };
+        let fits = taps.len() * words.len().div_ceil(MASK_BITS) <= DEPTH_BLOCK / MASK_BITS;
+        if columns == 0 || self.rows < 2 * SAMPLES || words.len() < 48 || !fits || !operands.weights.may_skip_zeros() {
+            return 0;
+        }
+        // SAFETY: there is a mask for each row of each piece, and every panel is within the task.
+        unsafe {
+            let mut nonzero = 0;
+            for (_, (tap, words)) in pieces() {
+                for sample in 0..SAMPLES {
+                    let left = self.left.from((2 * sample + 1) * self.rows / (2 * SAMPLES), tap, words.start);
+                    set.run(&Masks { left, rows: 1, depth: words.len(), masks });
+                    nonzero += (*masks).count_ones() as usize;
+                }
+            }
+            // The share of non-zeros at which skipping was measured to break even, less a margin.
+            let percent = if columns >= 8 * packing.lanes { 65 } else { 55 };
+            if nonzero * 100 >= SAMPLES * taps.len() * words.len() * percent {
+                return 0;
+            }
+            for (index, (tap, words)) in pieces() {
+                let left = self.left.from(0, tap, words.start);
+                set.run(&Masks { left, rows: self.rows, depth: words.len(), masks: masks.add(index * self.rows) });
+            }
+            let (end, panel_stride) = (self.columns.start + columns, packing.panel(packing.width).0);
+            for column in (self.columns.start..end).step_by(8 * packing.lanes) {
+                let columns = column..end.min(column + 8 * packing.lanes);
+                let next_columns = self.panel(columns.clone(), taps.clone(), words.clone()).upcoming;
+                for (index, (tap, piece)) in pieces() {
+                    let mut panel = self.panel(columns.clone(), tap..tap + 1, piece.clone());
+                    let last = (tap + 1, piece.end) == (taps.end, words.end);
+                    panel.upcoming = if last { next_columns } else { panel.right.row(piece.len()) };
+                    let (panel, masks) = (&panel, masks.add(index * self.rows).cast_const());
+                    if columns.len() == 8 * packing.lanes {
+                        set.run(&SparsePanel::<8> { panel, panel_stride, masks });
+                    } else {
+                        set.run(&SparsePanel::<4> { panel, panel_stride, masks });
+                    }
+                }
+            }
+        }
+        columns
+    }
+}

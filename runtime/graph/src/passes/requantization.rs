@@ -1,0 +1,54 @@
+//! Folds the division that quantizes a sum of dequantized integers into their scales, as quantized runtimes do:
+//! `round((a * s + b) / d)` becomes `round(a * (s / d) + b / d)`. A result within rounding of a tie may move by one.
+
+use super::rewrite::{Rewrite, rewrite};
+use crate::{DType, Graph, Mode, Result, Value};
+
+const DEEPEST_SUM: usize = 2;
+
+pub(super) fn fold(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |frame, value, _| {
+        let Some([quotient]) = graph.applied(Mode::RoundEven, value) else { return Ok(None) };
+        let Some([sum, divisor]) = graph.applied(Mode::Div, quotient) else { return Ok(None) };
+        let is_tame = graph.number(divisor).is_some_and(|divisor| (1e-12..1e12).contains(&divisor));
+        let fits = is_tame && graph[sum].ty == graph[quotient].ty && graph[sum].ty.dtype() == DType::F32;
+        // Quantizing a lone dequantized byte has an exact definition, which is kept.
+        let is_lone_byte =
+            scaled_integers(graph, sum).is_some_and(|[_, _, stored]| graph[stored].ty.dtype().size() == 1);
+        if !fits || is_lone_byte || !is_foldable(frame, sum, DEEPEST_SUM) {
+            return Ok(None);
+        }
+        let scaled = divided(frame, sum, frame.get(divisor))?;
+        frame.new.unary(Mode::RoundEven, scaled).map(Some)
+    })
+}
+
+/// `value` as a float times a constant, and the integers that the float was cast from, less any zero point.
+fn scaled_integers(graph: &Graph, value: Value) -> Option<[Value; 3]> {
+    graph.either_way(Mode::Mul, value).find_map(|[floats, scale]| {
+        let cast = graph.applied(Mode::Sub, floats).map_or(floats, |[cast, _]| cast);
+        let stored = graph[cast].cast_source().filter(|&stored| graph[stored].ty.dtype().is_integer())?;
+        graph[scale].constant().map(|_| [floats, scale, stored])
+    })
+}
+
+fn is_foldable(frame: &Rewrite, value: Value, depth: usize) -> bool {
+    match frame.old.applied::<2>(Mode::Add, value) {
+        Some(terms) => {
+            depth > 0 && frame.is_private(value) && terms.iter().all(|&term| is_foldable(frame, term, depth - 1))
+        }
+        None => frame.old[value].constant().is_some() || scaled_integers(frame.old, value).is_some(),
+    }
+}
+
+fn divided(frame: &mut Rewrite, value: Value, divisor: Value) -> Result<Value> {
+    if let Some([a, b]) = frame.old.applied(Mode::Add, value) {
+        let (a, b) = (divided(frame, a, divisor)?, divided(frame, b, divisor)?);
+        return frame.new.add(a, b);
+    }
+    let Some([floats, scale, _]) = scaled_integers(frame.old, value) else {
+        return frame.new.div(frame.get(value), divisor);
+    };
+    let scale = frame.new.div(frame.get(scale), divisor)?;
+    frame.new.mul(frame.get(floats), scale)
+}
