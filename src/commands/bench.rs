@@ -71,7 +71,8 @@ fn move_to_device(session: &mut Session) -> Result<Vec<DynTensor>> {
         Ok(resident)
     };
     session.inputs = session.inputs.iter().map(|tensor| copy(tensor)).collect::<Result<_>>()?;
-    (0..session.network.outputs().len()).map(|index| copy(&*session.network.output::<Dyn>(index)?)).collect()
+    let output = |index| session.network.output::<Dyn>(index).map_err(Into::into).and_then(|view| copy(&view));
+    (0..session.network.outputs().len()).map(output).collect()
 }
 
 /// Warms up, then returns the times of the runs, in rising order.

@@ -64,28 +64,25 @@ fn generate(ty: &TensorType) -> Result<Tensor> {
     Ok(Tensor::from_bytes(ty.clone(), &Array::generate(Element::of(ty.dtype())?, ty.shape())?.bytes)?)
 }
 
-/// What the model declares, with the gaps filled from the plan, and the shape that was planned.
-fn ports<'a>(ports: &[Port], types: Option<&'a [TensorType]>) -> Result<Vec<(Declared, Option<&'a [usize]>)>> {
-    let describe = |(index, port): (usize, _)| {
+/// An input or output: what the model declares, with the gaps filled from the plan, and the shape that was planned.
+type Terminal<'a> = (Declared, Option<&'a [usize]>);
+
+fn describe<'a>(ports: &[Port], types: &'a [TensorType]) -> Result<Vec<Terminal<'a>>> {
+    let terminal = |(index, port): (usize, _)| {
         let mut declared = Declared::from_port(port)?;
-        let ty = types.and_then(|types| types.get(index));
+        let ty = types.get(index);
         if let Some(ty) = ty {
             declared.element = Some(Element::of(ty.dtype())?);
             declared.dims.get_or_insert_with(|| ty.shape().iter().copied().map(Dim::Fixed).collect());
         }
         Ok((declared, ty.map(TensorType::shape)))
     };
-    ports.iter().enumerate().map(describe).collect()
+    ports.iter().enumerate().map(terminal).collect()
 }
 
-fn sides<'a>(
-    model: &'a Model,
-    planned: Option<&'a Planned>,
-) -> [(&'static str, &'a [Port], Option<&'a [TensorType]>); 2] {
-    [
-        ("input", model.inputs(), planned.map(|it| &*it.inputs)),
-        ("output", model.outputs(), planned.map(|it| &*it.outputs)),
-    ]
+fn sides<'a>(model: &Model, planned: Option<&'a Planned>) -> Result<[(&'static str, Vec<Terminal<'a>>); 2]> {
+    let (inputs, outputs) = planned.map(|planned| (&planned.inputs[..], &planned.outputs[..])).unwrap_or_default();
+    Ok([("input", describe(model.inputs(), inputs)?), ("output", describe(model.outputs(), outputs)?)])
 }
 
 fn result_of(kernel: &Kernel) -> String {
@@ -101,14 +98,14 @@ fn operations(planned: &Planned) -> u64 {
 fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
     let device = model.device().id().to_string();
     let mut report = json!({"device": device, "weight_bytes": model.weight_bytes(), "plan": null});
-    for (side, declared, types) in sides(model, planned) {
+    for (side, terminals) in sides(model, planned)? {
         let length =
             |dim: &Dim| if let Dim::Named(name) = dim { json!(name) } else { json!(shapes::fixed_length(dim)) };
         let entry = |(Declared { name, element, dims }, planned)| {
             let shape = dims.map(|dims| dims.iter().map(length).collect::<Value>());
             json!({"name": name, "dtype": element.map(|it| it.to_string()), "shape": shape, "planned_shape": planned})
         };
-        report[format!("{side}s")] = ports(declared, types)?.into_iter().map(entry).collect();
+        report[format!("{side}s")] = terminals.into_iter().map(entry).collect();
     }
     if let Some(planned) = planned {
         let entry = |kernel: Kernel| {
@@ -124,7 +121,7 @@ fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
 }
 
 fn show(model: &Model, planned: Option<&Planned>) -> Result<()> {
-    for (side, declared, types) in sides(model, planned) {
+    for (side, terminals) in sides(model, planned)? {
         let row = |(Declared { name, element, dims }, planned): (_, Option<&[usize]>)| {
             let cells = [
                 Some(name),
@@ -134,7 +131,7 @@ fn show(model: &Model, planned: Option<&Planned>) -> Result<()> {
             ];
             cells.map(|cell| cell.unwrap_or("?".to_owned()))
         };
-        say_table([side, "dtype", "shape", "planned"], ports(declared, types)?.into_iter().map(row))?;
+        say_table([side, "dtype", "shape", "planned"], terminals.into_iter().map(row))?;
         say("")?;
     }
     say(format!("weights         {}", text::bytes(model.weight_bytes())))?;

@@ -29,7 +29,8 @@ pub fn run(args: &Run) -> Result<()> {
     session::bind(network, &session.inputs).run()?;
     let mut outputs = Vec::new();
     for (index, info) in network.outputs().iter().enumerate() {
-        outputs.push((info.name.clone(), Array::from_tensor(&*network.output::<Dyn>(index)?)?));
+        let tensor = network.output::<Dyn>(index)?;
+        outputs.push((info.name.clone(), Array::from_tensor(&tensor)?));
     }
     if let Some(path) = &args.output {
         save(path, &outputs)?;
