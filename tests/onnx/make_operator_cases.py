@@ -47,8 +47,9 @@ def pick(*choices: Any) -> Any:
     return choices[RANDOM.integers(len(choices))]
 
 
-def node(operator: str, opset: int | str, /, *inputs: Any, outputs: str = "y", **attributes: Any) -> Iterator[Case]:
-    """One node, twice: with every input fed, and with all but the first stored in the file."""
+def node(operator: str, opset: int | str, /, *inputs: Any, **attributes: Any) -> Iterator[Case]:
+    """One node, twice: with every input fed, and with all but the first stored in the file. `outputs` names them."""
+    outputs = attributes.pop("outputs", "y")
     names = ["" if array is None else f"x{index}" for index, array in enumerate(inputs)]
     arrays = {name: np.asarray(array) for name, array in zip(names, inputs) if name}
     domain, version = (opset, 17) if isinstance(opset, str) else ("", opset)
@@ -186,8 +187,8 @@ def recurrent() -> Iterator[Case]:
                 options["linear_before_reset"] = pick(0, 1)
             yield from node(operator, 14, *inputs, **options)
     inputs = [normal(4, 1, 3), normal(1, 6, 3), normal(1, 6, 2)]
-    gates = {"activations": ["HardSigmoid", "LeakyRelu"], "activation_alpha": [0.3, 0.1], "activation_beta": [0.4]}
-    yield from node("GRU", 7, *inputs, hidden_size=2, outputs=",h", **gates)
+    functions = {"activations": ["HardSigmoid", "LeakyRelu"], "activation_alpha": [0.3, 0.1], "activation_beta": [0.4]}
+    yield from node("GRU", 7, *inputs, hidden_size=2, outputs=",h", **functions)
 
 
 def algebra() -> Iterator[Case]:
@@ -262,9 +263,9 @@ def quantized() -> Iterator[Case]:
                 **size,
             )
     table = integers(0, 256, 7, 16, dtype=np.uint8)
-    for points in (None, integers(0, 256, 7, 1, dtype=np.uint8)):
+    for point in (None, integers(0, 256, 7, 1, dtype=np.uint8)):
         yield from node(
-            "GatherBlockQuantized", MICROSOFT, table, i64([[1, 6], [0, 1]]), normal(7, 2), points, block_size=16, bits=4
+            "GatherBlockQuantized", MICROSOFT, table, i64([[1, 6], [0, 1]]), normal(7, 2), point, block_size=16, bits=4
         )
 
 
