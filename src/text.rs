@@ -5,6 +5,14 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
+// A damaged model can have a name of any length.
+const NAME_CHARACTERS: usize = 120;
+const NOTE_CHARACTERS: usize = 2000;
+
+pub fn shorten(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
 /// Escapes control characters, and those that reverse the direction of what follows.
 pub fn printable(text: impl Display) -> String {
     let mut safe = String::new();
@@ -21,7 +29,7 @@ fn is_hidden(letter: char) -> bool {
 /// Says something on stderr, which leaves stdout to results.
 pub fn note(text: impl Display) {
     for line in text.to_string().lines() {
-        _ = writeln!(io::stderr(), "{}", printable(line));
+        _ = writeln!(io::stderr(), "{}", printable(shorten(line, NOTE_CHARACTERS)));
     }
 }
 
@@ -70,7 +78,7 @@ pub fn dims(dims: &[impl Display]) -> String {
 
 /// Up to a line or two of names.
 pub fn quoted_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut names = names.into_iter().map(|name| format!("{:?}", name.as_ref()));
+    let mut names = names.into_iter().map(|name| format!("{:?}", shorten(name.as_ref(), NAME_CHARACTERS)));
     let shown = names.by_ref().take(12).collect::<Vec<_>>().join(", ");
     match names.count() {
         0 if shown.is_empty() => "none".to_owned(),
@@ -85,6 +93,11 @@ pub fn bytes(count: usize) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn long_names_are_cut() {
+        assert_eq!(super::quoted_list(["图".repeat(9000)]), format!("\"{}...\"", "图".repeat(120)));
+    }
+
     #[test]
     fn escapes_do_not_reach_the_terminal() {
         assert_eq!(super::printable("图\x1b[2J\n\u{9b}\u{202e}"), r"图\u{1b}[2J\n\u{9b}\u{202e}");

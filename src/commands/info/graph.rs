@@ -7,16 +7,12 @@ use anyhow::Result;
 use megenginelite_engine::graph::schedule::Buffer;
 use megenginelite_engine::{Model, Plan, Port};
 
-use crate::text::{printable, say};
+use crate::text::{printable, say, shorten};
 
 const LINE_CHARACTERS: usize = 60;
 
 fn label(lines: &[&str]) -> String {
-    let escape = |line: &&str| {
-        let short: String = line.chars().take(LINE_CHARACTERS).collect();
-        let ellipsis = if short.len() < line.len() { "..." } else { "" };
-        printable(short).replace('\\', "\\\\").replace('"', "\\\"") + ellipsis
-    };
+    let escape = |line: &&str| printable(shorten(line, LINE_CHARACTERS)).replace('\\', "\\\\").replace('"', "\\\"");
     format!("label=\"{}\"", lines.iter().map(escape).collect::<Vec<_>>().join("\\n"))
 }
 
