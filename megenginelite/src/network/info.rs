@@ -135,7 +135,12 @@ fn find(what: &str, key: &dyn IoKey, among: &[IoInfo]) -> Result<usize> {
 /// Quotes names for a message, up to a line or two of them.
 pub(super) fn list_names<'a>(items: impl Iterator<Item = &'a IoInfo>) -> String {
     const SHOWN: usize = 12;
-    let mut names: Vec<_> = items.map(|io| format!("{:?}", io.name)).collect();
+    const LONGEST: usize = 120;
+    let quote = |name: &str| match name.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{:?}...", &name[..end]),
+        None => format!("{name:?}"),
+    };
+    let mut names: Vec<_> = items.map(|io| quote(&io.name)).collect();
     if names.len() > SHOWN {
         let rest = names.split_off(SHOWN).len();
         names.push(format!("and {rest} more"));
