@@ -12,7 +12,6 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
 from oracle import (
     RNG,
 )

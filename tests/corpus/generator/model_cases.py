@@ -10,7 +10,6 @@ from typing import Any
 import megengine.functional as F
 import megengine.module as M
 import numpy as np
-
 from containers import CIPHERS, pack
 from networks import (
     Block,

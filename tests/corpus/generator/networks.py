@@ -10,7 +10,6 @@ import megengine.module as M
 from megengine import Tensor
 from megengine.quantization import min_max_fakequant_qconfig
 from megengine.quantization.quantize import quantize, quantize_qat
-
 from oracle import (
     Fn,
     Source,

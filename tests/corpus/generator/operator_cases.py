@@ -13,7 +13,6 @@ from megengine import Tensor
 from megengine.core._imperative_rt.core2 import apply
 from megengine.core.ops import builtin
 from megengine.core.tensor.dtype import qint8, quint8
-
 from networks import (
     Block,
     quantized,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import io
 import json
 import multiprocessing
@@ -18,11 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import megengine as mge
-import megenginelite as lite
 import numpy as np
 from megengine import Tensor
 from megengine.core.tensor import megbrain_graph as G
 from megengine.utils.comp_graph_tools import get_oprs_seq
+
+# By name, because a type checker would take this repository's folder `megenginelite` for the package.
+lite: Any = importlib.import_module("megenginelite")
 
 Fn = Callable[..., Any]
 Source = Callable[[], np.ndarray]
@@ -103,7 +106,7 @@ def run_lite(model: Path, inputs: Arrays, cryption: str = "", skip_bytes: int = 
     return {name: fetch(network.get_io_tensor(name)) for name in network.get_all_output_name()}
 
 
-def fetch(tensor: lite.LiteTensor) -> np.ndarray:
+def fetch(tensor: Any) -> np.ndarray:
     value = tensor.to_numpy()  # loses the shape of an empty tensor
     return value.reshape(tensor.layout.shapes[: tensor.layout.ndim])
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 
 import numpy as np
-
 from oracle import RNG
 from writer import DTYPES, DType, Graph, Items, between, family, flip, integers, normal, pick, several
 

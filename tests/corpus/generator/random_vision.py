@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-
 from oracle import RNG
 from values import boxes, near_identity
 from writer import FORMATS, DType, Graph, between, block_of, family, flip, image_shape, integers, normal, pick, several

@@ -12,7 +12,6 @@ from megengine.core._imperative_rt.core2 import apply
 from megengine.core.ops import builtin
 from megengine.core.tensor import megbrain_graph as G
 from megengine.core.tensor.dtype import qint8, qint32
-
 from oracle import (
     RNG,
     Source,

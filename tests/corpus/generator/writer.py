@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 import flatbuffers
 import numpy as np
 import xxhash
-
-from oracle import NAIVE, RNG, Case
+from oracle import RNG, Case
 
 T = TypeVar("T")
 DTYPES = {"float32": 0, "uint8": 1, "int8": 2, "int16": 3, "int32": 4, "float16": 9, "quint8": 11, "qint32": 12}
@@ -225,7 +224,7 @@ def family(*variants: Any, tol: tuple[float, float] = (1e-4, 1e-4)) -> Callable[
     return register
 
 
-def random_cases(seeds: Iterable[int]) -> Iterator[Case]:
+def random_cases(seeds: Iterable[int], kernels: dict[str, str]) -> Iterator[Case]:
     def case(name: str, build: Family, variants: Sequence[Any], tol: tuple[float, float]) -> Case:
         def make() -> bytes:
             graph = Graph()
@@ -234,7 +233,7 @@ def random_cases(seeds: Iterable[int]) -> Iterator[Case]:
             made.run_with = {name: value.copy for name, value in graph.inputs.items()}
             return graph.finish()
 
-        made = Case(name, make, {}, tol=tol, extra=NAIVE)
+        made = Case(name, make, {}, tol=tol, extra=kernels)
         return made
 
     for seed in seeds:
