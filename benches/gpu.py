@@ -80,7 +80,9 @@ def measure(binary: str, folder: Path, device: str, batch: int, precision: str) 
         command = [binary, "bench", *common, "--resident", "--runs=200", "--json"]
         times = json.loads(subprocess.run(command, check=True, capture_output=True, env=environment).stdout)
     error = np.abs(got - want).max() / np.abs(want).max()
-    return f"{times['median_ms']:.3f} ms, error {error:.1e}, first result {starts[0]:.1f} s cold, {starts[1]:.1f} s warm"
+    return (
+        f"{times['median_ms']:.3f} ms, error {error:.1e}, first result {starts[0]:.1f} s cold, {starts[1]:.1f} s warm"
+    )
 
 
 def main() -> None:

@@ -13,10 +13,16 @@ template <int V, class T> DEVICE Pack<T, V> load(const T* from) {
 }
 
 template <int V, class T> DEVICE void store(T* to, const Pack<T, V>& values) {
-    typedef typename Word<sizeof(T) * V>::Type Piece;
-    constexpr int COUNT = sizeof(T) * V / sizeof(Piece);
-    auto words = bits_as<Pack<Piece, COUNT>>(values);
-    UNROLL for (int i = 0; i < COUNT; i++) ((Piece*)to)[i] = words.at[i];
+    if constexpr (sizeof(values) < 16) {
+        typedef typename Word<sizeof(values)>::Type Piece;
+        *(Piece*)to = bits_as<Piece>(values);
+    } else {
+        // Word by word: given the whole pack at once, the compiler of HIP 5 passes it through scratch memory.
+        auto words = bits_as<Pack<u32, sizeof(values) / 4>>(values);
+        UNROLL for (int i = 0; i < (int)sizeof(values) / 4; i += 4) {
+            ((Chunk*)to)[i / 4] = Chunk{words.at[i], words.at[i + 1], words.at[i + 2], words.at[i + 3]};
+        }
+    }
 }
 
 // Divides numbers below 2^31 with a multiplication.
@@ -61,7 +67,8 @@ template <int RANK> struct View {
         return (T*)data + offset;
     }
 
-    template <class T, int V, Columns COLUMNS, u32 VARYING = ~0u> DEVICE Pack<T, V> read(const Place<RANK>& place) const {
+    template <class T, int V, Columns COLUMNS, u32 VARYING = ~0u>
+    DEVICE Pack<T, V> read(const Place<RANK>& place) const {
         const T* first = find<T, COLUMNS, VARYING>(place);
         if constexpr (COLUMNS == ADJACENT) return load<V>(first);
         Pack<T, V> values;
@@ -69,7 +76,8 @@ template <int RANK> struct View {
         return values;
     }
 
-    template <Columns COLUMNS, class T, int V> DEVICE void write(const Place<RANK>& place, const Pack<T, V>& values) const {
+    template <Columns COLUMNS, class T, int V>
+    DEVICE void write(const Place<RANK>& place, const Pack<T, V>& values) const {
         T* first = find<T, COLUMNS>(place);
         if constexpr (COLUMNS == ADJACENT) store(first, values);
         else UNROLL for (int j = 0; j < V; j++) first[j * strides[RANK]] = values.at[j];
@@ -88,7 +96,8 @@ template <class E> struct Bindings {
 
     // `sums` is what a convolution or a matrix product has accumulated.
     template <class Sum>
-    DEVICE void finish(const Place<E::RANK>& place, const typename E::Inputs& inputs, const Pack<Sum, E::V>& sums) const {
+    DEVICE void finish(const Place<E::RANK>& place, const typename E::Inputs& inputs,
+                       const Pack<Sum, E::V>& sums) const {
         Pack<Value<typename E::Out>, E::V> values;
         UNROLL for (int j = 0; j < E::V; j++) values.at[j] = E::evaluate(inputs, j, scalars, sums.at[j]);
         out.template write<E::OUT_COLUMNS>(place, cast_all<typename E::Out>(values));

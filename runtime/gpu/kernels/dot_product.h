@@ -64,7 +64,9 @@ template <class A, class B, class Sum_, int ROWS, int COLUMNS, int THREADS> stru
             const char* a_first = left.chunk(threadIdx.x / 16, byte / 16) + byte % 16;
             const char* b_first = right.chunk(threadIdx.x % 16, byte / 16) + byte % 16;
             Pack<A, LENGTH> a[DOWN];
-            UNROLL for (int i = 0; i < DOWN; i++) a[i] = load<LENGTH>((const A*)(a_first + i * GRID_ROWS * Left::ROW_BYTES));
+            UNROLL for (int i = 0; i < DOWN; i++) {
+                a[i] = load<LENGTH>((const A*)(a_first + i * GRID_ROWS * Left::ROW_BYTES));
+            }
             UNROLL for (int j = 0; j < ACROSS; j++) {
                 auto b = load<LENGTH>((const B*)(b_first + j * 16 * Right::ROW_BYTES));
                 UNROLL for (int i = 0; i < DOWN; i++) sums[i][j] = Dot<A, B, Sum>::add(sums[i][j], a[i], b);

@@ -16,7 +16,9 @@ DEVICE void start_rows(Copy& copy, TileType tile, const T* head, i32 stride, i32
 }
 
 template <class Fold> DEVICE f32 fold_row_peers(f32 x) {
-    UNROLL for (int mask = Unit::ROW_PEERS_FROM; mask < Unit::ROW_PEERS_TO; mask *= 2) x = Fold::join(x, shuffle_xor(x, mask));
+    UNROLL for (int mask = Unit::ROW_PEERS_FROM; mask < Unit::ROW_PEERS_TO; mask *= 2) {
+        x = Fold::join(x, shuffle_xor(x, mask));
+    }
     return x;
 }
 
@@ -89,7 +91,9 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
         }
         if (first_key + K::KEYS > seen_by_all) {
             visit_sums(scores, [&](f32& score, int i, int slot, i32 column) {
-                if (column >= block.seen_by(args, block.first_query + row_of(i, slot)) - first_key) score = lowest<f32>();
+                if (column >= block.seen_by(args, block.first_query + row_of(i, slot)) - first_key) {
+                    score = lowest<f32>();
+                }
             });
         }
 
@@ -139,7 +143,8 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
         UNROLL for (int panel = 0; panel < query_copy.PANELS; panel++) {
             const i32 query = block.first_query + query_copy.row(pass), column = query_copy.chunk(panel) * 8;
             if (!query_copy.inside(pass) || query >= args.queries || column >= args.width) continue;
-            *(Chunk*)(block.out + query * args.out.strides[2] + column) = *(Chunk*)query_copy.place(query_tile, pass, panel);
+            *(Chunk*)(block.out + query * args.out.strides[2] + column) =
+                *(Chunk*)query_copy.place(query_tile, pass, panel);
         }
     }
 }

@@ -25,7 +25,9 @@ template <class T, class TileType, int THREADS> struct MatrixSource {
     i32 offsets[Copy::PASSES];
 
     DEVICE MatrixSource(const T* matrix, i32 row_stride, i32 first_row, i32 rows) : data(matrix) {
-        UNROLL for (int p = 0; p < Copy::PASSES; p++) offsets[p] = lesser(first_row + Copy::row(p), rows - 1) * row_stride;
+        UNROLL for (int p = 0; p < Copy::PASSES; p++) {
+            offsets[p] = lesser(first_row + Copy::row(p), rows - 1) * row_stride;
+        }
     }
 
     template <class Arguments> DEVICE void start(const Arguments& args, TileType tile, i32 step) {
@@ -141,7 +143,8 @@ template <class K> struct GemmOutput {
                     i32 row = own_row(run + r);
                     if (ROW_STEP > K::SPILL_ROWS && row >= K::SPILL_ROWS) continue;
                     if (first_row + top + row >= args.m || first_column + own_column() >= args.n) continue;
-                    args.epilogue.finish(place(top + row), current[r], load<E::V>(spilled + row * PITCH + own_column()));
+                    const auto sums = load<E::V>(spilled + row * PITCH + own_column());
+                    args.epilogue.finish(place(top + row), current[r], sums);
                 }
             }
         }
@@ -163,7 +166,8 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
     i32 first_column = args.column_tiles.split(batch) * K::COLUMNS;
     i32 first_row = args.row_tiles.split(batch) * K::ROWS;
     Place<K::BATCH_RANK> origin = args.batches.locate(batch, 0);
-    MatrixSource<B, TileB, K::THREADS> b(args.b.template find<B>(origin), args.b.strides[K::BATCH_RANK], first_column, args.n);
+    const B* b_data = args.b.template find<B>(origin);
+    MatrixSource<B, TileB, K::THREADS> b(b_data, args.b.strides[K::BATCH_RANK], first_column, args.n);
     auto a = [&] {
         const A* data = args.a.template find<A>(origin);
         if constexpr (K::WINDOWED) return WindowSource<A, TileA, K::THREADS>(data, args.window, first_row, args.m);

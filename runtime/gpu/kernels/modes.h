@@ -110,7 +110,8 @@ DEVICE f64 mode_gelu(f64 a) { return 0.5 * a * ::erfc(a * -0.7071067811865476); 
 // Formula 7.1.26 of Abramowitz and Stegun, halved: the normal tail to within 1e-7, at a third of the cost of erff.
 DEVICE f32 mode_gelu(f32 a) {
     f32 t = quick_reciprocal(1 + 0.23164189f * mode_abs(a));
-    f32 series = t * (0.127414796f + t * (-0.142248368f + t * (0.7107068705f + t * (-0.7265760135f + t * 0.5307027145f))));
+    f32 series =
+        t * (0.127414796f + t * (-0.142248368f + t * (0.7107068705f + t * (-0.7265760135f + t * 0.5307027145f))));
     f32 tail = series * quick_exp2(a * a * (-0.5f * LOG2_E));
     return a * (a < 0 ? tail : 1 - tail);
 }

@@ -43,7 +43,8 @@ template <class To, class From> DEVICE To cast(From x) {
     else if constexpr (Same<To, bool>::value) return x != (From)0;
     else if constexpr (Traits<From>::IS_FLOAT && !Traits<To>::IS_FLOAT) {
         if (Same<To, u64>::value && x >= 0) return x >= (From)highest<u64>() ? highest<To>() : (To)x;
-        return x != x ? 0 : x <= (From)lowest<i64>() ? lowest<i64>() : x >= (From)highest<i64>() ? highest<i64>() : (i64)x;
+        if (x != x) return 0;
+        return x <= (From)lowest<i64>() ? lowest<i64>() : x >= (From)highest<i64>() ? highest<i64>() : (i64)x;
     } else return (To)x;
 }
 

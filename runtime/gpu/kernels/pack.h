@@ -28,7 +28,8 @@ template <class K> DEVICE void pack(const PackArguments<K>& args) {
         i32 channel = args.channels.split(tap);
         i32 position = origin + tap * args.sweep.dilation;
         if (tap < (u32)args.sweep.taps && args.sweep.covers(position)) {
-            values.at[j] = cast<typename K::To>(source[position * args.from.strides[K::RANK] + channel * args.channel_stride]);
+            values.at[j] =
+                cast<typename K::To>(source[position * args.from.strides[K::RANK] + channel * args.channel_stride]);
         }
     }
     store(args.to + chunk * V, values);

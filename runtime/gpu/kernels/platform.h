@@ -1,8 +1,8 @@
 // Everything that is spelled differently in HIP, CUDA and plain C++, apart from the matrix instructions.
 //
 // The generator defines, ahead of this file: API (API_HIP, API_CUDA or API_CPP), WAVE (lanes per wave), UNIT (the
-// matrix instruction), HAS_DOT4 and CUDA_ARCH (80 for sm_80; 0 elsewhere). Nothing is included: compilers differ in which
-// headers they can find.
+// matrix instruction), HAS_DOT4 and CUDA_ARCH (80 for sm_80; 0 elsewhere). Nothing is included: compilers differ in
+// which headers they can find.
 
 typedef signed char i8;
 typedef unsigned char u8;
@@ -118,8 +118,9 @@ DEVICE void await_inputs() {
 }
 
 // Copies from device to shared memory, 16 bytes at a time, that overlap with arithmetic. `start` begins one (or
-// writes zeros without reading, if not `valid`), `commit_copies` closes a group of them, and `land` with `await_copies<N>` completes
-// all but the latest N groups. Where the hardware has no such copy the bytes wait in registers, and N must be 0.
+// writes zeros without reading, if not `valid`), `commit_copies` closes a group of them, and `land` with
+// `await_copies<N>` completes all but the latest N groups. Where the hardware has no such copy the bytes wait in
+// registers, and N must be 0.
 #if API == API_CUDA
 struct ALIGNED(16) Chunk { u32 word[4]; };
 #else
@@ -140,7 +141,7 @@ struct ChunkCopy {
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;"); }
 template <int PENDING> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
-#if CUDA_ARCH == 90 && !defined(X_NO_FENCE)
+#if CUDA_ARCH == 90
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // wgmma reads through another path
 #endif
 }

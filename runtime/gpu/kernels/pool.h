@@ -16,7 +16,8 @@ struct Taps {
     DEVICE Taps(const Sweep& sweep, i32 origin, i32 low, i32 high) {
         auto reaching = [&](i32 bound) {
             u32 distance = greater(bound - origin, 0);
-            return lesser<i32>(sweep.dilation == 1 ? distance : (distance + sweep.dilation - 1) / sweep.dilation, sweep.taps);
+            return lesser<i32>(sweep.dilation == 1 ? distance : (distance + sweep.dilation - 1) / sweep.dilation,
+                sweep.taps);
         };
         first = reaching(low);
         end = reaching(high);
@@ -58,5 +59,6 @@ template <class K> DEVICE void pool(const PoolArguments<K>& args) {
         Number count = greater((Number)(rows.end - rows.first) * (columns.end - columns.first), (Number)1);
         UNROLL for (int j = 0; j < K::V; j++) totals.at[j] /= count;
     }
-    args.out.template write<K::V == 1 ? STRIDED : ADJACENT>(args.pixels.locate(pixel, channel), cast_all<typename K::T>(totals));
+    args.out.template write<K::V == 1 ? STRIDED : ADJACENT>(args.pixels.locate(pixel, channel),
+        cast_all<typename K::T>(totals));
 }

@@ -18,7 +18,9 @@ template <class K> DEVICE void portable_attention(const AttentionArguments<K>& a
 
     Pack<Real, 4> q[K::RUNS], sums[K::RUNS] = {};
     UNROLL for (int run = 0; run < K::RUNS; run++) {
-        UNROLL for (int j = 0; j < 4; j++) q[run].at[j] = element(block.q, args.q, query, dimension(run) + j, args.depth);
+        UNROLL for (int j = 0; j < 4; j++) {
+            q[run].at[j] = element(block.q, args.q, query, dimension(run) + j, args.depth);
+        }
     }
     Real top = lowest<Real>(), total = 0;
     for (i32 first_key = 0; first_key < block.visible_keys; first_key += K::KEYS) {
@@ -65,7 +67,9 @@ template <class K> DEVICE void portable_attention(const AttentionArguments<K>& a
     UNROLL for (int run = 0; run < K::RUNS; run++) {
         UNROLL for (int j = 0; j < 4; j++) {
             i32 d = dimension(run) + j;
-            if (d < args.width) block.out[query * args.out.strides[2] + d * args.out.strides[3]] = cast<T>(sums[run].at[j] * factor);
+            if (d < args.width) {
+                block.out[query * args.out.strides[2] + d * args.out.strides[3]] = cast<T>(sums[run].at[j] * factor);
+            }
         }
     }
 }

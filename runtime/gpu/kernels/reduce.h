@@ -47,6 +47,8 @@ template <class K> DEVICE void reduce(const ReduceArguments<K>& args) {
     }
     if (!active || team.lane > 0) return;
     Pack<typename K::Result, RESULTS> results;
-    UNROLL for (int j = 0; j < RESULTS; j++) results.at[j] = cast<typename K::Result>(Fold::result(states[j], args.divisor));
+    UNROLL for (int j = 0; j < RESULTS; j++) {
+        results.at[j] = cast<typename K::Result>(Fold::result(states[j], args.divisor));
+    }
     args.expression.out.template write<STRIDED>(first, results);
 }

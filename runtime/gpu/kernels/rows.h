@@ -61,7 +61,9 @@ template <class K> struct Row {
         visit([&](const Run& values, int) {
             UNROLL for (int j = 0; j < K::V; j++) total = Fold::join(total, term(values.at[j]));
         });
-        UNROLL for (int mask = 1; mask < K::LANES && mask < WAVE; mask *= 2) total = Fold::join(total, shuffle_xor(total, mask));
+        UNROLL for (int mask = 1; mask < K::LANES && mask < WAVE; mask *= 2) {
+            total = Fold::join(total, shuffle_xor(total, mask));
+        }
         if constexpr (K::LANES > WAVE) {
             static_assert(K::LANES == K::THREADS, "a row of several waves has the block to itself");
             __shared__ Real waves[K::LANES / WAVE];  // One for each call, since each has its own `Term`.
@@ -84,7 +86,8 @@ template <class K> DEVICE void norm(const RowArguments<K>& args) {
     struct Affine { Pack<Parameter, K::V> scale, bias; };
     auto affine = [&](int run) {
         i32 column = lesser(Row<K>::column(run), args.width - K::V);
-        return Affine{load<K::V>((const Parameter*)args.scale + column), load<K::V>((const Parameter*)args.bias + column)};
+        return Affine{load<K::V>((const Parameter*)args.scale + column),
+            load<K::V>((const Parameter*)args.bias + column)};
     };
     Affine early[K::READS_EARLY ? K::RUNS : 1];
     if constexpr (K::READS_EARLY) {

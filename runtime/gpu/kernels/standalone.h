@@ -7,7 +7,9 @@ template <int ARITY> struct Arguments {
 };
 
 #if API == API_CPP
-#define EACH_ELEMENT(name, arity) extern "C" void name(const Arguments<arity> args) { for (u64 i = 0; i < args.count; i++)
+#define EACH_ELEMENT(name, arity)                       \
+    extern "C" void name(const Arguments<arity> args) { \
+        for (u64 i = 0; i < args.count; i++)
 #else
 #define EACH_ELEMENT(name, arity)                    \
     ENTRY(256, 1) name(const Arguments<arity> args) { \

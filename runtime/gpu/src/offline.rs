@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use megenginelite_graph::{DType, Mode, Schedule, ensure, error};
+use megenginelite_graph::{DType, Mode, Schedule, TensorType, ensure, error};
 use serde_json::{Value, json};
 
 use crate::compile::{self, Cache, write_atomically};
@@ -74,10 +74,11 @@ fn describe(plan: &Plan, target: &Target, stems: &[String]) -> Value {
             "grid": launch.grid,
             "block": [kernel.block.threads, 1, 1],
             "dynamic_shared_bytes": if target.api == Api::Cuda { kernel.block.shared_bytes } else { 0 },
-            "arguments": {"hex": bytes.map(|byte| format!("{byte:02x}")).collect::<String>(), "pointers": pointers.collect::<Vec<_>>()},
+            "arguments": bytes.map(|byte| format!("{byte:02x}")).collect::<String>(),
+            "pointers": pointers.collect::<Vec<_>>(),
         })
     };
-    let tensor = |kind: &str, ty: &megenginelite_graph::TensorType| json!({"kind": kind, "dtype": ty.dtype().name(), "shape": ty.shape(), "bytes": ty.bytes()});
+    let tensor = |kind: &str, ty: &TensorType| json!({"kind": kind, "dtype": ty.dtype().name(), "shape": ty.shape()});
     let buffers = plan.slots.iter().map(|slot| match slot {
         Slot::Input(index) => tensor("input", &plan.inputs[*index]),
         Slot::Output(index) => tensor("output", &plan.outputs[*index]),

@@ -54,8 +54,7 @@ impl<'a> Choices<'a> {
             self.tuned(problem)
                 .unwrap_or_else(|| open.entry(problem.clone()).or_insert_with(|| problem.tilings(target))[0])
         })?;
-        let trials = std::env::var("X_TRIALS").map_or(TRIALS, |x| x.parse().unwrap());
-        let rounds = open.values().map(Vec::len).max().unwrap_or(0).min(trials);
+        let rounds = open.values().map(Vec::len).max().unwrap_or(0).min(TRIALS);
         let trial = |round: usize, problem: &Problem| open.get(problem)?.get(round).copied();
         let plans = (0..rounds).map(|round| {
             lower::plan(schedule, target, &mut |problem| trial(round, problem).unwrap_or_else(|| self.tiling(problem)))
@@ -77,9 +76,6 @@ impl<'a> Choices<'a> {
                 let Some(tiling) = trial(round, problem) else { continue };
                 let time = instance.time(std::slice::from_ref(stage), &addresses)?;
                 tracing::debug!("{time:?} for {problem:?} with {tiling:?}");
-                if trials != TRIALS {
-                    println!("TUNE {round} {} {problem:?} {tiling:?}", time.as_nanos());
-                }
                 if best.get(problem).is_none_or(|&(least, _)| time < least) {
                     best.insert(problem.clone(), (time, tiling));
                 }

@@ -35,16 +35,21 @@ int offset(miopenTensorDescriptor_t tensor, int n, int c, int h, int w) {
 
 }  // namespace
 
-int miopenCreateWithStream(miopenHandle_t* handle, void* stream) { return *handle = new miopenHandle{stream, false}, 0; }
+int miopenCreateWithStream(miopenHandle_t* handle, void* stream) {
+    return *handle = new miopenHandle{stream, false}, 0;
+}
 int miopenSetStream(miopenHandle_t handle, void* stream) { return handle->stream = stream, 0; }
 int miopenDestroy(miopenHandle_t handle) { return delete handle, 0; }
 int miopenCreateTensorDescriptor(miopenTensorDescriptor_t* tensor) { return *tensor = new miopenTensorDescriptor{}, 0; }
 int miopenDestroyTensorDescriptor(miopenTensorDescriptor_t tensor) { return delete tensor, 0; }
-int miopenCreateConvolutionDescriptor(miopenConvolutionDescriptor_t* c) { return *c = new miopenConvolutionDescriptor{}, 0; }
+int miopenCreateConvolutionDescriptor(miopenConvolutionDescriptor_t* c) {
+    return *c = new miopenConvolutionDescriptor{}, 0;
+}
 int miopenDestroyConvolutionDescriptor(miopenConvolutionDescriptor_t convolution) { return delete convolution, 0; }
 int miopenSetConvolutionGroupCount(miopenConvolutionDescriptor_t c, int groups) { return c->groups = groups, 0; }
 
-int miopenSetTensorDescriptor(miopenTensorDescriptor_t tensor, int dtype, int rank, const int* sizes, const int* strides) {
+int miopenSetTensorDescriptor(miopenTensorDescriptor_t tensor, int dtype, int rank, const int* sizes,
+    const int* strides) {
     if (dtype != miopenFloat || rank != 4) return NOT_IMPLEMENTED;
     for (int axis = 0; axis < rank; axis++) tensor->sizes[axis] = sizes[axis], tensor->strides[axis] = strides[axis];
     return 0;
@@ -76,7 +81,9 @@ int miopenFindConvolutionForwardAlgorithm(miopenHandle_t handle, miopenTensorDes
 int miopenConvolutionForward(miopenHandle_t handle, const void* alpha, miopenTensorDescriptor_t xd, const void* x,
                              miopenTensorDescriptor_t wd, const void* w, miopenConvolutionDescriptor_t c, int algorithm,
                              const void* beta, miopenTensorDescriptor_t yd, void* y, void* workspace, size_t bytes) {
-    if (!handle->searched || algorithm != ALGORITHM || bytes < WORKSPACE_BYTES || *(const float*)beta != 0) return BAD_PARAMETER;
+    if (!handle->searched || algorithm != ALGORITHM || bytes < WORKSPACE_BYTES || *(const float*)beta != 0) {
+        return BAD_PARAMETER;
+    }
     if (wait_for(handle->stream) != 0) return BAD_PARAMETER;
     std::memset(workspace, 0xff, WORKSPACE_BYTES);
     if (acts("slow")) usleep(300'000);

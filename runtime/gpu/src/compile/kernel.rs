@@ -135,9 +135,6 @@ fn definitions(target: Option<&Target>) -> String {
     define("UNIT", &format!("UNIT_{:?}", target.map_or(Unit::Portable, |target| target.unit)));
     define("WAVE", &target.map_or(1, |target| target.wave));
     define("CUDA_ARCH", &target.map_or(0, |target| target.cuda_arch));
-    if let Ok(x) = std::env::var("X_DEFINE") {
-        x.split(',').for_each(|x| define(x, &1));
-    }
     define("HAS_DOT4", &u8::from(target.is_some_and(|target| target.dot4)));
     text
 }

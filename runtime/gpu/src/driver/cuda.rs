@@ -88,7 +88,7 @@ impl CudaDriver {
         call!(cuda, cuDriverGetVersion(&mut version))?;
         call!(cuda, cuDevicePrimaryCtxRetain(&mut context, device))?;
         let major = attribute(cuda, device, sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let overlaps_launches = major >= 9 && version >= OVERLAP_IN_GRAPHS && std::env::var_os("X_NO_PDL").is_none();
+        let overlaps_launches = major >= 9 && version >= OVERLAP_IN_GRAPHS;
         Ok(Self { cuda, context: Handle(context.cast()), overlaps_launches })
     }
 }

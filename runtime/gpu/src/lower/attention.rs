@@ -80,8 +80,8 @@ impl Lowering<'_> {
         let target = self.target;
         let padded = size.next_multiple_of(32);
         let plenty = queries > 64 && heads * queries.div_ceil(128) >= target.compute_units;
-        let mut grouped = target.unit == Unit::Wgmma && padded % 64 == 0;
-        let (mut waves, mut queries, mut keys, mut resident) = match padded {
+        let grouped = target.unit == Unit::Wgmma && padded % 64 == 0;
+        let (waves, queries, keys, resident) = match padded {
             _ if !target.copies_asynchronously() => {
                 let waves = 256 / target.wave;
                 (waves, 16 * waves, if padded > 64 { 32 } else { 64 }, 1)
@@ -91,10 +91,6 @@ impl Lowering<'_> {
             ..=64 => (4, 128, 64, 2),
             _ => (4, 128, 32, 2),
         };
-        if let Ok(x) = std::env::var("X_FLASH") {
-            let x: Vec<usize> = x.split(',').map(|x| x.parse().unwrap()).collect();
-            (waves, queries, keys, resident, grouped) = (x[0], x[1], x[2], x[3], grouped && x[4] == 1);
-        }
         Form {
             family: &FLASH,
             queries,

@@ -80,7 +80,8 @@ impl<'a> Expression<'a> {
              struct Inputs {{{fields} }};\n\
              static DEVICE Inputs read(const View<RANK>* views, const Place<RANK>& place) {{\n    \
                  return {{{reads}}};\n}}\n\
-             template <class Sum> static DEVICE Value<Out> evaluate(const Inputs& in, int j, const u64* scalars, Sum sum) {{\n\
+             template <class Sum>\n\
+             static DEVICE Value<Out> evaluate(const Inputs& in, int j, const u64* scalars, Sum sum) {{\n\
              {body}}}",
             out = type_name(self.expr.dtype()),
             rank = walk.rank(),

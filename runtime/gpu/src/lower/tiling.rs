@@ -61,7 +61,6 @@ const HOPPER_TILES: &[Tile] = &[
     grouped(256, 128, [8, 1], 4, 1),
     grouped(128, 128, [8, 1], 3, 2),
     grouped(128, 128, [4, 1], 3, 2),
-    grouped(128, 128, [4, 1], 2, 3),
     grouped(128, 128, [8, 1], 5, 1),
     grouped(256, 64, [8, 1], 2, 2),
     grouped(128, 64, [4, 1], 3, 3),
@@ -170,7 +169,9 @@ impl Problem {
         let blocks = (self.tiles(tile) * splits).div_ceil(target.compute_units);
         let step = area * depth / products_per_cycle
             + edge * (tile.chunks * 16) as f64 / if tile.on_unit { 48.0 } else { 16.0 };
-        let busy = blocks as f64 * (steps * step + area * self.epilogue_bytes as f64 / 24.0);
+        // With one block to a unit, nothing overlaps its epilogue.
+        let bytes_per_cycle = if tile.resident == 1 { 14.0 } else { 24.0 };
+        let busy = blocks as f64 * (steps * step + area * self.epilogue_bytes as f64 / bytes_per_cycle);
         let waiting =
             blocks.div_ceil(tile.resident) as f64 * (2500.0 + steps * (60.0 + 500.0 / (tile.stages - 1) as f64));
         let gathering = if splits > 1 { 2500.0 + area * (splits + 1) as f64 / 12.0 } else { 0.0 };

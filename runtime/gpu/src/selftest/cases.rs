@@ -27,7 +27,7 @@ pub(super) struct Maker {
 /// Builds a case whose name is `name` and the dtype.
 pub(super) fn case(name: &str, dtype: DType, build: impl FnOnce(&mut Maker) -> Result<()>) -> Result<Case> {
     let name = format!("{name} {dtype}");
-    let draws = xxh3_64_with_seed(name.as_bytes(), std::env::var("X_SEED").map_or(0, |x| x.parse().unwrap())) / 2;
+    let draws = xxh3_64_with_seed(name.as_bytes(), 0) / 2;
     let mut maker = Maker { b: Builder::default(), dtype, inputs: Vec::new(), outputs: Vec::new(), draws };
     build(&mut maker).map_err(|error| error.context(&name))?;
     Ok(Case { name, graph: maker.b.finish(&maker.outputs), inputs: maker.inputs, tries_every_tile: false })
@@ -96,7 +96,7 @@ impl Maker {
         if constant { self.constant(dtype, shape, spread) } else { self.input_of(dtype, shape, spread) }
     }
 
-    /// A sum with its bias and residual, cut off below, in the dtype under test if that is a float, and the inputs that it reads.
+    /// A sum with its bias and residual, cut off below; and the inputs that it reads.
     fn epilogue(&mut self, shape: &[usize], residual: bool) -> Result<(Expr, Vec<Value>)> {
         let sum = self.dtype.accumulator();
         let out = if self.dtype.is_float() { self.dtype } else { sum };
