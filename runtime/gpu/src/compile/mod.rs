@@ -168,10 +168,8 @@ impl Modules {
                         Slot::Occupied(slot) => slot.into_mut(),
                         Slot::Vacant(slot) => {
                             // SAFETY: the code is the compiler's whole output, fresh or checked against its hash.
-                            slot.insert(Module {
-                                handle: unsafe { driver.load_module(&object.code) }?,
-                                _object: object,
-                            })
+                            let handle = unsafe { driver.load_module(&object.code) }?;
+                            slot.insert(Module { handle, _object: object })
                         }
                     };
                     // SAFETY: the module is loaded.

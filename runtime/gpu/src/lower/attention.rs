@@ -80,7 +80,7 @@ impl Lowering<'_> {
         let target = self.target;
         let padded = size.next_multiple_of(32);
         let plenty = queries > 64 && heads * queries.div_ceil(128) >= target.compute_units;
-        let grouped = target.unit == Unit::Wgmma && padded % 64 == 0;
+        let grouped = target.unit == Unit::Wgmma && padded.is_multiple_of(64);
         let (waves, queries, keys, resident) = match padded {
             _ if !target.copies_asynchronously() => {
                 let waves = 256 / target.wave;

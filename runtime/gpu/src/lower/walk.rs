@@ -80,8 +80,8 @@ impl<'a> Walk<'a> {
 
     /// `wanted` if it divides the columns and every operand is aligned to it, else 1.
     pub fn common_width(&self, wanted: usize) -> usize {
-        let fits =
-            self.columns % wanted == 0 && (0..self.operands.len()).all(|operand| self.is_aligned(operand, wanted));
+        let fits = self.columns.is_multiple_of(wanted)
+            && (0..self.operands.len()).all(|operand| self.is_aligned(operand, wanted));
         if fits { wanted } else { 1 }
     }
 
@@ -90,6 +90,6 @@ impl<'a> Walk<'a> {
     pub fn best_width(&self, columns: usize, most: usize) -> usize {
         let dense = (0..self.operands.len()).filter(|&operand| self.column_stride(operand) == 1);
         let wanted = dense.map(|operand| chunk_of(self.operands[operand].dtype)).max().unwrap_or(1).min(most);
-        [wanted, wanted.min(4)].into_iter().find(|width| columns % width == 0).unwrap_or(1)
+        [wanted, wanted.min(4)].into_iter().find(|&width| columns.is_multiple_of(width)).unwrap_or(1)
     }
 }
