@@ -1,6 +1,7 @@
 //! Elementwise expressions: the body of a `Map`, and the epilogue of a `Conv` or `MatMul`.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::{DType, Mode, Result, Scalar, bail, ensure};
 
@@ -20,13 +21,14 @@ pub enum Term {
 /// A back end may keep an f16 or bf16 `Apply` in f32, and may fuse a multiplication with an addition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Expr {
-    terms: Vec<(Term, DType)>,
+    /// Shared, since every pass copies every node.
+    terms: Arc<Vec<(Term, DType)>>,
 }
 
 impl Expr {
     /// A plain copy.
     pub fn identity(dtype: DType) -> Self {
-        Self { terms: vec![(Term::Input(0), dtype)] }
+        Self { terms: vec![(Term::Input(0), dtype)].into() }
     }
 
     /// Input 0, cast.
@@ -99,7 +101,7 @@ impl Expr {
     /// Appends `other`, with its input `i` replaced by the term `inputs[i]`, and returns its result.
     pub fn inline(&mut self, other: &Self, inputs: &[usize]) -> usize {
         let mut placed: Vec<usize> = Vec::with_capacity(other.terms.len());
-        for (term, dtype) in &other.terms {
+        for (term, dtype) in other.terms() {
             placed.push(match term {
                 Term::Input(index) => inputs[*index],
                 _ => self.intern(term.renumbered(&placed), *dtype),
@@ -125,13 +127,13 @@ impl Expr {
                 terms.push((term.renumbered(&placed), *dtype));
             }
         }
-        Self { terms }
+        Self { terms: terms.into() }
     }
 
     /// Checks that every input read exists and has the dtype it is read as.
     pub(crate) fn check(&self, inputs: &[DType]) -> Result<()> {
         ensure!(!self.terms.is_empty(), Internal, "an empty expression");
-        for (term, dtype) in &self.terms {
+        for (term, dtype) in self.terms() {
             if let Term::Input(index) = term {
                 ensure!(inputs.get(*index) == Some(dtype), Internal, "input {index} of {self} is not {dtype}");
             }
@@ -142,7 +144,7 @@ impl Expr {
     fn intern(&mut self, term: Term, dtype: DType) -> usize {
         let entry = (term, dtype);
         self.terms.iter().position(|existing| *existing == entry).unwrap_or_else(|| {
-            self.terms.push(entry);
+            Arc::make_mut(&mut self.terms).push(entry);
             self.terms.len() - 1
         })
     }

@@ -12,6 +12,7 @@ mod reductions;
 mod spatial;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 pub use indexing::{Padding, Tap};
@@ -25,7 +26,8 @@ use crate::{
 
 pub struct Builder {
     nodes: Vec<Node>,
-    existing: HashMap<(Op, Vec<Value>), Value>,
+    /// The latest node with each hash of operator and inputs.
+    existing: HashMap<u64, Value>,
     inputs: Vec<Input>,
     limits: Limits,
     origin: Arc<str>,
@@ -293,10 +295,14 @@ impl Builder {
 
     fn insert(&mut self, op: Op, inputs: Vec<Value>, ty: TensorType) -> Result<Value> {
         self.limits.check_nodes(self.nodes.len())?;
-        let value = *self.existing.entry((op.clone(), inputs.clone())).or_insert(Value(self.nodes.len()));
-        if value.0 == self.nodes.len() {
-            self.nodes.push(Node { op, inputs, ty, origin: self.origin.clone() });
+        let hash = self.existing.hasher().hash_one((&op, &inputs));
+        let is_same = |value: &Value| self.node(*value).op == op && self.node(*value).inputs == inputs;
+        if let Some(value) = self.existing.get(&hash).copied().filter(is_same) {
+            return Ok(value);
         }
+        let value = Value(self.nodes.len());
+        self.existing.insert(hash, value);
+        self.nodes.push(Node { op, inputs, ty, origin: self.origin.clone() });
         Ok(value)
     }
 
@@ -309,14 +315,14 @@ impl Builder {
                 node.inputs.iter().for_each(|input| needed[input.0] = true);
             }
         }
-        let (mut nodes, mut placed) = (Vec::new(), Vec::with_capacity(needed.len()));
-        for (mut node, needed) in self.nodes.into_iter().zip(needed) {
-            placed.push(Value(nodes.len()));
-            if needed {
-                node.inputs.iter_mut().for_each(|input| *input = placed[input.0]);
-                nodes.push(node);
-            }
-        }
+        let (mut nodes, mut placed, mut kept) = (self.nodes, Vec::<Value>::with_capacity(needed.len()), 0);
+        nodes.retain_mut(|node| {
+            let is_needed = needed[placed.len()];
+            node.inputs.iter_mut().for_each(|input| *input = placed[input.0]);
+            placed.push(Value(kept));
+            kept += usize::from(is_needed);
+            is_needed
+        });
         let inputs = self.inputs.into_iter().map(|input| input.ty).collect();
         Graph { nodes, inputs, outputs: outputs.iter().map(|output| placed[output.0]).collect(), limits: self.limits }
     }

@@ -8,6 +8,7 @@ use crate::{Graph, Node, Op, Result, Value};
 
 pub(super) fn merge(graph: &Graph) -> Result<Graph> {
     let readers = graph.readers();
+    #[allow(clippy::mutable_key_type, reason = "a constant's hash is its key, which never changes")]
     let mut families = HashMap::<_, Vec<Value>>::new();
     for (value, node) in graph.nodes().filter(|(value, _)| only_attention_reads(graph, &readers, *value)) {
         if let Some(key) = family_key(graph, node) {

@@ -61,8 +61,8 @@ impl<C> SegmentCache<C> {
 
 impl Wiring {
     fn holds_for(&self, slots: &[Item<Held>]) -> bool {
-        let holds = |pair| match pair {
-            (&Assumption::Constant(ref assumed), &Held::Constant(ref constant)) => assumed == constant,
+        let holds = |pair: (&Assumption, &Held)| match pair {
+            (Assumption::Constant(assumed), Held::Constant(constant)) => assumed == constant,
             (Assumption::Type(assumed), Held::Data(tensor)) => assumed == tensor.ty(),
             (Assumption::Contents(assumed), Held::Data(tensor)) => assumed == tensor,
             _ => false,
