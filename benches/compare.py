@@ -65,18 +65,24 @@ class Case:
 
 
 def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], threads: int) -> Row:
-    """A peer that hangs, as MegEngine Lite with nchw88 does on some AMD processors, is taken out of `peers`."""
+    """A peer that hangs, as MegEngine Lite with nchw88 does on some AMD processors, is taken out of `peers`.
+
+    Lite at its defaults then takes its place.
+    """
     python = args.lite_python if zoo == "mge" else sys.executable
     times: dict[str, list[float]] = defaultdict(list)
     errors = {US: case.error(threads)}
     for _ in range(args.rounds):
-        for peer in list(peers):
+        for peer in (waiting := list(peers)):
             command = [python, args.time_peer, peer, case.folder, str(threads), str(args.seconds)]
             try:
                 result = json.loads(output_of(command, args.timeout).splitlines()[-1])
             except subprocess.TimeoutExpired:
                 print(f"{peer} gave no answer on {case.folder} in {args.timeout} s, and is not asked again")
                 peers.remove(peer)
+                if peer == "lite-nchw88":
+                    peers.append("lite")
+                    waiting.append("lite")
                 continue
             times[peer].append(result["median_ms"])
             errors[peer] = result["error"]
@@ -152,7 +158,7 @@ def main() -> None:
 
     zoos = [
         ("onnx", args.onnx_zoo, ["onnxruntime", "openvino"]),
-        ("mge", args.mge_zoo, ["lite-nchw88", "lite"]),
+        ("mge", args.mge_zoo, ["lite-nchw88"]),
         ("int8", args.int8_zoo, ["onnxruntime"]),
     ]
     cases = [

@@ -8,7 +8,7 @@ BEGIN, END = "<!-- benches/compare.py writes from here -->", "<!-- to here -->"
 CHART = "cpu-speed.svg"
 ZOOS = {
     "onnx": "ONNX, against the faster of ONNX Runtime and OpenVINO",
-    "mge": ".mge, against the fastest MegEngine Lite setting that ran",
+    "mge": ".mge, against MegEngine Lite",
     "int8": "Quantized ONNX, against ONNX Runtime",
 }
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "lite-nchw88": "Lite nchw88", "lite": "Lite"}
