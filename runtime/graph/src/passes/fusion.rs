@@ -17,6 +17,8 @@ struct Group {
     members: Vec<Value>,
     operands: BTreeSet<Value>,
     product: Option<Value>,
+    /// Whether a member is the end of some product's requantization.
+    requantizes: bool,
 }
 
 pub(super) fn fuse_maps(graph: &Graph) -> Result<Graph> {
@@ -28,6 +30,17 @@ pub(super) fn fuse_maps(graph: &Graph) -> Result<Graph> {
 fn literal(graph: &Graph, value: Value) -> Option<Scalar> {
     let constant = graph[value].constant()?;
     constant.uniform().or_else(|| (constant.ty().count() == 1).then(|| constant.tensor().ok()?.item().ok())?)
+}
+
+/// Whether `value` is bytes that maps of constants make from the sums of a product.
+fn ends_requantization(graph: &Graph, value: Value) -> bool {
+    let source = |&map: &Value| {
+        let mut varying = graph[map].inputs.iter().copied().filter(|&input| graph[input].constant().is_none());
+        let is_inside = matches!(graph[map].op, Op::Map(_)) && (map == value || graph[map].ty.dtype().size() > 1);
+        varying.next().filter(|_| is_inside && varying.next().is_none())
+    };
+    let mut chain = std::iter::successors(Some(value), source).take(MAX_MEMBERS);
+    graph[value].ty.dtype().size() == 1 && chain.any(|earlier| graph[earlier].op.epilogue().is_some())
 }
 
 /// Going backwards, a node joins the group that holds all of its readers.
@@ -42,6 +55,9 @@ fn find_groups(graph: &Graph) -> HashMap<Value, Group> {
         let operands = || node.inputs.iter().copied().filter(|&input| is_map && literal(graph, input).is_none());
         let mut their_roots = readers[value.index()].iter().map(|reader| roots.get(&(*reader)?).copied());
         let shared = their_roots.next().flatten().filter(|&root| their_roots.all(|other| other == Some(root)));
+        // A group takes only one product. Another's requantization stays with it, so that it writes bytes, not sums.
+        let requantizes = is_map && ends_requantization(graph, value);
+        let shared = shared.filter(|root| !(requantizes && groups[root].requantizes));
         let joined = shared.filter(|root| {
             let (group, output) = (&groups[root], &graph[*root].ty);
             if !is_map {
@@ -59,6 +75,7 @@ fn find_groups(graph: &Graph) -> HashMap<Value, Group> {
         group.operands.extend(operands());
         if is_map {
             group.members.push(value);
+            group.requantizes |= requantizes && value != root;
             roots.insert(value, root);
         } else {
             group.product = Some(value);

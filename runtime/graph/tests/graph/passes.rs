@@ -195,3 +195,17 @@ fn requantizing_a_sum_needs_no_division() {
     assert_eq!(requantized(2), ["Map mul, i8, f32, mul, add, round_even"]);
     assert_eq!(requantized(1), ["Map mul, i8, f32, mul, div, round_even"]);
 }
+
+#[test]
+fn each_of_two_summed_products_keeps_its_requantization() {
+    let found = steps(&[4, 8], |b, x| {
+        let mut requantized = |seed| {
+            let right = weights(b, &[8, 8], seed)?;
+            let bytes = b.matmul(x, right).and_then(|sums| b.cast(sums, DType::I8))?;
+            b.cast(bytes, DType::F32)
+        };
+        let (first, second) = (requantized(1)?, requantized(2)?);
+        b.add(first, second)
+    });
+    assert_eq!(found, ["MatMul + i8", "MatMul + f32, i8, f32, add"]);
+}
