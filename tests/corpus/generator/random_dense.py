@@ -34,7 +34,8 @@ class Convolution:
         self.layout, self.kind, self.block = layout, kind, block_of(layout)
         block, few = self.block, 1 if self.block > 4 else 2
         self.groups = {"group": 2, "depthwise": block * few}.get(kind, 1)
-        self.i, self.o = (1, 1) if kind == "depthwise" else (block * between(1, few), block * between(1, few))
+        self.i: int = 1 if kind == "depthwise" else block * between(1, few)
+        self.o: int = 1 if kind == "depthwise" else block * between(1, few)
         self.i = between(1, 3) if kind == "first" else self.i
         self.o = {"NCHW4_NCHW32": 32, "NCHW4_NHWC": 8}.get(layout, self.o)
         self.kernel = several(2, 1, 3 if block <= 8 else 2)

@@ -25,9 +25,11 @@ const V2: OperatorFields = OperatorFields { type_id: 1, name: 2, param: 3, input
 /// A graph as stored. Values are numbered by counting each operator's outputs in turn.
 pub(super) struct File<'a> {
     pub operators: Vec<Operator<'a>>,
-    /// Each output's value, and its name where that is not the value's own.
-    pub outputs: Vec<(usize, Option<&'a [u8]>)>,
+    pub outputs: Vec<Output<'a>>,
 }
+
+/// An output's value, and its name where that is not the value's own.
+pub(super) type Output<'a> = (usize, Option<&'a [u8]>);
 
 pub(super) struct Operator<'a> {
     pub type_id: u64,
@@ -191,7 +193,7 @@ impl<'a> File<'a> {
     }
 
     /// Aliases, where there are any, replace the list of outputs. They give one value several names.
-    fn outputs_v2(model: Table<'a>, budget: &Budget) -> Result<Vec<(usize, Option<&'a [u8]>)>> {
+    fn outputs_v2(model: Table<'a>, budget: &Budget) -> Result<Vec<Output<'a>>> {
         let mut outputs = Vec::new();
         let mut by_original_id = HashMap::new();
         for output in budget.list::<Table>(model, 4)? {

@@ -15,7 +15,7 @@ use megenginelite_graph::{ErrorKind, Program, Result, bail, ensure, error};
 
 use self::dtype::Quantized;
 pub(crate) use self::file::is_mge;
-use self::file::{File, Operator};
+use self::file::{File, Operator, Output};
 use self::node::Node;
 use self::registry::{Role, Spec};
 use crate::missing::Missing;
@@ -142,7 +142,7 @@ impl<'a> Reader<'a> {
         constants.collect()
     }
 
-    fn outputs(&mut self, outputs: &[(usize, Option<&[u8]>)]) -> Result<()> {
+    fn outputs(&mut self, outputs: &[Output]) -> Result<()> {
         ensure!(!outputs.is_empty(), InvalidModel, "the model has no outputs");
         let (mut names, mut seen) = (HashSet::new(), HashSet::new());
         for (position, &(number, alias)) in outputs.iter().enumerate() {
