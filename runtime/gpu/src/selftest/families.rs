@@ -80,7 +80,7 @@ fn casts(m: &mut Maker) -> Result<()> {
 }
 
 fn layouts(m: &mut Maker) -> Result<()> {
-    let (x, y, column) = (m.input(&[3, 5, 7, 32])?, m.input(&[32])?, m.input(&[5, 1, 1])?);
+    let (x, y, column) = (m.input(&[3, 5, 141, 32])?, m.input(&[32])?, m.input(&[5, 1, 1])?);
     m.output("transpose", |m| m.b.transpose(x, &[3, 1, 0, 2]))?;
     m.output("broadcast", |m| m.b.add(x, y).and_then(|sum| m.b.map(Mode::Max, &[sum, column])))?;
     m.output("unaligned concat", |m| {

@@ -100,7 +100,8 @@ fn distinct<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<&'a Kernel> {
     kernels
 }
 
-/// The cost model's plan; or, for a case that asks, one for each tile, whole and split as far as it can be.
+/// The usual plan, and one for a GPU so small that the case fills it, which takes the kernels of large inputs.
+/// Or, for a case that asks, one for each tile, whole and split as far as it can be.
 fn variants(case: &Case, target: &Target) -> Result<Vec<Plan>> {
     let schedule = Schedule::new(&case.graph);
     let mut tilings = Vec::new();
@@ -109,7 +110,9 @@ fn variants(case: &Case, target: &Target) -> Result<Vec<Plan>> {
         tilings[0]
     })?;
     if !case.tries_every_tile {
-        return Ok(vec![usual]);
+        let mut small = target.clone();
+        small.compute_units = 1;
+        return Ok(vec![usual, lower::plan(&schedule, &small, &mut |problem| problem.tilings(target)[0])?]);
     }
     let most_splits = |tile| tilings.iter().filter(|other| other.tile == tile).map(|other| other.splits).max();
     let extremes =
