@@ -13,6 +13,8 @@ use crate::{Compiler, Executable, Instance, Result, Target};
 
 /// How many of the cost model's favourites are timed.
 const TRIALS: usize = 12;
+/// How many of those, the fastest alone, are then timed in the whole network.
+const FINALISTS: usize = 2;
 
 pub(crate) struct Choices<'a> {
     target: &'a Target,
@@ -64,7 +66,7 @@ impl<'a> Choices<'a> {
         let kernels: HashMap<_, _> = plans.iter().flat_map(|plan| &plan.kernels).map(|k| (&k.name, k)).collect();
         gpu.modules.functions(gpu, &kernels.into_values().collect::<Vec<_>>())?;
 
-        let mut best: HashMap<Problem, (Duration, Tiling)> = HashMap::new();
+        let mut times: HashMap<&Problem, Vec<(Duration, Tiling)>> = HashMap::new();
         let mut last = None;
         for (round, plan) in plans.into_iter().enumerate() {
             let executable = &*last.insert(Arc::new(compiler.load(plan)?));
@@ -73,18 +75,57 @@ impl<'a> Choices<'a> {
             let stages: HashMap<_, _> =
                 executable.plan.stages.iter().filter_map(|stage| Some((stage.problem.as_ref()?, stage))).collect();
             for (problem, stage) in stages {
-                let Some(tiling) = trial(round, problem) else { continue };
+                let Some(((problem, _), tiling)) = open.get_key_value(problem).zip(trial(round, problem)) else {
+                    continue;
+                };
                 let time = instance.time(std::slice::from_ref(stage), &addresses)?;
                 tracing::debug!("{time:?} for {problem:?} with {tiling:?}");
-                if best.get(problem).is_none_or(|&(least, _)| time < least) {
-                    best.insert(problem.clone(), (time, tiling));
-                }
+                times.entry(problem).or_default().push((time, tiling));
             }
         }
-        for (problem, (_, tiling)) in best {
-            self.cache.write(Entry::Choice, self.key(&problem), format!("{tiling:?}").as_bytes());
-            self.known.insert(problem, Some(tiling));
+        let mut finalists = Vec::new();
+        for (problem, mut times) in times {
+            times.sort_by_key(|&(time, _)| time);
+            let faster = times.into_iter().take_while(|&(_, tiling)| tiling != open[problem][0]);
+            finalists.extend(faster.take(FINALISTS).map(|(_, tiling)| (problem, tiling)));
+        }
+        let favourites = open.iter().map(|(problem, tilings)| (problem, tilings[0])).collect();
+        for (problem, tiling) in self.improve(compiler, schedule, favourites, &finalists)? {
+            self.cache.write(Entry::Choice, self.key(problem), format!("{tiling:?}").as_bytes());
+            self.known.insert(problem.clone(), Some(tiling));
         }
         Ok(last)
+    }
+
+    /// Adopts each finalist that makes the whole network faster. A kernel that is timed alone finds its data in the
+    /// cache, and so can win there and yet lose among its neighbours.
+    fn improve<'p>(
+        &mut self,
+        compiler: &Compiler,
+        schedule: &Schedule,
+        mut chosen: HashMap<&'p Problem, Tiling>,
+        finalists: &[(&'p Problem, Tiling)],
+    ) -> Result<HashMap<&'p Problem, Tiling>> {
+        if finalists.is_empty() {
+            return Ok(chosen);
+        }
+        let target = self.target;
+        let mut time = |tilings: &HashMap<&Problem, Tiling>| {
+            let mut choose = |problem: &Problem| tilings.get(problem).copied().unwrap_or_else(|| self.tiling(problem));
+            let executable = Arc::new(compiler.load(lower::plan(schedule, target, &mut choose)?)?);
+            let mut instance = Instance::new(&executable)?;
+            let addresses = instance.stage_inputs(&[])?;
+            instance.time(&executable.plan.stages, &addresses)
+        };
+        let mut least = time(&chosen)?;
+        for &(problem, tiling) in finalists {
+            let mut changed = chosen.clone();
+            changed.insert(problem, tiling);
+            let taken = time(&changed)?;
+            if taken < least {
+                (least, chosen) = (taken, changed);
+            }
+        }
+        Ok(chosen)
     }
 }
