@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use half::f16;
-use megenginelite::{DType, Dyn, DynTensor, Network, NetworkBuilder, TensorRef};
+use megenginelite::{DType, Device, Dyn, DynTensor, Network, NetworkBuilder, TensorRef};
 use serde_json::Value;
 
 pub struct Case {
@@ -35,7 +35,9 @@ impl Case {
         entries.into_iter().map(case).collect()
     }
 
-    pub fn options(&self, builder: NetworkBuilder) -> NetworkBuilder {
+    pub fn builder(&self) -> NetworkBuilder {
+        let device = std::env::var("MEGENGINELITE_TEST_DEVICE").map_or(Device::Cpu, |name| name.parse().unwrap());
+        let builder = Network::builder().device(device);
         match self.entry["cryption"].as_str() {
             Some(cipher) => builder.cryption(cipher),
             None => builder,

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use fastrand::Rng;
-use megenginelite::{Device, ErrorKind, Limit, Network, Result};
+use megenginelite::{ErrorKind, Limit, Result};
 
 use crate::case::Case;
 
@@ -39,9 +39,9 @@ fn damage(bytes: &mut Vec<u8>, rng: &mut Rng) {
 }
 
 fn load_and_run(case: &Case, bytes: &[u8]) -> Result<()> {
-    let builder = Network::builder().device(Device::Cpu).threads(1);
+    let builder = case.builder().threads(1);
     let builder = builder.limit(Limit::MemoryBytes, 16 << 20).limit(Limit::Nodes, 20_000).limit(Limit::LoopTrips, 1000);
-    let mut network = case.options(builder).load_from_memory(bytes)?;
+    let mut network = builder.load_from_memory(bytes)?;
     for (name, tensor) in case.inputs() {
         network.set_input(name, &tensor)?;
     }

@@ -1,17 +1,16 @@
-//! Runs the stored models through the safe crate on the CPU: as they are, and damaged.
+//! Runs the stored models through the safe crate: as they are, and damaged.
 //!
-//! `MEGENGINELITE_TEST_CASES` names other folders of cases to use, separated like `PATH`.
+//! `MEGENGINELITE_TEST_CASES` names other folders of cases to use, separated like `PATH`, and
+//! `MEGENGINELITE_TEST_DEVICE` a device other than the CPU.
 
 mod case;
 mod damaged;
 mod memory_cap;
 
-use megenginelite::{Device, Network};
-
 use self::case::Case;
 
 fn check(case: &Case) -> Result<(), Box<dyn std::error::Error>> {
-    let mut network = case.options(Network::builder().device(Device::Cpu)).load(&case.model)?;
+    let mut network = case.builder().load(&case.model)?;
     for (name, tensor) in case.inputs() {
         network.set_input(name, &tensor)?;
     }
