@@ -36,6 +36,11 @@ fn check(hip: &Hip, call: &str, status: sys::hipError_t) -> Result<()> {
     Err(failure(call, status, &text, status as u32 == sys::hipErrorOutOfMemory))
 }
 
+/// Whether this is HIP 6 or later. DTK reports 6 but is built from an older one, which the missing symbol gives away.
+pub(super) fn is_modern(hip: &Hip) -> bool {
+    hip.hipGetDevicePropertiesR0600.is_some()
+}
+
 pub(super) fn devices() -> Result<Vec<DeviceInfo>> {
     let hip = sys::runtime().map_err(unavailable)?;
     let mut count = 0;
@@ -206,10 +211,15 @@ impl Driver for HipDriver {
 
     unsafe fn begin_capture(&self, stream: Handle) -> Result<bool> {
         let hip = self.hip;
-        let complete = hip.hipStreamBeginCapture.is_some()
+        // Up to HIP 5.2 a module's kernel runs at once and leaves the graph empty, so that a replay would compute
+        // nothing. In 5.4 a graph cannot find such a kernel.
+        let complete = is_modern(hip)
+            && hip.hipStreamBeginCapture.is_some()
             && hip.hipStreamEndCapture.is_some()
             && hip.hipGraphInstantiate.is_some()
-            && hip.hipGraphLaunch.is_some();
+            && hip.hipGraphLaunch.is_some()
+            && hip.hipGraphDestroy.is_some()
+            && hip.hipGraphExecDestroy.is_some();
         if complete {
             call!(hip, hipStreamBeginCapture?(stream.cast(), sys::hipStreamCaptureModeRelaxed as _))?;
         }
@@ -230,5 +240,27 @@ impl Driver for HipDriver {
 
     unsafe fn destroy_graph(&self, graph: Handle) -> Result<()> {
         call!(self.hip, hipGraphExecDestroy?(graph.cast()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn launches_are_recorded_only_from_hip_6_on() {
+        extern "C" fn begin(_: sys::hipStream_t, _: i32) -> sys::hipError_t {
+            0
+        }
+        const FUNCTIONS: usize = size_of::<Hip>() / size_of::<usize>();
+        // SAFETY: the table is only function pointers, and the one that is called has this signature.
+        let modern = unsafe { std::mem::transmute::<[*const (); FUNCTIONS], Hip>([begin as _; FUNCTIONS]) };
+        let mut older = modern;
+        older.hipGetDevicePropertiesR0600 = None;
+        for (table, records) in [(modern, true), (older, false)] {
+            let driver = HipDriver { hip: Box::leak(Box::new(table)), index: 0 };
+            // SAFETY: `begin` does not use the stream.
+            assert_eq!(unsafe { driver.begin_capture(Handle(null_mut())) }.unwrap(), records);
+        }
     }
 }

@@ -77,7 +77,7 @@ pub(crate) trait Driver: Send + Sync {
     /// `argument` must be the one struct that the kernel takes, describing memory that the kernel may use.
     unsafe fn launch(&self, function: Handle, geometry: Geometry, argument: &[u64], stream: Handle) -> Result<()>;
 
-    /// Starts recording the stream's work instead of doing it. False if the driver has no graphs.
+    /// Starts recording the stream's work instead of doing it. False if the driver cannot record our launches.
     unsafe fn begin_capture(&self, stream: Handle) -> Result<bool>;
     /// Ends the recording, and gives a graph that can be launched.
     unsafe fn end_capture(&self, stream: Handle) -> Result<Handle>;

@@ -106,8 +106,7 @@ fn stamp(file: &Path) -> String {
     format!("{} {:?}", file.display(), metadata.map(|metadata| (metadata.len(), metadata.modified().ok())))
 }
 
-/// DTK reports HIP 6 but is built from an older one, which the missing symbol gives away.
 #[cfg(feature = "hip")]
 fn hip_compiles_in_parallel() -> bool {
-    megenginelite_sys::hip::runtime().is_ok_and(|hip| hip.hipGetDevicePropertiesR0600.is_some())
+    megenginelite_sys::hip::runtime().is_ok_and(|hip| super::hip::is_modern(hip))
 }
