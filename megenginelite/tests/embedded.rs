@@ -62,6 +62,19 @@ fn the_callers_choices_outrank_packed_settings() {
 }
 
 #[test]
+fn an_output_that_packed_settings_leave_on_the_device_is_not_taken_for_host_memory() {
+    let old = br#""device": {"type": "CPU", "number_threads": 3}, "extra_info": {"unit": "cm"}"#;
+    let new = format!("{:1$}", r#""IO": {"outputs": [{"name": "y", "is_host": false}]}"#, old.len());
+    let mut packed = PACKED.to_vec();
+    let start = packed.windows(old.len()).position(|bytes| bytes == old).unwrap();
+    packed[start..][..old.len()].copy_from_slice(new.as_bytes());
+
+    let mut network = builder().packed_settings(true).load_from_memory(&packed).unwrap();
+    check(&mut network, 2, 0);
+    assert_eq!(network.output::<f32>("y").unwrap().as_slice().is_ok(), network.device() == Device::Cpu);
+}
+
+#[test]
 fn an_empty_batch_gives_an_empty_output() {
     let mut network = linear();
     network.set_input(0, &Tensor::<f32>::zeros([0, 2]).unwrap()).unwrap();

@@ -153,8 +153,11 @@ impl NetworkBuilder {
         Self { compressed, ..self }
     }
 
-    /// Whether the settings packed in a `.lite` file override this builder's. By default they do, unless a device
-    /// or a number of threads was chosen. Upstream's library always takes the packed number of threads.
+    /// Whether the settings packed in a `.lite` file override this builder's. By default they do, unless a device,
+    /// a number of threads, or an input or output on the device was chosen.
+    ///
+    /// With the embedded runtime, [`Device::Auto`] outranks the packed device. Upstream's library always takes the
+    /// packed number of threads.
     pub fn packed_settings(self, apply: bool) -> Self {
         Self { packed_settings: Some(apply), ..self }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use megenginelite_sys::lite::*;
 
 use crate::ffi::{array, call, text};
-use crate::{DType, Device, Dim, DynTensor, IoInfo, Library, ModelInfo, NetworkBuilder, Result};
+use crate::{DType, Device, Dim, DynTensor, IoInfo, Library, Memory, ModelInfo, NetworkBuilder, Result};
 
 /// A network that we must destroy.
 pub(super) struct RawNetwork {
@@ -41,8 +41,8 @@ pub(super) struct Handle {
     pub(super) extra_info: String,
 }
 
-/// The network's own input and output tensors.
-pub(super) type IoTensors = [Vec<LiteTensor>; 2];
+/// The network's own input and output tensors, each with the memory that the library keeps it in.
+pub(super) type IoTensors = [Vec<(LiteTensor, Memory)>; 2];
 
 impl Handle {
     pub(super) fn new(raw: RawNetwork, options: NetworkBuilder, turn: Arc<Mutex<()>>) -> Result<(Self, IoTensors)> {
@@ -61,7 +61,8 @@ impl Handle {
             String::from_utf8_lossy(array(extra.cast(), extra_len.try_into().unwrap_or(0))).into_owned()
         };
         let (info, device) = (ModelInfo { inputs, outputs }, Device::from_lite(device_type, device_id)?);
-        Ok((Self { raw, options, turn, info, device, threads, extra_info }, [input_tensors, output_tensors]))
+        let tensors = [raw.locate(input_tensors, device)?, raw.locate(output_tensors, device)?];
+        Ok((Self { raw, options, turn, info, device, threads, extra_info }, tensors))
     }
 
     /// Does nothing with upstream's library, whose runs cannot be stopped.
@@ -74,6 +75,25 @@ impl Handle {
 }
 
 impl RawNetwork {
+    /// Asks the library, since the settings packed with a model can leave a tensor on the device too.
+    fn locate(&self, tensors: Vec<LiteTensor>, device: Device) -> Result<Vec<(LiteTensor, Memory)>> {
+        let locate = |tensor| {
+            let (mut device_type, mut is_pinned) = (LITE_CPU, 0);
+            // SAFETY: the tensor is this network's, and the pointers are to locals.
+            unsafe {
+                call!(self.library, LITE_get_tensor_device_type(tensor, &mut device_type))?;
+                call!(self.library, LITE_is_pinned_host(tensor, &mut is_pinned))?;
+            }
+            let memory = match device {
+                Device::Cpu => Memory::Host,
+                _ if device_type == LITE_CPU || is_pinned != 0 => Memory::Pinned(device),
+                _ => Memory::Device(device),
+            };
+            Ok((tensor, memory))
+        };
+        tensors.into_iter().map(locate).collect()
+    }
+
     fn list(&self, phase: LiteTensorPhase) -> Result<Vec<(IoInfo, LiteTensor)>> {
         if !self.library.has_extensions() {
             return self.list_upstream(phase);

@@ -135,7 +135,8 @@ impl NetworkBuilder {
                 call!(library, LITE_set_stream_id(handle, stream))?;
             }
             // Lite 1.8 cannot turn packed settings off, which is an error only if the caller asked for that itself.
-            let chosen = self.device != Device::Auto || self.threads.is_some();
+            let places_io = !(self.device_inputs.is_empty() && self.device_outputs.is_empty());
+            let chosen = self.device != Device::Auto || self.threads.is_some() || places_io;
             if !self.packed_settings.unwrap_or(!chosen || library.raw().LITE_extra_configure.is_none()) {
                 call!(library, LITE_extra_configure?(handle, LiteExtraConfig { disable_configure_by_model_info: 1 }))?;
             }

@@ -14,7 +14,7 @@ use super::handle::{Handle, IoTensors, RawNetwork};
 use super::info::list_names;
 use crate::ffi::{TensorHandle, c_path, call, text};
 use crate::tensor::{Place, Raw};
-use crate::{DType, Device, DynTensor, Error, IoInfo, Memory, Result, TensorRef, lock};
+use crate::{DType, DynTensor, Error, IoInfo, Memory, Result, TensorRef, lock};
 
 struct Input {
     tensor: LiteTensor,
@@ -49,21 +49,12 @@ unsafe impl Sync for Runner {}
 
 impl Runner {
     pub(super) fn new(handle: Arc<Handle>, [inputs, outputs]: IoTensors) -> Self {
-        let memory = |io: &IoInfo, resident: &[String]| match handle.device {
-            Device::Cpu => Memory::Host,
-            device if resident.contains(&io.name) => Memory::Device(device),
-            device => Memory::Pinned(device),
-        };
-        let inputs = inputs.into_iter().zip(&handle.info.inputs).map(|(tensor, io)| {
-            let place = Place::new(memory(io, &handle.options.device_inputs), handle.raw.library);
+        let inputs = inputs.into_iter().map(|(tensor, memory)| {
+            let place = Place::new(memory, handle.raw.library);
             Input { tensor, place, value: None, is_set: false, staging: None }
         });
-        let outputs = outputs.into_iter().zip(&handle.info.outputs).map(|(tensor, io)| Output {
-            tensor,
-            memory: memory(io, &handle.options.device_outputs),
-            value: None,
-            is_lent: false,
-        });
+        let outputs =
+            outputs.into_iter().map(|(tensor, memory)| Output { tensor, memory, value: None, is_lent: false });
         Self { inputs: inputs.collect(), outputs: outputs.collect(), succeeded: false, handle }
     }
 
