@@ -75,6 +75,20 @@ fn an_output_that_packed_settings_leave_on_the_device_is_not_taken_for_host_memo
 }
 
 #[test]
+fn a_clone_keeps_the_packed_settings() {
+    let network = Network::builder().load_from_memory(PACKED).unwrap();
+    assert_eq!(network.try_clone().unwrap().threads(), 3);
+}
+
+#[test]
+fn shared_weights_must_have_each_option_that_is_asked_for() {
+    let source = builder().cpu_fallback(false).limit(Limit::Nodes, 100).load(LINEAR).unwrap();
+    assert!(builder().limit(Limit::Nodes, 100).load_sharing_weights(&source).is_ok());
+    let refused = builder().cpu_fallback(true).load_sharing_weights(&source);
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
 fn an_empty_batch_gives_an_empty_output() {
     let mut network = linear();
     network.set_input(0, &Tensor::<f32>::zeros([0, 2]).unwrap()).unwrap();
@@ -128,4 +142,16 @@ fn working_memory_comes_from_the_allocator_and_goes_back() {
     assert!(!TRACKING.live.lock().unwrap().is_empty());
     drop(network);
     assert!(TRACKING.live.lock().unwrap().is_empty());
+}
+
+#[test]
+fn every_network_of_a_pool_shares_the_working_memory() {
+    static TRACKING: std::sync::LazyLock<Tracking> = std::sync::LazyLock::new(Tracking::default);
+    TRACKING.is_exhausted.store(true, Ordering::Relaxed);
+    let owner = builder().device(Device::Cpu).allocator(&*TRACKING).load(LINEAR).unwrap();
+    let pool = builder().share_runtime_memory(&owner).load_pool(LINEAR, [Device::Cpu; 2]).unwrap();
+    for mut network in [pool.get(), pool.get()] {
+        network.set_input(0, &case(64, 0).0).unwrap();
+        assert_eq!(network.run().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    }
 }

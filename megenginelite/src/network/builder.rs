@@ -73,7 +73,7 @@ impl NetworkBuilder {
         let mut networks: Vec<Network> = Vec::new();
         for device in devices {
             networks.push(match networks.iter().find(|network| network.device() == device) {
-                Some(network) => network.try_clone()?,
+                Some(network) => network.options().load_sharing_weights(network)?,
                 None => Self { device, threads: Some(threads), ..self.clone() }.load(path.as_ref())?,
             });
         }
@@ -105,7 +105,8 @@ impl NetworkBuilder {
         Self { device, ..self }
     }
 
-    /// How many CPU threads a run uses. The default is as many as the process may use.
+    /// How many CPU threads a run uses. The default is as many as the process may use. Upstream's library takes
+    /// it only on the CPU.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -223,12 +224,12 @@ impl NetworkBuilder {
         Self { profile: Some(path.into()), ..self }
     }
 
-    /// Writes each run's tensors to a text file.
+    /// Writes each run's tensors to a text file. Clones and pools write over each other's.
     pub fn io_txt_dump(self, path: impl Into<PathBuf>) -> Self {
         Self { io_txt_dump: Some(path.into()), ..self }
     }
 
-    /// Writes each run's tensors to files in a folder.
+    /// Writes each run's tensors to files in a folder. Clones and pools write over each other's.
     pub fn io_bin_dump(self, folder: impl Into<PathBuf>) -> Self {
         Self { io_bin_dump: Some(folder.into()), ..self }
     }

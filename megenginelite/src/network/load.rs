@@ -43,10 +43,8 @@ impl NetworkBuilder {
             drop(turn);
             self.configure_loaded(&raw, &tuning)?;
         }
-        // A clone is meant to run beside its source, so it does not inherit the working memory.
-        let options = Self { runtime_memory_of: None, library: Some(library), ..self.clone() };
         let turn = partner.map_or_else(|| Arc::new(Mutex::new(())), |partner| partner.turn.clone());
-        let (handle, tensors) = Handle::new(raw, options, turn)?;
+        let (handle, tensors) = Handle::new(raw, self.clone(), turn)?;
         if ![Device::Auto, handle.device].contains(&self.device) && self.packed_settings != Some(true) {
             let message = format!("{} was asked for, but the packed settings chose {}", self.device, handle.device);
             return Err(Error::new(ErrorKind::Device, message));

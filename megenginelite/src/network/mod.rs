@@ -65,8 +65,17 @@ impl Network {
     }
 
     /// Another network of the same model, device and options. The weights are held once; the inputs start unset.
+    ///
+    /// It is meant to run beside this one, so it does not [share](NetworkBuilder::share_runtime_memory) any working
+    /// memory.
     pub fn try_clone(&self) -> Result<Self> {
-        self.handle.options.load_sharing_weights(self)
+        NetworkBuilder { runtime_memory_of: None, ..self.options() }.load_sharing_weights(self)
+    }
+
+    /// What it was loaded with, and what `Auto` and any packed settings made of that.
+    fn options(&self) -> NetworkBuilder {
+        let Handle { raw, options, device, threads, .. } = &*self.handle;
+        NetworkBuilder { library: Some(raw.library), device: *device, threads: Some(*threads), ..options.clone() }
     }
 
     /// The inputs, as the model declares them.

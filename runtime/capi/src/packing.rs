@@ -95,6 +95,8 @@ fn call_parser(parser: LiteParseInfoFunc, package: &Package<'_>, setup: &mut Set
     };
     let flag = |value: c_int| Some(value != 0);
     setup.device_type = parsed.device_type;
+    setup.outputs_stay_put |= parsed.outputs_stay_put;
+    setup.discrete_input = parsed.discrete_input.or(setup.discrete_input.take());
     setup.inputs.splice(..0, parsed.inputs);
     setup.outputs.splice(..0, parsed.outputs);
     let info = PackedInfo {

@@ -65,9 +65,9 @@ pub(crate) struct Setup {
     pub(crate) extra_info: String,
     pub(crate) inputs: Vec<IoSetup>,
     pub(crate) outputs: Vec<IoSetup>,
-    pub(super) discrete_input: Option<String>,
+    pub(crate) discrete_input: Option<String>,
     /// An output must stay in the memory that the caller gave it.
-    pub(super) outputs_stay_put: bool,
+    pub(crate) outputs_stay_put: bool,
     /// Keep the model's bytes for `LITE_dump_layout_transform_model`.
     pub(super) keep_source: bool,
     /// Time GPU kernels, and keep the fastest.
@@ -75,6 +75,8 @@ pub(crate) struct Setup {
     pub(super) allocator: Option<Allocator>,
     pub(super) workspace: Option<(DeviceId, Workspace)>,
     pub(super) model: ModelSetup,
+    /// The options that made `model`, which tell a default that was asked for from one that was left.
+    asked: Vec<(LiteExtOption, u64)>,
 }
 
 /// The settings that belong to the weights, and so to every network that shares them.
@@ -107,10 +109,20 @@ impl Setup {
             })
         }
     }
+
+    pub(super) fn set_option(&mut self, option: LiteExtOption, value: u64) -> Result<()> {
+        self.model.set(option, value).map(|()| self.asked.push((option, value)))
+    }
+
+    /// Whether weights that were loaded with `theirs` have every option that was asked for here.
+    pub(super) fn agrees_with(&self, theirs: ModelSetup) -> bool {
+        let mut ours = theirs;
+        self.asked.iter().all(|&(option, value)| ours.set(option, value).is_ok()) && ours == theirs
+    }
 }
 
 impl ModelSetup {
-    pub(super) fn set(&mut self, option: LiteExtOption, value: u64) -> Result<()> {
+    fn set(&mut self, option: LiteExtOption, value: u64) -> Result<()> {
         let count = value.try_into().unwrap_or(usize::MAX);
         match option {
             LITE_EXT_OPTION_PRECISION => match from_lite_dtype(value.try_into().unwrap_or(LITE_DATA_TYPE_RANGE))? {

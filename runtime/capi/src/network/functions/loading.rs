@@ -11,7 +11,6 @@ use megenginelite_sys::lite::*;
 
 use super::network;
 use crate::convert::{c_string, from_lite_device, to_layout};
-use crate::network::setup::ModelSetup;
 use crate::network::{DEFAULT_CONFIG, NETWORKS, Network, Setup, Weights, operator};
 use crate::status::Plain;
 use crate::{Shared, args, lock};
@@ -88,7 +87,7 @@ pub(crate) unsafe fn LITE_shared_weight_with_network(target: LiteNetwork, source
         let (asked, device) = (from_lite_device(setup.device_type, setup.device_id)?, weights.model.device().id());
         let asked = asked.unwrap_or(device);
         ensure!(asked == device, InvalidArgument, "a network on {asked} cannot share weights that are on {device}");
-        let agrees = [ModelSetup::default(), weights.setup].contains(&setup.model);
+        let agrees = setup.agrees_with(weights.setup);
         ensure!(agrees, InvalidArgument, "networks that share weights must have the same precision and limits");
         Ok(weights.clone())
     })
@@ -125,8 +124,9 @@ unsafe fn describe(
     read: &dyn Fn(&mut Setup) -> Result<Arc<Weights>>,
 ) -> Result<()> {
     // SAFETY: the caller keeps to the header.
-    let (result, setup) = unsafe { (args::out(result)?, Setup::new(config, &NO_IO)?) };
-    let weights = read(&mut Setup { device_type: LITE_CPU, ignore_packed_settings: true, ..setup })?;
+    let (result, mut setup) = unsafe { (args::out(result)?, Setup::new(config, &NO_IO)?) };
+    (setup.device_type, setup.ignore_packed_settings) = (LITE_CPU, true);
+    let weights = read(&mut setup)?;
     let mut inputs = weights.model.inputs().to_vec();
     if weights.reverse_inputs {
         inputs.reverse();

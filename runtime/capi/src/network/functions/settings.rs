@@ -71,7 +71,7 @@ pub(crate) unsafe fn LITE_share_runtime_memroy(target: LiteNetwork, source: Lite
 
 pub(crate) unsafe fn LITE_ext_set_option(handle: LiteNetwork, option: LiteExtOption, value: u64) -> Result<()> {
     // SAFETY: the caller keeps to the header.
-    unsafe { network(handle) }?.unloaded()?.model.set(option, value)
+    unsafe { network(handle) }?.unloaded()?.set_option(option, value)
 }
 
 pub(crate) fn LITE_use_tensorrt(_: LiteNetwork) -> Result<()> {
