@@ -146,6 +146,17 @@ static void a_slice_with_gaps_is_a_valid_input(void) {
     GOOD(LITE_destroy_network(network));
 }
 
+static void memory_can_be_shared_before_either_network_is_loaded(void) {
+    LiteNetwork networks[2];
+    for (int i = 0; i < 2; i++) GOOD(LITE_make_default_network(&networks[i]));
+    GOOD(LITE_share_runtime_memroy(networks[1], networks[0]));
+    for (int i = 0; i < 2; i++) {
+        GOOD(LITE_load_model_from_path(networks[i], model));
+        run(networks[i]);
+        GOOD(LITE_destroy_network(networks[i]));
+    }
+}
+
 static int count_call(void* calls) {
     return ++*(atomic_int*)calls;
 }
@@ -170,6 +181,7 @@ int main(int argc, char** argv) {
     each_thread_keeps_its_error();
     outputs_stay_in_place_and_may_overlap_inputs();
     a_slice_with_gaps_is_a_valid_input();
+    memory_can_be_shared_before_either_network_is_loaded();
     destroying_waits_for_async_runs();
     return 0;
 }

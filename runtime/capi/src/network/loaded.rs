@@ -54,7 +54,7 @@ impl Loaded {
             (Some(_), Some(_)) => {
                 bail!(InvalidArgument, "a network that shares working memory cannot have an allocator")
             }
-            (Some((owner, _)), _) if *owner != device.id() => {
+            (Some((Some(owner), _)), _) if *owner != device.id() => {
                 bail!(InvalidArgument, "a network on {} cannot share memory that is on {owner}", device.id())
             }
             (Some((_, shared)), _) => session.set_workspace(shared.clone()),

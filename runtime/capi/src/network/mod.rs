@@ -21,6 +21,7 @@ use diagnostics::Diagnostics;
 use hooks::{Hooks, Observer};
 use loaded::Loaded;
 use queue::Queue;
+use setup::SharedWorkspace;
 pub(crate) use setup::{DEFAULT_CONFIG, IoSetup, Setup};
 use weights::Weights;
 
@@ -66,6 +67,16 @@ impl Network {
         *current = setup;
         self.loaded.get_or_init(|| loaded);
         Ok(())
+    }
+
+    /// Its working memory, for another network to share. Lite allows that before either is loaded.
+    fn workspace(&self) -> Result<SharedWorkspace> {
+        if let Ok(mut setup) = self.unloaded() {
+            ensure!(setup.allocator.is_none(), InvalidArgument, "load a network with an allocator before sharing it");
+            return Ok(setup.workspace.get_or_insert_default().clone());
+        }
+        let loaded = self.loaded()?;
+        Ok((Some(loaded.device()), loaded.state().session.workspace()))
     }
 
     fn diagnostics(&self) -> MutexGuard<'_, Diagnostics> {

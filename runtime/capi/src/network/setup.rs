@@ -52,6 +52,9 @@ impl IoSetup {
     }
 }
 
+/// Working memory, and its owner's device once that is loaded. Without an allocator it serves any device.
+pub(super) type SharedWorkspace = (Option<DeviceId>, Workspace);
+
 #[derive(Clone, Default)]
 pub(crate) struct Setup {
     pub(crate) device_type: LiteDeviceType,
@@ -73,7 +76,7 @@ pub(crate) struct Setup {
     /// Time GPU kernels, and keep the fastest.
     pub(super) tune: bool,
     pub(super) allocator: Option<Allocator>,
-    pub(super) workspace: Option<(DeviceId, Workspace)>,
+    pub(super) workspace: Option<SharedWorkspace>,
     pub(super) model: ModelSetup,
     /// The options that made `model`, which tell a default that was asked for from one that was left.
     asked: Vec<(LiteExtOption, u64)>,

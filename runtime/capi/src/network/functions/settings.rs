@@ -62,11 +62,11 @@ pub(crate) unsafe fn LITE_set_memory_allocator(
 
 pub(crate) unsafe fn LITE_share_runtime_memroy(target: LiteNetwork, source: LiteNetwork) -> Result<()> {
     // SAFETY: the caller keeps to the header.
-    let source = unsafe { network(source) }?;
-    let source = source.loaded()?;
-    let shared = (source.device(), source.state().session.workspace());
-    // SAFETY: the caller keeps to the header.
-    unsafe { configure(target, |setup| setup.workspace = Some(shared)) }
+    let (source, target) = unsafe { (network(source)?, network(target)?) };
+    drop(target.unloaded()?);
+    let shared = source.workspace()?;
+    target.unloaded()?.workspace = Some(shared);
+    Ok(())
 }
 
 pub(crate) unsafe fn LITE_ext_set_option(handle: LiteNetwork, option: LiteExtOption, value: u64) -> Result<()> {
