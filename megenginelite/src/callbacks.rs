@@ -203,7 +203,7 @@ pub(crate) fn info_parser_trampoline(parser: InfoParser) -> Result<(Slot<InfoPar
 ///
 /// // SAFETY: the system's allocator gives the memory, and only for the CPU.
 /// unsafe impl Allocator for Tracking {
-///     fn allocate(&self, device: Device, layout: Layout) -> *mut u8 {
+///     unsafe fn allocate(&self, device: Device, layout: Layout) -> *mut u8 {
 ///         assert_eq!(device, Device::Cpu);
 ///         let memory = unsafe { std::alloc::alloc(layout) };
 ///         self.0.lock().unwrap().insert(memory as usize, layout);
@@ -226,8 +226,11 @@ pub(crate) fn info_parser_trampoline(parser: InfoParser) -> Result<(Slot<InfoPar
 /// # Safety
 /// `allocate` must return null, or memory of that device and layout that nothing else uses until it is freed.
 pub unsafe trait Allocator: Sync {
-    /// Returns null if there is no memory. The size is never 0.
-    fn allocate(&self, device: Device, layout: Layout) -> *mut u8;
+    /// Returns null if there is no memory.
+    ///
+    /// # Safety
+    /// The size is not 0.
+    unsafe fn allocate(&self, device: Device, layout: Layout) -> *mut u8;
 
     /// Takes memory back.
     ///
@@ -260,7 +263,8 @@ pub(crate) fn allocator_trampolines(allocator: StaticAllocator) -> Result<(LiteA
         else {
             return null_mut();
         };
-        ALLOCATORS.call(SLOT, |allocator| allocator.0.allocate(device, layout).cast()).unwrap_or(null_mut())
+        // SAFETY: the size is not 0.
+        ALLOCATORS.call(SLOT, |allocator| unsafe { allocator.0.allocate(device, layout) }.cast()).unwrap_or(null_mut())
     }
     unsafe extern "C" fn free<const SLOT: usize>(code: LiteDeviceType, id: c_int, memory: *mut c_void) {
         if let Ok(device) = Device::from_lite(code, id) {

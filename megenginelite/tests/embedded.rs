@@ -114,7 +114,7 @@ struct Tracking {
 
 // SAFETY: the system's allocator gives the memory, and the test runs on the CPU.
 unsafe impl Allocator for Tracking {
-    fn allocate(&self, _: Device, layout: Layout) -> *mut u8 {
+    unsafe fn allocate(&self, _: Device, layout: Layout) -> *mut u8 {
         if self.is_exhausted.load(Ordering::Relaxed) {
             return std::ptr::null_mut();
         }
