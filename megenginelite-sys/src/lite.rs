@@ -2,6 +2,7 @@
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
 use std::ffi::{c_char, c_int};
+use std::ptr::null;
 
 include!("generated/lite.rs");
 
@@ -16,6 +17,24 @@ struct OlderConfig<const NEWER: usize> {
     options: LiteOptions,
     newer: [c_int; NEWER],
 }
+
+/// Lite's defaults, for any version. What a library's own `default_config` points to has that version's size.
+pub const DEFAULT_CONFIG: LiteConfig = LiteConfig {
+    has_compression: 0,
+    device_id: -1,
+    device_type: LITE_CPU,
+    backend: LITE_DEFAULT,
+    bare_model_cryption_name: null(),
+    options: LiteOptions {
+        var_sanity_check_first_run: 1,
+        graph_opt_level: 2,
+        async_exec_level: 1,
+        // SAFETY: the struct holds only ints.
+        ..unsafe { std::mem::zeroed() }
+    },
+    auto_optimize_inference: 0,
+    discrete_input_name: null(),
+};
 
 impl Lite {
     /// Calls `LITE_make_network` with the size of [`LiteConfig`] that a library of this `version` expects.

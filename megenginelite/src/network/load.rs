@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use megenginelite_sys::lite::*;
 
 use super::handle::{Handle, RawNetwork};
-use super::options::Tuning;
+use super::hints::Tuning;
 use super::runner::Runner;
 use crate::callbacks::allocator_trampolines;
 use crate::ffi::{c_path, c_string, call};

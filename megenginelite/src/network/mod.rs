@@ -2,7 +2,9 @@
 
 mod binding;
 mod builder;
+mod canceller;
 mod handle;
+mod hints;
 mod info;
 mod load;
 mod options;
@@ -15,11 +17,11 @@ use std::sync::Arc;
 
 pub use binding::Binding;
 pub use builder::NetworkBuilder;
-pub use handle::Canceller;
+pub use canceller::Canceller;
 use handle::Handle;
+pub use hints::Hint;
 pub use info::{Dim, IoInfo, IoKey, ModelInfo};
-pub(crate) use options::default_config;
-pub use options::{Hint, Limit, Precision};
+pub use options::{Limit, Precision};
 use runner::Runner;
 pub use worker::Run;
 use worker::Worker;

@@ -79,7 +79,7 @@ fn merge_io(packed: Vec<PackedIo>, list: &mut Vec<IoSetup>) -> Result<()> {
 
 fn call_parser(parser: LiteParseInfoFunc, package: &Package<'_>, setup: &mut Setup) -> Result<()> {
     let parser = parser.ok_or_else(|| args::null("the info parser"))?;
-    let mut config = crate::network::DEFAULT_CONFIG;
+    let mut config = DEFAULT_CONFIG;
     (config.device_type, config.has_compression) = (setup.device_type, setup.has_compression.into());
     let (mut io, mut device_id, mut threads, mut inplace, mut tensorrt) = (LiteNetworkIO::default(), 0, 1, 0, 0);
     let (info, name) = (&package.info, c_string(&package.name));

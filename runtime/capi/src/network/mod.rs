@@ -22,7 +22,7 @@ use hooks::{Hooks, Observer};
 use loaded::Loaded;
 use queue::Queue;
 use setup::SharedWorkspace;
-pub(crate) use setup::{DEFAULT_CONFIG, IoSetup, Setup};
+pub(crate) use setup::{IoSetup, Setup};
 use weights::Weights;
 
 use crate::convert::to_lite_device;

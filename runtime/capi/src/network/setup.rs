@@ -1,7 +1,6 @@
 //! What is chosen before a model is loaded.
 
 use std::ffi::c_int;
-use std::ptr::null;
 
 use megenginelite_engine::{DeviceId, Workspace};
 use megenginelite_graph::{DType, Limits, Result, TensorType, bail, ensure};
@@ -10,23 +9,6 @@ use megenginelite_sys::lite::*;
 use super::allocator::Allocator;
 use crate::args;
 use crate::convert::{from_layout, from_lite_device, from_lite_dtype};
-
-pub(crate) const DEFAULT_CONFIG: LiteConfig = LiteConfig {
-    has_compression: 0,
-    device_id: -1,
-    device_type: LITE_CPU,
-    backend: LITE_DEFAULT,
-    bare_model_cryption_name: null(),
-    options: LiteOptions {
-        var_sanity_check_first_run: 1,
-        graph_opt_level: 2,
-        async_exec_level: 1,
-        // SAFETY: the struct holds only ints.
-        ..unsafe { std::mem::zeroed() }
-    },
-    auto_optimize_inference: 0,
-    discrete_input_name: null(),
-};
 
 #[derive(Clone)]
 pub(crate) struct IoSetup {

@@ -11,7 +11,7 @@ use megenginelite_sys::lite::*;
 
 use super::network;
 use crate::convert::{c_string, from_lite_device, to_layout};
-use crate::network::{DEFAULT_CONFIG, NETWORKS, Network, Setup, Weights, operator};
+use crate::network::{NETWORKS, Network, Setup, Weights, operator};
 use crate::status::Plain;
 use crate::{Shared, args, lock};
 
