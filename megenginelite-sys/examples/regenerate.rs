@@ -53,11 +53,13 @@ fn generate(binding: &Binding, vendor: &Path) -> Result<String, Box<dyn Error>> 
         prototypes.split_inclusive(";\n").map(str::trim_end).partition(|prototype| prototype.contains("Optional:"));
     let Binding { module, table, header } = binding;
     let (required, optional) = (required.join("\n"), optional.join("\n"));
+    // The embedded runtime fills Lite's table itself, from another crate.
+    let growth = if *module == "lite" { "" } else { "#[non_exhaustive]\n" };
     Ok(format!(
         "// Generated from vendor/{header} by examples/regenerate.rs. Do not edit.\n\n{before}{after}\n\
          /// Passes the prototypes of [`{table}`] to another macro.\n\
          #[doc(hidden)]\n#[macro_export]\nmacro_rules! {module}_functions {{ ($then:path) => {{ $then! {{\n\
-         /// The functions of `vendor/{header}`.\npub struct {table};\n\
+         /// The functions of `vendor/{header}`.\n{growth}pub struct {table};\n\
          required {{\n{required}\n}}\noptional {{\n{optional}\n}}\n}} }}; }}\n\n\
          {module}_functions!(crate::table::function_table);\n"
     ))

@@ -9,6 +9,15 @@ use std::path::{Path, PathBuf};
 use crate::FunctionTable;
 
 /// An open shared library. It is never unloaded: drivers leave threads and exit handlers behind.
+///
+/// ```
+/// # #[cfg(all(target_os = "linux", target_env = "gnu"))] {
+/// // SAFETY: the C library is loaded already, and this is the signature of `abs`.
+/// let abs: extern "C" fn(i32) -> i32 =
+///     unsafe { megenginelite_sys::Library::open("libc.so.6").unwrap().function("abs").unwrap() };
+/// assert_eq!(abs(-3), 3);
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Library {
     handle: &'static libloading::Library,
@@ -40,7 +49,7 @@ impl Library {
     }
 
     /// Whether the library, or one that it depends on, defines `name`.
-    pub fn has_symbol(&self, name: &str) -> bool {
+    pub(crate) fn has_symbol(&self, name: &str) -> bool {
         // SAFETY: every symbol has an address, and this one is not used.
         unsafe { self.function::<*mut c_void>(name) }.is_some()
     }
@@ -75,6 +84,15 @@ impl Library {
 }
 
 /// A function table and the library that filled it. Dereferences to the table.
+///
+/// ```
+/// if let Ok(hip) = megenginelite_sys::hip::runtime() {
+///     let mut version = 0;
+///     // SAFETY: the pointer is to a local.
+///     unsafe { (hip.hipRuntimeGetVersion)(&mut version) };
+///     println!("{} is HIP {version}", hip.library().path().display());
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Loaded<T> {
     table: T,
@@ -114,12 +132,12 @@ pub unsafe fn load<T: FunctionTable>(
             Err(attempt) => attempts.push(attempt),
         }
     }
-    Err(LoadError::new(what, attempts))
+    Err(LoadError { what, attempts })
 }
 
 const NOT_FOUND: &str = "not found";
 
-/// One library that was tried, and why it would not do.
+/// One library that was tried, and why it would not do. See [`LoadError`] for an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Attempt {
@@ -130,8 +148,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Records a failure.
-    pub fn new(path: impl Into<PathBuf>, reason: impl Into<String>) -> Self {
+    fn new(path: impl Into<PathBuf>, reason: impl Into<String>) -> Self {
         Self { path: path.into(), reason: reason.into() }
     }
 
@@ -142,6 +159,14 @@ impl Attempt {
 }
 
 /// No usable library was found. Its text lists all that was tried, files that exist first.
+///
+/// ```
+/// use megenginelite_sys::{lite::Lite, load};
+///
+/// // SAFETY: there is no such file.
+/// let error = unsafe { load::<Lite>("MegEngine Lite", ["absent/liblite.so"]) }.unwrap_err();
+/// assert!(error.attempts[0].path.ends_with("liblite.so"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LoadError {
@@ -149,13 +174,6 @@ pub struct LoadError {
     pub what: &'static str,
     /// The candidates, in the order tried.
     pub attempts: Vec<Attempt>,
-}
-
-impl LoadError {
-    /// Collects the failures of one search.
-    pub fn new(what: &'static str, attempts: Vec<Attempt>) -> Self {
-        Self { what, attempts }
-    }
 }
 
 impl fmt::Display for LoadError {

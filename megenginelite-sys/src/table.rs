@@ -4,7 +4,8 @@ use crate::Library;
 
 /// The functions of one C library, as a struct of pointers named like their symbols.
 ///
-/// A function that some versions of the library lack is an `Option`.
+/// A function that some versions of the library lack is an `Option`. Any release may add functions, so get a table
+/// from [`load`](crate::load) and not by listing its fields.
 pub trait FunctionTable: Sized {
     /// Looks up every function.
     ///

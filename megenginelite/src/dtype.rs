@@ -16,6 +16,18 @@ mod sealed {
 }
 
 /// A tensor's type parameter: an [`Element`], or [`Dyn`]. Sealed.
+///
+/// ```
+/// use megenginelite::{Tensor, TensorRef, Typing};
+///
+/// fn rank(tensor: &TensorRef<impl Typing>) -> usize {
+///     tensor.shape().len()
+/// }
+///
+/// let matrix = Tensor::<u8>::zeros([2, 3])?;
+/// assert_eq!((rank(&matrix), rank(matrix.as_dyn())), (2, 2));
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
 pub trait Typing: sealed::Sealed + Send + Sync + 'static {}
 
 /// A Rust type that tensors hold: the floats, `half`'s two, the integers up to 64 bits and `bool`. Sealed.
@@ -31,6 +43,15 @@ pub trait Element: Typing + Copy + Default + PartialEq + fmt::Debug {
 }
 
 /// Stands for an element type that is known only at run time. See [`DynTensor`](crate::DynTensor).
+///
+/// ```
+/// use megenginelite::{DType, Dyn, Network, Tensor};
+///
+/// let mut network = Network::load("tests/models/linear.mge")?;
+/// network.bind().input("x", &Tensor::<f32>::zeros([1, 2])?).run()?;
+/// assert_eq!(network.output::<Dyn>("y")?.dtype(), DType::F32);
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub enum Dyn {}
 

@@ -25,8 +25,9 @@
 //!
 //! # Features
 //!
-//! All are on by default. `embedded` is the runtime; without it the crate is bindings alone. `onnx`, `hip` and
-//! `cuda` add that format and those devices to it. No feature needs anything installed to build.
+//! `embedded` is the runtime; without it the crate is bindings alone. `onnx`, `hip` and `cuda` add that format and
+//! those devices to it. These four are on by default. `miopen` forwards a convolution to MIOpen where that is faster.
+//! No feature needs anything installed to build.
 //!
 //! # Debug builds
 //!
@@ -58,6 +59,7 @@ mod tensor;
 pub use half::{self, bf16, f16};
 pub use megenginelite_sys as sys;
 pub use ndarray::{self, Slice};
+pub use tracing::Level;
 
 pub use callbacks::{Allocator, PackedSettings};
 pub use device::{Device, DeviceInfo, Memory};

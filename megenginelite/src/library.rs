@@ -190,7 +190,8 @@ impl Library {
 
     /// Adds a reader for the settings packed with a model. See [`PackedSettings`].
     ///
-    /// `parse` gets the packed bytes and the model's name, and returns `None` if they are not valid.
+    /// `parse` gets the packed bytes and the model's name, and returns `None` if they are not valid. The model
+    /// then loads without them.
     pub fn register_info_parser(
         self,
         name: &str,

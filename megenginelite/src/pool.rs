@@ -169,7 +169,18 @@ impl<T> Drop for Waiter<'_, T> {
     }
 }
 
-/// A value on loan from a [`Pool`], which shows its use. It goes back when dropped.
+/// A value on loan from a [`Pool`]. It goes back when dropped.
+///
+/// ```
+/// use megenginelite::{Lease, Tensor, TensorPool};
+///
+/// let pool = TensorPool::new([Tensor::<f32>::zeros([2])?])?;
+/// let mut tensor: Lease<Tensor<f32>> = pool.get();
+/// tensor.as_slice_mut()?.fill(1.0);
+/// std::thread::spawn(move || drop(tensor));
+/// assert_eq!(pool.get().as_slice()?, [1.0, 1.0]);
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Lease<T: 'static> {
     pool: Pool<T>,

@@ -12,6 +12,14 @@ use megenginelite::ndarray::Array2;
 use megenginelite::{DType, DynTensor, ErrorKind, Hint, Memory, Network, PackedSettings, Slice, Tensor, TensorView};
 
 #[test]
+fn what_is_shared_between_threads_stays_send_and_sync() {
+    use megenginelite::{Binding, Canceller, Error, Lease, Library, NetworkBuilder, NetworkPool, Operator, Run};
+    fn shareable<T: Send + Sync>() {}
+    shareable::<(Network, NetworkBuilder, NetworkPool, Lease<Network>, Canceller, Operator, Library, Error)>();
+    shareable::<(DynTensor, TensorView, megenginelite::TensorViewMut, Binding, Run)>();
+}
+
+#[test]
 fn shapes_change_between_runs() {
     let mut network = linear();
     for (seed, rows) in [1, 5, 2, 64, 1].into_iter().enumerate() {

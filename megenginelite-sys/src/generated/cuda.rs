@@ -94,6 +94,7 @@ impl Default for CUlaunchConfig {
 #[macro_export]
 macro_rules! cuda_functions { ($then:path) => { $then! {
 /// The functions of `vendor/cuda.h`.
+#[non_exhaustive]
 pub struct Cuda;
 required {
     pub fn cuInit(flags: ::core::ffi::c_uint) -> CUresult;

@@ -107,6 +107,7 @@ impl Default for hipDeviceProp_tR0600 {
 #[macro_export]
 macro_rules! hip_functions { ($then:path) => { $then! {
 /// The functions of `vendor/hip.h`.
+#[non_exhaustive]
 pub struct Hip;
 required {
     pub fn hipGetErrorString(error: hipError_t) -> *const ::core::ffi::c_char;

@@ -14,6 +14,7 @@ pub type hiprtcProgram = *mut _hiprtcProgram;
 #[macro_export]
 macro_rules! hiprtc_functions { ($then:path) => { $then! {
 /// The functions of `vendor/hiprtc.h`.
+#[non_exhaustive]
 pub struct Hiprtc;
 required {
     pub fn hiprtcGetErrorString(result: hiprtcResult) -> *const ::core::ffi::c_char;

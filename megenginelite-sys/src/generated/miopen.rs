@@ -37,6 +37,7 @@ pub struct miopenConvAlgoPerf_t {
 #[macro_export]
 macro_rules! miopen_functions { ($then:path) => { $then! {
 /// The functions of `vendor/miopen.h`.
+#[non_exhaustive]
 pub struct Miopen;
 required {
     pub fn miopenCreateWithStream(handle: *mut miopenHandle_t, stream: *mut ::core::ffi::c_void) -> miopenStatus_t;

@@ -14,6 +14,7 @@ pub type nvrtcProgram = *mut _nvrtcProgram;
 #[macro_export]
 macro_rules! nvrtc_functions { ($then:path) => { $then! {
 /// The functions of `vendor/nvrtc.h`.
+#[non_exhaustive]
 pub struct Nvrtc;
 required {
     pub fn nvrtcGetErrorString(result: nvrtcResult) -> *const ::core::ffi::c_char;

@@ -88,6 +88,15 @@ mod sealed {
 }
 
 /// Picks an input or output: by name with a string, or by position with a `usize`. Sealed.
+///
+/// ```
+/// use megenginelite::{Network, Tensor};
+///
+/// let mut network = Network::load("tests/models/linear.mge")?;
+/// network.bind().input(0, &Tensor::<f32>::zeros([1, 2])?).run()?;
+/// assert_eq!(network.output::<f32>(0)?.as_ptr(), network.output::<f32>("y")?.as_ptr());
+/// # Ok::<(), megenginelite::Error>(())
+/// ```
 pub trait IoKey: sealed::Sealed {}
 
 impl<K: sealed::Sealed + ?Sized> IoKey for K {}
