@@ -9,6 +9,7 @@ pub const hipMemcpyDeviceToDevice: u32 = 3;
 pub const hipStreamNonBlocking: u32 = 1;
 pub const hipStreamCaptureModeRelaxed: u32 = 2;
 pub const hipHostMallocPortable: u32 = 1;
+pub const hipHostMallocMapped: u32 = 2;
 pub type hipError_t = ::core::ffi::c_int;
 #[repr(C)]
 #[derive(Debug)]

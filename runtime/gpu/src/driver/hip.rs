@@ -135,7 +135,8 @@ impl Driver for HipDriver {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8> {
         let mut pointer = null_mut();
-        call!(self.hip, hipHostMalloc(&mut pointer, bytes, sys::hipHostMallocPortable)).map(|()| pointer.cast())
+        let flags = sys::hipHostMallocPortable | sys::hipHostMallocMapped;
+        call!(self.hip, hipHostMalloc(&mut pointer, bytes, flags)).map(|()| pointer.cast())
     }
 
     unsafe fn free_pinned(&self, pointer: *mut u8) -> Result<()> {
