@@ -27,7 +27,9 @@ macro_rules! instance {
         instance!($function, $slot, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
     };
     ($function:ident, $slot:expr, $($index:literal)*) => {{
-        let instances: [_; super::SLOTS] = [$($function::<$index>),*];
+        // In two steps, as Rust 1.94 would otherwise take the first function's own type for that of all.
+        let instances = [$($function::<$index>),*];
+        let instances: [_; super::SLOTS] = instances;
         Some(instances[$slot])
     }};
 }
