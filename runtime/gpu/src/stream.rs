@@ -43,7 +43,8 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    /// Records what `queue` puts on the stream that it is given. `None` if the driver has no graphs.
+    /// Records what `queue` puts on the stream that it is given. `None` if the driver has no graphs, or this
+    /// recording was spoiled.
     pub fn capture(gpu: &Arc<Gpu>, queue: impl FnOnce(&dyn Driver, Handle) -> Result<()>) -> Result<Option<Self>> {
         // A stream of its own, so that nobody else's work is recorded and a failure leaves nothing half captured.
         let stream = Stream::new(gpu)?;
@@ -54,7 +55,7 @@ impl Graph {
             }
             let queued = queue(driver, stream.handle);
             // SAFETY: as above.
-            Ok(Some((unsafe { driver.end_capture(stream.handle) }, queued)))
+            Ok(unsafe { driver.end_capture(stream.handle) }.transpose().map(|handle| (handle, queued)))
         })?;
         let Some((handle, queued)) = recorded else { return Ok(None) };
         let graph = handle.map(|handle| Self { gpu: gpu.clone(), handle });

@@ -1,4 +1,4 @@
-//! The back end's behaviour on `hip:0`. `.ci/checks/gpu-standin` runs these on the HIP stand-in.
+//! The back end's behaviour on `hip:0`. `.ci/checks/gpu-kernels` runs these on the HIP stand-in.
 //!
 //! What must happen in a process of its own runs in a copy of this one: see [`in_child`].
 

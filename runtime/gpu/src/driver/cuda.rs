@@ -5,7 +5,9 @@ use std::ptr::{null, null_mut};
 
 use megenginelite_sys::cuda::{self as sys, Cuda};
 
-use super::{Driver, Geometry, Handle, Transfer, failure, message, text_of, unavailable, visibility_hints};
+use super::{
+    CAPTURE_INVALIDATED, Driver, Geometry, Handle, Transfer, failure, message, text_of, unavailable, visibility_hints,
+};
 use crate::{Api, DeviceInfo, Result};
 
 /// Calls a function of the table and turns the status into a `Result`.
@@ -221,12 +223,16 @@ impl Driver for CudaDriver {
             .map(|()| true)
     }
 
-    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle> {
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Option<Handle>> {
         let (mut graph, mut executable) = (null_mut(), null_mut());
-        call!(self.cuda, cuStreamEndCapture(stream.cast(), &mut graph))?;
+        // SAFETY: the pointer is to a local, and the caller vouches for the stream.
+        match unsafe { (self.cuda.cuStreamEndCapture)(stream.cast(), &mut graph) } {
+            CAPTURE_INVALIDATED => return Ok(None),
+            status => check(self.cuda, "cuStreamEndCapture", status)?,
+        }
         let made = call!(self.cuda, cuGraphInstantiateWithFlags(&mut executable, graph, 0));
         let _ = call!(self.cuda, cuGraphDestroy(graph));
-        made.map(|()| Handle(executable.cast()))
+        made.map(|()| Some(Handle(executable.cast())))
     }
 
     unsafe fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {

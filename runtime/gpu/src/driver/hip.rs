@@ -5,7 +5,9 @@ use std::ptr::null_mut;
 
 use megenginelite_sys::hip::{self as sys, Hip};
 
-use super::{Driver, Geometry, Handle, Transfer, failure, message, text_of, unavailable, visibility_hints};
+use super::{
+    CAPTURE_INVALIDATED, Driver, Geometry, Handle, Transfer, failure, message, text_of, unavailable, visibility_hints,
+};
 use crate::{Api, DeviceInfo, Result};
 
 /// Calls a function of the table, or one of its optional ones, and turns the status into a `Result`.
@@ -227,12 +229,19 @@ impl Driver for HipDriver {
         Ok(complete)
     }
 
-    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle> {
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Option<Handle>> {
         let (mut graph, mut executable) = (null_mut(), null_mut());
-        call!(self.hip, hipStreamEndCapture?(stream.cast(), &mut graph))?;
+        // SAFETY: the pointer is to a local, and the caller vouches for the stream.
+        let Some(status) = self.hip.hipStreamEndCapture.map(|end| unsafe { end(stream.cast(), &mut graph) }) else {
+            return Ok(None);
+        };
+        match check(self.hip, "hipStreamEndCapture", status) {
+            Err(_) if status == CAPTURE_INVALIDATED => return Ok(None),
+            ended => ended?,
+        }
         let made = call!(self.hip, hipGraphInstantiate?(&mut executable, graph, null_mut(), null_mut(), 0));
         let _ = call!(self.hip, hipGraphDestroy?(graph));
-        made.map(|()| Handle(executable.cast()))
+        made.map(|()| Some(Handle(executable.cast())))
     }
 
     unsafe fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {
@@ -248,14 +257,39 @@ impl Driver for HipDriver {
 mod tests {
     use super::*;
 
+    /// A table whose every function is `only`.
+    fn table_of(only: *const ()) -> Hip {
+        const FUNCTIONS: usize = size_of::<Hip>() / size_of::<usize>();
+        // SAFETY: the table is only function pointers.
+        unsafe { std::mem::transmute::<[*const (); FUNCTIONS], Hip>([only; FUNCTIONS]) }
+    }
+
+    #[test]
+    fn a_recording_that_other_code_spoiled_is_no_error() {
+        extern "C" fn end(stream: sys::hipStream_t, _: *mut sys::hipGraph_t) -> sys::hipError_t {
+            stream as _
+        }
+        extern "C" fn last_error() -> sys::hipError_t {
+            0
+        }
+        extern "C" fn text(_: sys::hipError_t) -> *const std::ffi::c_char {
+            c"failed".as_ptr()
+        }
+        let mut table = table_of(end as _);
+        (table.hipGetLastError, table.hipGetErrorString) = (last_error, text);
+        let driver = HipDriver { hip: Box::leak(Box::new(table)), index: 0 };
+        // SAFETY: `end` only gives the stream back as its status.
+        let ended = |status: usize| unsafe { driver.end_capture(Handle(status as _)) };
+        assert!(matches!(ended(901), Ok(None)));
+        assert!(ended(900).is_err());
+    }
+
     #[test]
     fn launches_are_recorded_only_from_hip_6_on() {
         extern "C" fn begin(_: sys::hipStream_t, _: i32) -> sys::hipError_t {
             0
         }
-        const FUNCTIONS: usize = size_of::<Hip>() / size_of::<usize>();
-        // SAFETY: the table is only function pointers, and the one that is called has this signature.
-        let modern = unsafe { std::mem::transmute::<[*const (); FUNCTIONS], Hip>([begin as _; FUNCTIONS]) };
+        let modern = table_of(begin as _);
         let mut older = modern;
         older.hipGetDevicePropertiesR0600 = None;
         for (table, records) in [(modern, true), (older, false)] {

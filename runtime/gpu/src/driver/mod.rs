@@ -25,6 +25,10 @@ impl Handle {
     }
 }
 
+/// The status of a spoiled recording, in HIP and CUDA alike.
+#[cfg(any(feature = "hip", feature = "cuda"))]
+const CAPTURE_INVALIDATED: i32 = 901;
+
 /// The two ends of a copy.
 #[derive(Clone, Copy)]
 pub(crate) enum Transfer {
@@ -79,8 +83,9 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Starts recording the stream's work instead of doing it. False if the driver cannot record our launches.
     unsafe fn begin_capture(&self, stream: Handle) -> Result<bool>;
-    /// Ends the recording, and gives a graph that can be launched.
-    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle>;
+    /// Ends the recording, and gives a graph that can be launched. `None` if other code in the process spoiled it, as
+    /// waiting for the whole device does.
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Option<Handle>>;
     unsafe fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()>;
     unsafe fn destroy_graph(&self, graph: Handle) -> Result<()>;
 }
