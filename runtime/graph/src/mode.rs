@@ -137,9 +137,4 @@ impl Mode {
     pub const fn is_predicate(self) -> bool {
         matches!(self, Self::IsNan | Self::IsInf | Self::Eq | Self::Ne | Self::Lt | Self::Le)
     }
-
-    pub const fn is_commutative(self) -> bool {
-        use Mode::*;
-        matches!(self, Add | Mul | Min | Max | Eq | Ne | And | Or | Xor)
-    }
 }
