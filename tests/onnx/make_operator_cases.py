@@ -1,5 +1,6 @@
 """Write small ONNX models with ONNX Runtime's outputs in the corpus layout, for what ONNX's own cases leave out:
-old opsets, com.microsoft operators, control flow on data, and seeded combinations of attributes.
+old opsets, com.microsoft operators, control flow on data, and seeded combinations of attributes. What ONNX Runtime
+cannot run has the outputs of an equivalent model, or of ONNX's reference evaluator.
 
 Usage: make_operator_cases.py OUT_DIR      Needs: pip install onnx onnxruntime
 """
@@ -9,18 +10,41 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 Feeds = dict[str, np.ndarray]
-Case = tuple[onnx.ModelProto, Feeds]
 RANDOM = np.random.default_rng(0)
 MICROSOFT = "com.microsoft"
+
+
+class Case(NamedTuple):
+    model: onnx.ModelProto
+    feeds: Feeds
+    expected: list[np.ndarray] | None = None  # ONNX Runtime's outputs, unless given
+
+
+def run(case: Case) -> list[np.ndarray]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(case.model.SerializeToString(), options).run(None, case.feeds)
+
+
+def expecting(outputs: list[np.ndarray], cases: Iterator[Case]) -> Iterator[Case]:
+    return (case._replace(expected=outputs) for case in cases)
+
+
+def by_reference(cases: Iterator[Case]) -> Iterator[Case]:
+    for case in cases:
+        outputs: Any = ReferenceEvaluator(case.model).run(None, case.feeds)
+        yield case._replace(expected=outputs)
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -64,12 +88,12 @@ def node(operator: str, opset: int | str, /, *inputs: Any, **attributes: Any) ->
         ]
         opsets = [helper.make_opsetid("", version), helper.make_opsetid(MICROSOFT, 1)]
         graph = helper.make_graph([call], operator, declared, results, stored)
-        yield helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+        yield Case(helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds)
 
 
 def text(source: str, *feeds: Feeds) -> Iterator[Case]:
     header = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>'
-    return ((onnx.parser.parse_model(header + source), feed) for feed in feeds)
+    return (Case(onnx.parser.parse_model(header + source), feed) for feed in feeds)
 
 
 def old_opsets() -> Iterator[Case]:
@@ -118,6 +142,22 @@ def old_opsets() -> Iterator[Case]:
         yield from node("Resize", 10, x, 1 / f32(scales), mode=mode)
 
 
+def new_opsets() -> Iterator[Case]:
+    x = normal(2, 3, 4, 5)
+    yield from by_reference(node("SwiGLU", 28, x, normal(*x.shape), alpha=0.7))
+    for approximate in ("none", "tanh"):
+        yield from by_reference(node("GeGLU", 29, x, normal(*x.shape), approximate=approximate))
+    for left in (normal(4), x):
+        yield from by_reference(node("Gemm", 29, left, normal(6, 4), normal(6), transA=1, transB=1, beta=0.5))
+    standard = (x - x.mean()) / (x.std() + np.float32(0.5))
+    for case in expecting([standard], node("MeanVarianceNormalization", 29, x, epsilon=0.5)):
+        case.model.graph.node[0].attribute.add(name="axes", type=onnx.AttributeProto.INTS)
+        yield case
+    for data, updates in ((normal(4, 2), normal(3, 2)), (integers(-9, 9, 4, 2), integers(-9, 9, 3, 2))):
+        yield from by_reference(node("ScatterND", 29, data, i32([[1], [-3], [2]]), updates, reduction="mean"))
+        yield from by_reference(node("ScatterElements", 29, data, integers(0, 2, 3, 2), updates, reduction="mean"))
+
+
 def empty_tensors() -> Iterator[Case]:
     yield from node("MatMul", 13, normal(3, 0), normal(0, 4))
     yield from node("Concat", 13, normal(2, 0), normal(2, 3), axis=1)
@@ -148,6 +188,11 @@ def windows() -> Iterator[Case]:
         yield from node("MaxPool", 12, x, outputs="y,at", storage_order=pick(0, 1), **window)
         yield from node("AveragePool", 19, x, count_include_pad=pick(0, 1), **window)
         yield from node("LpPool", 18, x, p=pick(1, 2, 3), **window)
+    x = normal(2, 3, 4, 5)
+    for operator, opset in itertools.product(("MaxPool", "AveragePool", "LpPool"), (11, 19)):
+        yield from node(operator, opset, x, kernel_shape=[5, 2], strides=[3, 2])
+        if (operator, opset) != ("LpPool", 11):
+            yield from node(operator, opset, x, kernel_shape=[3, 2], strides=[2, 2], auto_pad="VALID", ceil_mode=1)
 
 
 def resampling() -> Iterator[Case]:
@@ -158,6 +203,10 @@ def resampling() -> Iterator[Case]:
         options["nearest_mode"] = pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
         yield from node("Resize", 19, x, None, f32([1, 1, pick(2, 0.6, 1.7), pick(2, 4, 0.5)]), **options)
         yield from node("Resize", 19, x, None, None, i64([2, 3, pick(1, 5, 13), pick(3, 11)]), **options)
+    for mode, (length, to) in itertools.product(
+        ("round_prefer_floor", "round_prefer_ceil"), ((20, 6), (26, 11), (14, 9))
+    ):
+        yield from node("Resize", 13, normal(length), None, None, i64([to]), nearest_mode=mode)
     for mode in ("linear", "cubic"):
         yield from node("Resize", 18, x, None, None, i64([2, 3, 3, 11]), mode=mode, antialias=1)
     yield from node("Resize", 11, x, f32([]), f32([1, 1, 2, 2]), coordinate_transformation_mode="tf_half_pixel_for_nn")
@@ -170,12 +219,13 @@ def resampling() -> Iterator[Case]:
     for opset, mode, ratio in itertools.product((10, 16), ("avg", "max"), (0, 2)):
         size = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.9}
         yield from node("RoiAlign", opset, x, boxes, i64([1, 0, 1]), mode=mode, **size)
+    yield from node("NonMaxSuppression", 11, normal(1, 9, 4), normal(1, 2, 9), i64([9]), f32([0.1]), center_point_box=1)
 
 
 def recurrent() -> Iterator[Case]:
     cells = {"RNN": 1, "GRU": 3, "LSTM": 4}
     for (operator, gates), direction in itertools.product(cells.items(), ("forward", "reverse", "bidirectional")):
-        for lengths in (None, i32([5, 2, 3])):
+        for lengths in (None, i32([5, 2, 3]), i32([4, 0, 1])):
             count = 1 + (direction == "bidirectional")
             inputs = [normal(5, 3, 4), normal(count, gates * 6, 4), normal(count, gates * 6, 6) / 3]
             inputs += [normal(count, gates * 12), lengths, normal(count, 3, 6)]
@@ -208,6 +258,10 @@ def algebra() -> Iterator[Case]:
     yield from node("STFT", 17, normal(1, 40, 1), i64(5), None, i64(10), onesided=0)
     yield from node("Div", 14, integers(-50, 50, 40), i64([7, -3] * 20))
     yield from node("Range", 11, i64(2**53 + 1), i64(2**53 + 9), i64(3))
+    for bounds in ((0, 0.3, 0.1), (1, 2.2, 0.3), (0, 1, 0.04), (0.1, 1.1, 0.25), (0.7, -0.2, -0.1)):
+        yield from node("Range", 11, *map(f32, bounds))
+    for reduction in ("add", "mul"):
+        yield from node("ScatterElements", 18, normal(9) > 0, integers(0, 9, 9), normal(9) > 0, reduction=reduction)
     yield from node("Cast", 13, normal(20) * 9, to=onnx.TensorProto.INT32)
     yield from node("GatherND", 12, normal(2, 3, 4, 2), integers(-3, 3, 2, 5, 2), batch_dims=1)
     yield from node("GatherElements", 13, normal(4, 5), integers(-5, 5, 3, 7), axis=1)
@@ -237,6 +291,20 @@ def quantized() -> Iterator[Case]:
     yield from node("QLinearLeakyRelu", MICROSOFT, rows, scale, zero, *out, alpha=0.2)
     yield from node("QLinearSoftmax", MICROSOFT, rows, scale, zero, f32(1 / 256), np.uint8(0), axis=-1, opset=13)
     yield from node("QLinearConcat", MICROSOFT, *out, rows, scale, zero, rows, *out, axis=1)
+    yield from node("QLinearWhere", MICROSOFT, normal(5, 16) > 0, rows, scale, zero, rows[1], f32(0.0317), zero, *out)
+    ids = integers(0, 9, 2, 5, dtype=np.int32)
+    tables = [integers(0, 256, *shape, dtype=np.uint8) for shape in ((9, 16), (8, 16), (2, 16), (16,), (16,))]
+    parameters = [*scales[:5], *integers(99, 150, 5, dtype=np.uint8)]
+    yield from node(
+        "QEmbedLayerNormalization",
+        MICROSOFT,
+        ids,
+        ids % 2,
+        *tables,
+        i32([[1] * 5, [1, 1, 0, 0, 0]]),
+        *parameters,
+        outputs="y,lengths",
+    )
     for last in (0, 1):
         yield from node("QLinearGlobalAveragePool", MICROSOFT, image, scale, zero, *out, channels_last=last)
         yield from node(
@@ -262,10 +330,32 @@ def quantized() -> Iterator[Case]:
                 normal(6),
                 **size,
             )
+    for codebook in (0, 1):
+        size = {"K": 21, "N": 7, "block_size": 16, "quant_type": codebook}
+        yield from node(
+            "MatMulBnb4", MICROSOFT, normal(2, 3, 21), integers(0, 256, 74, dtype=np.uint8), normal(10), **size
+        )
     table = integers(0, 256, 7, 16, dtype=np.uint8)
     for point in (None, integers(0, 256, 7, 1, dtype=np.uint8)):
         yield from node(
             "GatherBlockQuantized", MICROSOFT, table, i64([[1, 6], [0, 1]]), normal(7, 2), point, block_size=16, bits=4
+        )
+
+
+def dynamic_lstm() -> Iterator[Case]:
+    """Compared with LSTM, since ONNX Runtime also rounds the data and the states to bytes."""
+    options = {"hidden_size": 6, "direction": "bidirectional", "outputs": "y,h,c"}
+    for shape in ((2,), (2, 24)):
+        x, others = normal(5, 3, 4), [normal(2, 48), i32([5, 2, 3]), normal(2, 3, 6), normal(2, 3, 6), normal(2, 18)]
+        stored, parameters, real = [], [], []
+        for depth in (4, 6):
+            stored.append(integers(-60, 60, 2, depth, 24, dtype=np.int8))
+            scale, zero = normal(*shape) ** 2 / 200 + 0.005, integers(-3, 3, *shape, dtype=np.int8)
+            parameters += [scale, zero]
+            real.append(((stored[-1] - zero.reshape(2, 1, -1)) * scale.reshape(2, 1, -1)).transpose(0, 2, 1))
+        outputs = run(next(node("LSTM", 14, x, *real, *others, **options)))
+        yield from expecting(
+            outputs, node("DynamicQuantizeLSTM", MICROSOFT, x, *stored, *others, *parameters, **options)
         )
 
 
@@ -290,6 +380,16 @@ def fused() -> Iterator[Case]:
     yield from node(
         "FusedGemm", MICROSOFT, x[0], normal(16, 4), normal(4), activation="LeakyRelu", activation_alpha=0.2
     )
+    yield from node(
+        "FusedGemm", MICROSOFT, x[0], normal(16, 4), activation="Selu", activation_alpha=1.5, activation_gamma=1.1
+    )
+    yield from node("TransposeMatMul", MICROSOFT, x, normal(2, 3, 16), transB=1, alpha=0.3)
+    planes = normal(2, 16, 3, 5)
+    [grouped] = run(next(node("GroupNormalization", 21, planes, weight, bias, num_groups=4)))
+    for silu, last in itertools.product((0, 1), (0, 1)):
+        data, result = (np.moveaxis(array, 1, 3 if last else 1).copy() for array in (planes, grouped))
+        cases = node("GroupNorm", MICROSOFT, data, weight, bias, groups=4, activation=silu, channels_last=last)
+        yield from expecting([result / (1 + np.exp(-result)) if silu else result], cases)
     image, filters = normal(1, 3, 5, 5), normal(4, 3, 3, 3)
     yield from node("FusedConv", MICROSOFT, image, filters, normal(4), normal(1, 4, 3, 3), activation="Relu")
     yield from node("FusedConv", MICROSOFT, image, filters, activation="Clip", activation_params=[0.0, 2.0])
@@ -325,6 +425,12 @@ def attention() -> Iterator[Case]:
         qkv_hidden_sizes=[12, 12, 24],
         scale=0.4,
     )
+    operands = [integers(0, 256, 2, 5, 16, dtype=np.uint8), integers(-60, 60, 16, 48, dtype=np.int8), bias, f32(0.01)]
+    for keys, causal in itertools.product((None, mask, i32([5, 2])), (0, 1)):
+        rest = (normal(48) ** 2 / 99, keys, np.uint8(120), integers(-3, 3, 48, dtype=np.int8))
+        yield from node("QAttention", MICROSOFT, *operands, *rest, num_heads=2, unidirectional=causal)
+    with_past = [f32(0.01), None, None, None, normal(2, 2, 2, 3, 8)]
+    yield from node("QAttention", MICROSOFT, *operands, *with_past, num_heads=2, unidirectional=1, outputs="y,present")
     yield from node("MultiHeadAttention", MICROSOFT, x, normal(2, 5, 16), normal(2, 5, 16), bias, mask, num_heads=4)
     yield from node("MultiHeadAttention", MICROSOFT, x, normal(2, 4, 7, 4), normal(2, 4, 7, 4), num_heads=4)
     past = (normal(2, 4, 3, 4), normal(2, 4, 3, 4))
@@ -349,7 +455,7 @@ def attention() -> Iterator[Case]:
         "RotaryEmbedding", MICROSOFT, normal(2, 3, 5, 20), i64([0]), cos, sin, rotary_embedding_dim=16, num_heads=3
     )
     for (batch, new, old), rotary in itertools.product(((2, 5, 0), (2, 1, 6), (1, 3, 4)), (0, 1)):
-        inputs = [normal(batch, new, 64), normal(batch, new, 32), normal(batch, new, 32)]
+        inputs: list[Any] = [normal(batch, new, 64), normal(batch, new, 32), normal(batch, new, 32)]
         if pick(0, 1):
             inputs = [np.concatenate(inputs, -1), None, None]
         inputs += [normal(batch, 2, old, 16), normal(batch, 2, old, 16), i32([old + new - 1] * batch), i32(old + new)]
@@ -357,6 +463,20 @@ def attention() -> Iterator[Case]:
         yield from node(
             "GroupQueryAttention", MICROSOFT, *inputs, *[cos, sin] * rotary, num_heads=4, kv_num_heads=2, **options
         )
+    # ONNX Runtime's optimiser writes out every default.
+    heads = {"num_heads": 4, "kv_num_heads": 2, "k_quant_type": "NONE", "v_quant_type": "NONE"}
+    heads |= {"qk_norm_epsilon": 1e-6, "sliding_window_cache": 0, "qk_output": 0}
+    for new, old in ((5, 0), (1, 4)):
+        inputs = [normal(2, new, 64), normal(2, new, 32), normal(2, new, 32)]
+        inputs += [
+            normal(2, 2, old, 16) * (np.arange(old)[:, None] < i32([4, 2]).reshape(2, 1, 1, 1)) for _ in range(2)
+        ]
+        inputs += [i32([4, 2]), i32(old + new)]
+        for option in ({}, {"causal": 0}, {"smooth_softmax": 1}):
+            yield from node("GroupQueryAttention", MICROSOFT, *inputs, **heads, **option, outputs="y,k,v")
+        yield from node("GroupQueryAttention", MICROSOFT, *inputs, *[None] * 4, normal(4), **heads, outputs="y,k,v")
+        at = integers(1, 7, 2, new)
+        yield from node("GroupQueryAttention", MICROSOFT, *inputs, cos, sin, at, do_rotary=1, **heads, outputs="y,k,v")
     # Caches of a fixed size, filled to a different length in each batch entry.
     inputs = [normal(2, 1, 64), normal(2, 1, 32), normal(2, 1, 32)]
     inputs += [normal(2, 2, 9, 16) * (np.arange(9)[:, None] < i32([5, 2]).reshape(2, 1, 1, 1)) for _ in range(2)]
@@ -409,6 +529,15 @@ def control_flow() -> Iterator[Case]:
         *({"trips": i64(trips), "x": f32([1, 2])} for trips in (0, 1, 40)),
     )
     yield from text(
+        """vectors (int64 trips, float[1] x) => (float[1] y, int64[t, 1] numbers) {
+            y, numbers = Loop (trips, "", x) <body = b (int64[1] i, bool[1] c, float[1] p)
+                                                   => (bool[1] again, float[1] q, int64[1] number) {
+                again = Identity (c)
+                q = Neg (p)
+                number = Identity (i) }> }""",
+        {"trips": i64(3), "x": normal(1)},
+    )
+    yield from text(
         """scan (float[2] start, float[2, t] x) => (float[2] end, float[2, t] sums) {
             end, sums = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
                                          scan_output_axes = [-1], scan_output_directions = [1],
@@ -457,27 +586,26 @@ def save(folder: Path, prefix: str, arrays: Feeds) -> dict[str, str]:
 def main(root: Path) -> None:
     cases = []
     onnxruntime.set_default_logger_severity(3)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     families = (
         old_opsets,
+        new_opsets,
         empty_tensors,
         windows,
         resampling,
         recurrent,
         algebra,
         quantized,
+        dynamic_lstm,
         fused,
         attention,
         control_flow,
     )
     for family in families:
-        for index, (model, feeds) in enumerate(family()):
+        for index, case in enumerate(family()):
+            model, feeds, expected = case
             folder = root / f"{family.__name__}_{index}_{model.graph.name}"
             folder.mkdir(parents=True, exist_ok=True)
-            session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-            results = dict(zip((output.name for output in model.graph.output), session.run(None, feeds)))
+            results = dict(zip((output.name for output in model.graph.output), expected or run(case)))
             onnx.save(model, folder / "model.onnx")
             inputs, outputs = save(folder, "in", feeds), save(folder, "out", results)
             cases.append({"dir": folder.name, "inputs": inputs, "outputs": outputs, "rtol": 1e-3, "atol": 1e-4})

@@ -38,7 +38,17 @@ impl<'a> Compiler<'a> {
         let [trips, condition] = [0, 1].map(|index| inputs.get(index).copied().unwrap_or(self.absent));
         let initial = inputs.get(2..).unwrap_or_default();
         let collected = declared_after(&body, 1 + initial.len())?;
-        self.collecting_loop([trips, condition], initial, collected, &mut |this, state| this.subgraph(&body, state))
+        self.collecting_loop([trips, condition], initial, collected, &mut |this, state| {
+            // A body may declare the trip number and the condition as vectors of one element.
+            let mut state = state.to_vec();
+            for (slot, info) in state[..2].iter_mut().zip(&body.inputs) {
+                if info.tensor_type()?.shape.is_some_and(|sizes| sizes.len() == 1) {
+                    *slot =
+                        this.emit(Action::lower(|builder, args| builder.reshape(args.get(0)?, &[1])), &[*slot], 1)[0];
+                }
+            }
+            this.subgraph(&body, &state)
+        })
     }
 
     pub fn scan(&mut self, site: &mut Site<'a>, inputs: &[Slot]) -> Result<Vec<Slot>> {

@@ -65,13 +65,15 @@ pub struct Attention {
     softcap: Option<f64>,
     /// How far back and how far ahead of its own position a query sees.
     pub reach: [Option<i64>; 2],
+    /// One more score for each head, which takes a share of the softmax and has no value.
+    pub sinks: Option<Value>,
     exposed: Option<Stage>,
 }
 
 impl Attention {
     pub fn read(site: &mut Site, is_causal: bool) -> Result<Self> {
         let scale = site.float("scale")?.filter(|&scale| scale != 0.0).map(f64::from);
-        Ok(Self { scale, softcap: None, reach: [None, is_causal.then_some(0)], exposed: None })
+        Ok(Self { scale, softcap: None, reach: [None, is_causal.then_some(0)], sinks: None, exposed: None })
     }
 
     pub fn with_softcap(self, site: &mut Site) -> Result<Self> {
@@ -89,7 +91,7 @@ impl Attention {
     ) -> Result<(Value, Option<Value>)> {
         let ([_, heads, queries, depth], [_, kv_heads, keys, _]) = (builder.dims(q)?, builder.dims(k)?);
         let scale = self.scale.unwrap_or((depth as f64).sqrt().recip());
-        let is_fused = self.softcap.is_none() && self.exposed.is_none();
+        let is_fused = self.softcap.is_none() && self.sinks.is_none() && self.exposed.is_none();
         let (mut reach, mut causal) = (self.reach, None);
         if let (true, Offset::Fixed(offset), Some(0)) = (is_fused, offset, reach[1]) {
             (reach[1], causal) = (None, Some(offset as i64));
@@ -129,7 +131,9 @@ impl Attention {
         let capped =
             formula(builder, [products], |[score]| self.softcap.map_or(score, |cap| (score / cap).tanh() * cap))?;
         let masked = bias.map_or(Ok(capped), |bias| builder.add(capped, bias))?;
-        let rows = [builder.softmax(masked, 3, false)?, builder.reduce(ReduceMode::Max, masked, &[3])?];
+        let scores = self.sinks.map_or(Ok(masked), |sinks| with_sinks(builder, masked, sinks))?;
+        let shares = builder.softmax(scores, 3, false)?;
+        let rows = [builder.narrow(shares, 3, 0, keys)?, builder.reduce(ReduceMode::Max, masked, &[3])?];
         let probabilities =
             formula(builder, rows, |[probability, best]| best.eq(f64::NEG_INFINITY).select(0.0, probability))?;
         let exposed = self
@@ -138,6 +142,14 @@ impl Attention {
         let probabilities = builder.cast(probabilities, builder.dtype(v))?;
         Ok((builder.matmul(probabilities, v)?, exposed.transpose()?))
     }
+}
+
+fn with_sinks(builder: &mut Builder, scores: Value, sinks: Value) -> Result<Value> {
+    let [batch, heads, queries, _] = builder.dims(scores)?;
+    let column = builder.cast(sinks, builder.dtype(scores))?;
+    let column = builder.along_axis(column, 1, 4)?;
+    let column = builder.broadcast(column, &[batch, heads, queries, 1])?;
+    builder.concat(&[scores, column], 3)
 }
 
 /// True for the first `lengths` of `keys` keys in each batch entry, as `[batch, 1, 1, keys]`.

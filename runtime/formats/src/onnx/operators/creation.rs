@@ -41,7 +41,7 @@ fn eye_like(site: &mut Site) -> Result<Action> {
 }
 
 fn one_hot(site: &mut Site) -> Result<Action> {
-    let axis = site.int_or("axis", -1)?;
+    let (axis, counts_from_end) = (site.int_or("axis", -1)?, site.opset >= 11);
     Ok(Action::lower(move |builder, args| {
         let [indices, depth, values] = args.first()?;
         let (depth, rank) = (known::size(builder, depth)?, builder.rank(indices) + 1);
@@ -52,7 +52,8 @@ fn one_hot(site: &mut Site) -> Result<Action> {
         let values = builder.split(values, 0, &[1, 1])?;
         formula(builder, [indices, classes, values[0], values[1]], |[index, class, off, on]| {
             let index = index.cast(DType::I64);
-            index.lt(0.0).select(index + depth as f64, index).eq(class).select(on, off)
+            let index = if counts_from_end { index.lt(0.0).select(index + depth as f64, index) } else { index };
+            index.eq(class).select(on, off)
         })
     }))
 }
@@ -70,8 +71,8 @@ fn range(site: &mut Site) -> Result<Action> {
             return builder.generate(dtype, &[count as usize], |at| Scalar::Int(start + at as i128 * step));
         }
         let [start, limit, step] = [start, limit, step].map(Scalar::to_f64);
-        // The count rounds as the dtype does: 0 to 0.3 in steps of 0.1 has three elements.
-        let count = Scalar::Float((limit - start) / step).cast(dtype.accumulator()).to_f64().ceil();
+        // In f64, as ONNX's reference and ONNX Runtime count: 0 to 0.3 in f32 steps of 0.1 has four elements.
+        let count = ((limit - start) / step).ceil();
         builder.generate(dtype, &[count as usize], |at| Scalar::Float(start + at as f64 * step))
     }))
 }

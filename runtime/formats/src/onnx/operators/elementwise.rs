@@ -39,7 +39,8 @@ pub const OPERATORS: &[Operator] = &[
     op("Exp", 1, |_| direct(Mode::Exp)),
     op("Expm1", 1, |_| direct(Mode::Expm1)),
     op("Floor", 1, |_| rounding(Mode::Floor)),
-    op("Gelu", 1, |site| direct(site.choice("approximate", &[("none", Mode::Gelu), ("tanh", Mode::GeluTanh)])?)),
+    op("GeGLU", 2, |site| gelu_mode(site).and_then(|mode| gated(move |x| x.unary(mode)))),
+    op("Gelu", 1, |site| direct(gelu_mode(site)?)),
     op("Greater", 2, |_| swapped(Mode::Lt)),
     op("GreaterOrEqual", 2, |_| swapped(Mode::Le)),
     op("HardSigmoid", 1, |site| activation(site, "HardSigmoid")),
@@ -65,7 +66,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Reciprocal", 1, |_| function(|x| 1.0 / x)),
     op("Relu", 1, |site| activation(site, "Relu")),
     op("Round", 1, |_| rounding(Mode::RoundEven)),
-    op("Selu", 1, selu),
+    op("Selu", 1, |site| activation(site, "Selu")),
     op("Shrink", 1, shrink),
     op("Sigmoid", 1, |_| direct(Mode::Sigmoid)),
     op("Sign", 1, |_| direct(Mode::Sign)),
@@ -76,6 +77,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Sqrt", 1, |_| direct(Mode::Sqrt)),
     op("Sub", 2, |_| direct(Mode::Sub)),
     op("Sum", MANY, |_| variadic(Mode::Add)),
+    op("SwiGLU", 2, |site| site.float_or("alpha", 1.0).and_then(|alpha| gated(move |x| swish_of(x, alpha)))),
     op("Swish", 1, |site| swish(site.float_or("alpha", 1.0)?)),
     op("Tan", 1, |_| direct(Mode::Tan)),
     op("Tanh", 1, |_| direct(Mode::Tanh)),
@@ -93,19 +95,21 @@ pub struct Activation {
 }
 
 impl Activation {
-    /// `parameter` is asked for "alpha", then "beta", if the activation takes them.
+    /// `parameter` is asked for each that the activation takes, in order, by its name as an attribute.
     pub fn named(name: &str, mut parameter: impl FnMut(&str) -> Result<Option<f32>>) -> Result<Self> {
         type Function = for<'a> fn(Term<'a>, f64, f64) -> Term<'a>;
-        let (function, defaults): (Function, &[f32]) = match name.to_ascii_lowercase().as_str() {
+        let lowercase = name.to_ascii_lowercase();
+        let (function, defaults): (Function, &[f32]) = match lowercase.as_str() {
             "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
             "celu" => (|x, alpha, _| x.gt(0.0).select(x, (x / alpha).unary(Mode::Expm1) * alpha), &[1.0]),
             "clip" => (|x, low, high| x.clamp(low, high), &[f32::MIN, f32::MAX]),
-            "elu" => (|x, alpha, _| x.gt(0.0).select(x, x.unary(Mode::Expm1) * alpha), &[1.0]),
+            "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
             "hardsigmoid" => (|x, alpha, beta| (x * alpha + beta).clamp(0.0, 1.0), &[0.2, 0.5]),
             "hardswish" => (|x, _, _| x.unary(Mode::HardSwish), &[]),
             "leakyrelu" => (leaky_relu, &[0.01]),
             "relu" => (|x, _, _| x.max(0.0), &[]),
             "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
+            "selu" => (|x, alpha, gamma| elu(x, alpha) * gamma, &[1.673_263_2, 1.050_701]),
             "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
             "softplus" => (|x, _, _| x.unary(Mode::Softplus), &[]),
             "softsign" => (|x, _, _| x / (x.abs() + 1.0), &[]),
@@ -113,8 +117,8 @@ impl Activation {
             "thresholdedrelu" => (|x, alpha, _| x.gt(alpha).select(x, 0.0), &[1.0]),
             _ => bail!(Unsupported, "the activation {}", quoted(name)),
         };
-        let mut values = [0.0; 2];
-        for ((value, name), &default) in values.iter_mut().zip(["alpha", "beta"]).zip(defaults) {
+        let (mut values, names) = ([0.0; 2], ["alpha", if lowercase == "selu" { "gamma" } else { "beta" }]);
+        for ((value, name), &default) in values.iter_mut().zip(names).zip(defaults) {
             *value = parameter(name)?.unwrap_or(default).into();
         }
         Ok(Self { function, alpha: values[0], beta: values[1] })
@@ -127,6 +131,10 @@ impl Activation {
     pub fn apply(self, builder: &mut Builder, x: Value) -> Result<Value> {
         formula(builder, [x], |[x]| self.of(x))
     }
+}
+
+fn elu(x: Term, alpha: f64) -> Term {
+    x.gt(0.0).select(x, x.unary(Mode::Expm1) * alpha)
 }
 
 fn leaky_relu(x: Term, alpha: f64, _: f64) -> Term {
@@ -170,13 +178,23 @@ fn mean(_: &mut Site) -> Result<Action> {
     }))
 }
 
-pub fn swish(alpha: f64) -> Result<Action> {
-    function(move |x| if alpha == 1.0 { x.unary(Mode::Silu) } else { x * (x * alpha).sigmoid() })
+fn swish_of(x: Term, alpha: f64) -> Term {
+    if alpha == 1.0 { x.unary(Mode::Silu) } else { x * (x * alpha).sigmoid() }
 }
 
-fn selu(site: &mut Site) -> Result<Action> {
-    let (alpha, gamma) = (site.float_or("alpha", 1.673_263_2)?, site.float_or("gamma", 1.050_701)?);
-    function(move |x| x.gt(0.0).select(x, x.unary(Mode::Expm1) * alpha) * gamma)
+pub fn swish(alpha: f64) -> Result<Action> {
+    function(move |x| swish_of(x, alpha))
+}
+
+fn gelu_mode(site: &mut Site) -> Result<Mode> {
+    site.choice("approximate", &[("none", Mode::Gelu), ("tanh", Mode::GeluTanh)])
+}
+
+/// The `activation` of the first input, times the second.
+fn gated(activation: impl Fn(Term) -> Term + Send + Sync + 'static) -> Result<Action> {
+    Ok(Action::lower(move |builder, args| {
+        formula(builder, args.first()?, |[gate, x]| (activation(gate.widened()) * x.widened()).cast(x.dtype()))
+    }))
 }
 
 fn shrink(site: &mut Site) -> Result<Action> {

@@ -60,25 +60,72 @@ fn gather_nd(site: &mut Site) -> Result<Action> {
     }))
 }
 
-fn reduction(site: &mut Site) -> Result<Combine> {
-    use Combine::{Add, Max, Min, Mul, Replace};
-    site.choice("reduction", &[("none", Replace), ("add", Add), ("mul", Mul), ("min", Min), ("max", Max)])
+/// Combines updates into data, given as `[data, updates]`.
+type Scatter<'a> = dyn Fn(&mut Builder, [Value; 2], Combine) -> Result<Value> + 'a;
+
+/// How the updates of one element and its old value become its new one.
+#[derive(Clone, Copy)]
+enum Reduction {
+    Plain(Combine),
+    Mean,
+}
+
+impl Reduction {
+    fn read(site: &mut Site) -> Result<Self> {
+        use Combine::{Add, Max, Min, Mul, Replace};
+        use Reduction::{Mean, Plain};
+        let choices = [
+            ("none", Plain(Replace)),
+            ("add", Plain(Add)),
+            ("mul", Plain(Mul)),
+            ("min", Plain(Min)),
+            ("max", Plain(Max)),
+            ("mean", Mean),
+        ];
+        site.choice("reduction", &choices)
+    }
+
+    fn apply(self, builder: &mut Builder, operands: [Value; 2], scatter: &Scatter) -> Result<Value> {
+        let dtype = builder.dtype(operands[0]);
+        match self {
+            Self::Plain(Combine::Add) if dtype == DType::Bool => scatter(builder, operands, Combine::Max),
+            Self::Plain(Combine::Mul) if dtype == DType::Bool => scatter(builder, operands, Combine::Min),
+            Self::Plain(combine) => scatter(builder, operands, combine),
+            Self::Mean => {
+                let wide = match dtype {
+                    DType::U64 => dtype,
+                    _ if dtype.is_float() => dtype.accumulator(),
+                    _ => DType::I64,
+                };
+                let [x, updates] = operands;
+                let values = [builder.cast(x, wide)?, builder.cast(updates, wide)?];
+                let ones = [builder.full(1, wide, &builder.shape(x))?, builder.full(1, wide, &builder.shape(updates))?];
+                let totals = [scatter(builder, values, Combine::Add)?, scatter(builder, ones, Combine::Add)?];
+                let means = builder.map(if dtype.is_float() { Mode::Div } else { Mode::FloorDiv }, &totals)?;
+                builder.cast(means, dtype)
+            }
+        }
+    }
 }
 
 fn scatter_elements(site: &mut Site) -> Result<Action> {
-    let (axis, combine) = (site.int_or("axis", 0)?, reduction(site)?);
+    let (axis, reduction) = (site.int_or("axis", 0)?, Reduction::read(site)?);
     Ok(Action::lower(move |builder, args| {
         let [x, indices, updates] = args.first()?;
-        builder.scatter_elements(x, indices, updates, builder.axis(x, axis)?, combine)
+        reduction.apply(builder, [x, updates], &|builder, [x, updates], combine| {
+            builder.scatter_elements(x, indices, updates, builder.axis(x, axis)?, combine)
+        })
     }))
 }
 
 fn scatter_nd(site: &mut Site) -> Result<Action> {
-    let combine = reduction(site)?;
+    let reduction = Reduction::read(site)?;
     Ok(Action::lower(move |builder, args| {
         let [x, indices, updates] = args.first()?;
         let coordinates = coordinates(builder, x, indices)?;
-        builder.scatter_nd(x, &coordinates, updates, combine)
+        reduction.apply(builder, [x, updates], &|builder, [x, updates], combine| {
+            builder.scatter_nd(x, &coordinates, updates, combine)
+        })
     }))
 }
 

@@ -3,11 +3,13 @@
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, Mode, Result, Tensor, TensorType, Value, bail, ensure, shape};
 
+use super::elementwise::Activation;
 use super::quantization::Quantized;
 use super::{Operator, host, op};
 use crate::onnx::site::Site;
 
-pub const OPERATORS: &[Operator] = &[host("Det", 1, determinant), op("Gemm", 3, gemm), op("MatMul", 2, matmul)];
+pub const OPERATORS: &[Operator] =
+    &[host("Det", 1, determinant), op("Gemm", 3, |site| gemm(site, None)), op("MatMul", 2, matmul)];
 
 fn matmul(site: &mut Site) -> Result<Action> {
     let axes = site.dequantized_axes;
@@ -72,11 +74,11 @@ pub fn add_bias(builder: &mut Builder, x: Value, bias: Option<Value>) -> Result<
     builder.add(x, bias)
 }
 
-pub fn gemm(site: &mut Site) -> Result<Action> {
+pub fn gemm(site: &mut Site, activation: Option<Activation>) -> Result<Action> {
     let (gemm, beta, axes) = (Gemm::read(site)?, site.float_or("beta", 1.0)?, site.dequantized_axes);
     Ok(Action::lower(move |builder, args| {
         let operands = args.first()?;
-        operands.iter().try_for_each(|&operand| builder.dims::<2>(operand).map(drop))?;
+        builder.dims::<2>(operands[1])?;
         let product = match Quantized::behind(builder, args, axes, if gemm.transposed[1] { 0 } else { 1 })? {
             Some(quantized) => {
                 let product = gemm.quantized(builder, quantized, None)?;
@@ -89,7 +91,8 @@ pub fn gemm(site: &mut Site) -> Result<Action> {
         };
         let bias = args.optional(2)?.filter(|_| beta != 0.0).map(|bias| scaled(builder, bias, beta)).transpose()?;
         let product = scaled(builder, product, gemm.alpha)?;
-        add_bias(builder, product, bias)
+        let sum = add_bias(builder, product, bias)?;
+        activation.map_or(Ok(sum), |activation| activation.apply(builder, sum))
     }))
 }
 

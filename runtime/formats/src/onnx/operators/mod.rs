@@ -1,16 +1,20 @@
 //! The supported operators, a table for each family.
 
 mod attention;
+mod convolution;
 mod creation;
 mod einsum;
 mod elementwise;
+mod geometry;
 mod indexing;
 mod known;
 mod layout;
+mod linear_attention;
 mod loss;
 mod matrix;
 mod microsoft;
 mod normalization;
+mod pooling;
 mod quantization;
 mod random;
 mod recurrent;
@@ -21,7 +25,6 @@ mod selection;
 mod sequence;
 mod signal;
 mod slicing;
-mod spatial;
 
 use megenginelite_graph::Result;
 use megenginelite_graph::program::Action;
@@ -53,14 +56,17 @@ const fn host(name: &'static str, inputs: usize, read: Read) -> Operator {
 
 const STANDARD: &[&[Operator]] = &[
     attention::OPERATORS,
+    convolution::OPERATORS,
     creation::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
     indexing::OPERATORS,
     layout::OPERATORS,
+    linear_attention::OPERATORS,
     loss::OPERATORS,
     matrix::OPERATORS,
     normalization::OPERATORS,
+    pooling::OPERATORS,
     quantization::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
@@ -71,7 +77,6 @@ const STANDARD: &[&[Operator]] = &[
     sequence::OPERATORS,
     signal::OPERATORS,
     slicing::OPERATORS,
-    spatial::OPERATORS,
 ];
 
 /// Every operator with its domain.

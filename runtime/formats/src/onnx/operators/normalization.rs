@@ -122,11 +122,13 @@ fn lp(site: &mut Site) -> Result<Action> {
 
 fn mean_variance(site: &mut Site) -> Result<Action> {
     let axes = site.ints("axes")?.unwrap_or_else(|| vec![0, 2, 3]);
+    let epsilon = site.float_or("epsilon", 1e-9)?;
     Ok(Action::lower(move |builder, args| {
         let x = args.get(0)?;
-        let [mean, variance] = moments(builder, x, &known::axes(Some(&axes), builder.rank(x))?)?;
+        let axes = known::axes((!axes.is_empty()).then_some(&axes), builder.rank(x))?;
+        let [mean, variance] = moments(builder, x, &axes)?;
         formula(builder, [x, mean, variance], |[x, mean, variance]| {
-            ((x.widened() - mean) / (variance.sqrt() + 1e-9)).cast(x.dtype())
+            ((x.widened() - mean) / (variance.sqrt() + epsilon)).cast(x.dtype())
         })
     }))
 }

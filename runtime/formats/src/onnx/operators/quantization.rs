@@ -4,8 +4,8 @@ use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
 use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, shape};
 
+use super::convolution::Convolution;
 use super::matrix::add_bias;
-use super::spatial::Convolution;
 use super::{Operator, op};
 use crate::lower::formula::{formula, formulas};
 use crate::onnx::element::ElementType;
@@ -34,6 +34,14 @@ impl Quantized {
     /// From three inputs in a row.
     pub fn at(args: Arguments<Value>, first: usize) -> Result<Self> {
         Ok(Self { values: args.get(first)?, scale: args.get(first + 1)?, zero: args.optional(first + 2)? })
+    }
+
+    /// Both operands of a product: the first two inputs, with a pair of scales and a pair of zero points further on.
+    pub fn pair(args: Arguments<Value>, scales: usize, zeros: usize) -> Result<[Self; 2]> {
+        let operand = |side| -> Result<Self> {
+            Ok(Self { values: args.get(side)?, scale: args.get(scales + side)?, zero: args.optional(zeros + side)? })
+        };
+        Ok([operand(0)?, operand(1)?])
     }
 
     /// What the two operands of a product in QDQ form were dequantized from, along `axes`, if the product can be

@@ -1,22 +1,17 @@
-//! Recurrent layers and other operators that carry a state along a sequence. They are unrolled.
+//! Recurrent layers. They are unrolled.
 
-use megenginelite_graph::op::Window;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::{Builder, Mode, Result, Value, ensure};
 
-use super::attention::split_heads;
 use super::elementwise::Activation;
-use super::spatial::Convolution;
 use super::{Operator, op};
 use crate::lower::formula::{Term, formula, formulas};
 use crate::lower::recurrent::{gates, linear, scan};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
-    op("CausalConvWithState", 4, causal_conv),
     op("GRU", 6, |site| Cell::Gru { linear_before_reset: site.flag("linear_before_reset")? }.lower(site)),
     op("LSTM", 8, |site| Cell::lstm(site)?.lower(site)),
-    op("LinearAttention", 6, linear_attention),
     op("RNN", 6, |site| Cell::Plain.lower(site)),
 ];
 
@@ -141,6 +136,11 @@ impl Layer {
                     .zip(next)
                     .try_for_each(|(state, next)| builder.select(running, next, *state).map(|kept| *state = kept))
             })?;
+            if let Some(lengths) = lengths {
+                for state in &mut states[1..] {
+                    *state = formula(builder, [lengths, *state], |[length, state]| length.gt(0.0).select(state, 0.0))?;
+                }
+            }
             states[0] = all;
             results.iter_mut().zip(states).for_each(|(result, state)| result.push(state));
         }
@@ -212,83 +212,4 @@ impl Layer {
             (1.0 - update) * self.gate(weights.activations[1], new + recurrent) + update * hidden
         })
     }
-}
-
-fn causal_conv(site: &mut Site) -> Result<Action> {
-    let has_silu = site.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
-    let dilation = site.count("dilation")?.unwrap_or(1);
-    Ok(Action::lower(move |builder, args| {
-        let [x, weights] = args.first()?;
-        let ([batch, channels, length], [_, _, size]) = (builder.dims(x)?, builder.dims(weights)?);
-        let window = Window { dilation, ..Window::dense(size) };
-        window.check()?;
-        let history = [batch, channels, window.extent() - 1];
-        let past = args.optional(3)?.map_or_else(|| builder.scalar(0, builder.dtype(x)), Ok)?;
-        let past = builder.broadcast(past, &history)?;
-        let whole = builder.concat(&[past, x], 2)?;
-        let sums = builder.conv(whole, weights, &[window], channels)?;
-        let sums = Convolution::add_bias(builder, sums, args.optional(2)?)?;
-        Ok([
-            if has_silu { builder.unary(Mode::Silu, sums)? } else { sums },
-            builder.narrow(whole, 2, length, history[2])?,
-        ])
-    }))
-}
-
-fn linear_attention(site: &mut Site) -> Result<Action> {
-    site.without_effect(&["chunk_size"]);
-    site.only("v_num_heads", 0)?;
-    let (heads, kv_heads) = (site.required("q_num_heads", Site::count)?, site.required("kv_num_heads", Site::count)?);
-    let scale = site.float_or("scale", 0.0)?;
-    let rules =
-        [("gated_delta", [true, true]), ("linear", [false, false]), ("gated", [true, false]), ("delta", [false, true])];
-    let fits = site.choice("update_rule", &rules)? == [site.has_input(4), site.has_input(5)];
-    ensure!(fits, InvalidModel, "the decay and beta inputs do not fit the update rule");
-    ensure!(site.outputs.len() <= 2, Unsupported, "every step's state as an output");
-    Ok(Action::lower(move |builder, args| {
-        // Each input becomes `[time, batch, head, 1, size]` in f32.
-        let mut by_time = |index: usize, heads: Option<usize>| {
-            let Some(x) = args.optional(index)? else { return Ok(None) };
-            let wide = builder.cast(x, DType::F32)?;
-            let split = split_heads(builder, wide, heads.map_or_else(|| builder.size(x, 2), Ok)?)?;
-            let rows = builder.unsqueeze(split, 3)?;
-            builder.move_axis(rows, 2, 0).map(Some)
-        };
-        let (queries, keys, values) =
-            (by_time(0, Some(heads))?, by_time(1, Some(kv_heads))?, by_time(2, Some(kv_heads))?);
-        let (decays, rates) = (by_time(4, Some(kv_heads))?, by_time(5, None)?);
-        let (Some(queries), Some(keys), Some(values)) = (queries, keys, values) else {
-            bail!(InvalidModel, "the queries, keys or values are missing");
-        };
-        let ([length, batch, _, _, depth], width) = (builder.dims(keys)?, builder.size(values, 4)?);
-        let queries = builder.reshape(queries, &[length, batch, kv_heads, heads / kv_heads, depth])?;
-        let past = args.optional(3)?.map_or_else(|| builder.scalar(0, builder.dtype(args.get(0)?)), Ok)?;
-        let state = builder.cast(past, DType::F32)?;
-        let mut states = [
-            builder.full(0, DType::F32, &[batch, kv_heads, heads / kv_heads, width])?,
-            builder.broadcast(state, &[batch, kv_heads, depth, width])?,
-        ];
-        let outputs = scan(builder, queries, &mut states, false, &mut |builder, time, query, states| {
-            let mut now = |all: Value| builder.narrow(all, 0, time, 1).and_then(|one| builder.squeeze(one, 0));
-            let (key, mut value, decay, rate) =
-                (now(keys)?, now(values)?, decays.map(&mut now).transpose()?, rates.map(now).transpose()?);
-            if let Some(decay) = decay {
-                let decay = builder.transpose_matrix(decay)?;
-                states[1] = formula(builder, [states[1], decay], |[state, decay]| state * decay.exp())?;
-            }
-            if let Some(rate) = rate {
-                let recalled = builder.matmul(key, states[1])?;
-                value = formula(builder, [rate, value, recalled], |[rate, value, recalled]| rate * (value - recalled))?;
-            }
-            let key = builder.transpose_matrix(key)?;
-            states[1] = formula(builder, [states[1], key, value], |[state, key, value]| state + key * value)?;
-            states[0] = builder.matmul(query, states[1])?;
-            Ok(())
-        })?;
-        let outputs =
-            builder.map_scalar(Mode::Mul, outputs, if scale == 0.0 { (depth as f64).sqrt().recip() } else { scale })?;
-        let outputs = builder.flatten(outputs, 2..5)?;
-        let outputs = builder.move_axis(outputs, 0, 1)?;
-        Ok([builder.cast(outputs, builder.dtype(args.get(0)?))?, builder.cast(states[1], builder.dtype(past))?])
-    }))
 }

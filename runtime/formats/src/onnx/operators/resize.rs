@@ -73,9 +73,14 @@ const TRANSFORMS: [(&str, (Transform, bool)); 7] = [
     ("tf_crop_and_resize", (crop, true)),
 ];
 
+/// Rounds to the nearest pixel. A position that misses a half only by rounding errors goes by `tie`.
+fn nearest(at: f32, tie: fn(f32) -> f32) -> f32 {
+    if (at - at.floor() - 0.5).abs() <= 1e-6 { tie(at) } else { at.round() }
+}
+
 const ROUNDINGS: [(&str, Rounding); 4] = [
-    ("round_prefer_floor", |_, at| (at - 0.5).ceil()),
-    ("round_prefer_ceil", |_, at| (at + 0.5).floor()),
+    ("round_prefer_floor", |_, at| nearest(at, f32::floor)),
+    ("round_prefer_ceil", |_, at| nearest(at, f32::ceil)),
     ("floor", |_, at| at.floor()),
     ("ceil", |_, at| at.ceil()),
 ];

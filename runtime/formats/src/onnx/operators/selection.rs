@@ -102,7 +102,9 @@ fn non_max_suppression(site: &mut Site) -> Result<Action> {
     let is_centred = site.flag("center_point_box")?;
     let corners = move |&[first, second, third, fourth]: &[f32; 4]| {
         if is_centred {
-            [first - third / 2.0, second - fourth / 2.0, first + third / 2.0, second + fourth / 2.0]
+            // A box with a negative size is empty, and overlaps nothing.
+            let [across, down] = [third, fourth].map(|size| size.max(0.0) / 2.0);
+            [first - across, second - down, first + across, second + down]
         } else {
             [first.min(third), second.min(fourth), first.max(third), second.max(fourth)]
         }

@@ -114,3 +114,21 @@ fn qdq_scales_along_the_summed_axis_stay_floats() {
         &tensor(&[1, 2], &[31_f32, 42.0]),
     );
 }
+
+#[test]
+fn one_hot_counts_from_the_end_only_since_opset_11() {
+    let one_hot = |opset| {
+        let graph = graph("x", &[node("OneHot", "x,depth,values", "y")], "y")
+            .weight("depth", &tensor(&[], &[2_i64]))
+            .weight("values", &floats(&[0.0, 1.0]));
+        run(&model(opset, graph), &[tensor(&[], &[-1_i64])]).unwrap()
+    };
+    assert_eq!([one_hot(10), one_hot(11)], [[floats(&[0.0, 0.0])], [floats(&[0.0, 1.0])]]);
+}
+
+#[test]
+fn an_input_with_an_initializer_is_a_constant() {
+    let model = model(13, graph("x,w", &[node("Add", "x,w", "y")], "y").weight("w", &floats(&[2.0])));
+    assert_eq!(read(&model).unwrap().inputs.iter().map(|port| &port.name).collect::<Vec<_>>(), ["x"]);
+    assert_eq!(run(&model, &[floats(&[1.0])]).unwrap(), [floats(&[3.0])]);
+}

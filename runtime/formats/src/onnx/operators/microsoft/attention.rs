@@ -17,7 +17,7 @@ use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
     op("Attention", 6, attention),
-    op("GroupQueryAttention", 11, group_query_attention),
+    op("GroupQueryAttention", 12, group_query_attention),
     op("MultiHeadAttention", 8, multi_head_attention),
     op("QAttention", 9, quantized_attention),
     op("RotaryEmbedding", 4, rotary_embedding),
@@ -117,10 +117,7 @@ fn quantized_attention(site: &mut Site) -> Result<Action> {
     site.only("past_present_share_buffer", 0)?;
     let multi_head = MultiHead::read(site)?;
     Ok(Action::lower(move |builder, args| {
-        let operand = |side| {
-            Ok(Quantized { values: args.get(side)?, scale: args.get(3 + side)?, zero: args.optional(6 + side)? })
-        };
-        let (data, weights): (Quantized, Quantized) = (operand(0)?, operand(1)?);
+        let [data, weights] = Quantized::pair(args, 3, 6)?;
         let qkv = data.matmul(builder, weights, None)?;
         let qkv = builder.cast(qkv, builder.dtype(data.scale))?;
         let qkv = add_bias(builder, qkv, args.optional(2)?)?;
@@ -172,6 +169,8 @@ struct GroupQuery {
     heads: [usize; 3],
     /// With rotary embedding, whether its pairs are interleaved.
     rotary: Option<bool>,
+    /// Whether each head has a sink of 0 where the node gives none.
+    is_smooth: bool,
 }
 
 impl GroupQuery {
@@ -184,7 +183,7 @@ impl GroupQuery {
     }
 
     /// The cache either grows by the new keys or has a fixed size, and each batch entry is filled to its own length.
-    fn apply(self, builder: &mut Builder, args: Arguments<Value>) -> Result<[Value; 3]> {
+    fn apply(mut self, builder: &mut Builder, args: Arguments<Value>) -> Result<[Value; 3]> {
         let mut qkv = self.inputs(builder, args)?;
         let (new, total) = (builder.size(qkv[0], 2)?, known::size(builder, args.get(6)?)?);
         let last_keys = builder.along_axis(args.get(5)?, 0, 2)?;
@@ -198,7 +197,16 @@ impl GroupQuery {
         };
         if let Some(interleaved) = self.rotary {
             let steps = positions(builder, DType::I64, new, 1, 2)?;
-            let at = args.optional(9)?.filter(|_| !is_prompt).map_or_else(|| builder.add(starts, steps), Ok)?;
+            let at = match args.optional(9)? {
+                // The positions of a prompt count up from the very first that is given.
+                Some(given) if is_prompt => {
+                    let all = builder.along_axis(given, 1, 2)?;
+                    let first = builder.narrow(all, 1, 0, 1)?;
+                    builder.add(first, steps)?
+                }
+                Some(given) => given,
+                None => builder.add(starts, steps)?,
+            };
             for x in &mut qkv[..2] {
                 *x = rotate(builder, *x, [args.get(7)?, args.get(8)?], Some(at), interleaved)?;
             }
@@ -216,19 +224,33 @@ impl GroupQuery {
         }
         let offset = if is_prompt { Offset::Fixed(0) } else { Offset::PerEntry(builder.along_axis(starts, 0, 4)?) };
         let seen = [qkv[0], builder.narrow(present[0], 2, 0, total)?, builder.narrow(present[1], 2, 0, total)?];
-        let (output, _) = self.attention.apply(builder, seen, args.optional(10)?.into_iter().collect(), offset)?;
+        let mut masks = Vec::from_iter(args.optional(10)?);
+        // Being causal already hides the keys past the length, except from a prompt's padding.
+        if is_prompt || self.attention.reach[1].is_none() {
+            masks.push(within_lengths(builder, lengths, total)?);
+        }
+        self.attention.sinks = match args.optional(11)? {
+            None if self.is_smooth => Some(builder.scalar(0, DType::F32)?),
+            given => given,
+        };
+        let (output, _) = self.attention.apply(builder, seen, masks, offset)?;
         Ok([merge_heads(builder, output)?, present[0], present[1]])
     }
 }
 
 fn group_query_attention(site: &mut Site) -> Result<Action> {
-    site.only("causal", 1)?;
+    // These concern inputs that are refused.
+    site.without_effect(&["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
+    site.choice("k_quant_type", &[("NONE", ())])?;
+    site.choice("v_quant_type", &[("NONE", ())])?;
+    site.only("kv_cache_bit_width", 0)?;
+    site.only("sliding_window_cache", 0)?;
     site.only("qk_output", 0)?;
-    ensure!(site.int_or("smooth_softmax", 0)? <= 0, Unsupported, "smooth_softmax");
-    let mut attention = Attention::read(site, true)?.with_softcap(site)?;
+    let (is_causal, is_smooth) = (site.int_or("causal", 1)? != 0, site.int_or("smooth_softmax", 0)? == 1);
+    let mut attention = Attention::read(site, is_causal)?.with_softcap(site)?;
     attention.reach[0] = site.int("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
     let (heads, kv_heads) = (site.required("num_heads", Site::count)?, site.required("kv_num_heads", Site::count)?);
     let rotary = site.flag("do_rotary")?.then_some(site.flag("rotary_interleaved")?);
-    let operator = GroupQuery { attention, heads: [heads, kv_heads, kv_heads], rotary };
+    let operator = GroupQuery { attention, heads: [heads, kv_heads, kv_heads], rotary, is_smooth };
     Ok(Action::lower(move |builder, args| operator.apply(builder, args)))
 }

@@ -1,20 +1,18 @@
 //! Activations, norms and products with their neighbours fused in.
 
-use megenginelite_graph::op::ReduceMode;
-use megenginelite_graph::program::{Action, Arguments, Item};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{Builder, Mode, Result, Value, ensure};
 
 use crate::lower::norm::group_norm;
+use crate::onnx::operators::convolution::Convolution;
 use crate::onnx::operators::elementwise::{Activation, direct, swish};
-use crate::onnx::operators::matrix::{Gemm, add_bias, scaled};
+use crate::onnx::operators::matrix::{Gemm, add_bias, gemm, scaled};
 use crate::onnx::operators::normalization::statistics;
-use crate::onnx::operators::spatial::Convolution;
 use crate::onnx::operators::{Operator, op};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
     op("BiasGelu", 2, |_| biased(Mode::Gelu)),
-    op("EmbedLayerNormalization", 9, embed_layer_norm),
     op("FastGelu", 2, |_| biased(Mode::GeluTanh)),
     op("FusedConv", 4, fused_conv),
     op("FusedGemm", 3, fused_gemm),
@@ -24,6 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     op("QuickGelu", 1, |site| swish(site.float_or("alpha", 1.702)?)),
     op("SkipLayerNormalization", 5, |site| skip_norm(site, true)),
     op("SkipSimplifiedLayerNormalization", 4, |site| skip_norm(site, false)),
+    op("TransposeMatMul", 2, fused_matmul),
 ];
 
 fn biased(mode: Mode) -> Result<Action> {
@@ -42,28 +41,6 @@ fn skip_norm(site: &mut Site, centre: bool) -> Result<Action> {
         let (sum, last) = (add_bias(builder, biased, Some(skip))?, builder.axis(x, -1)?);
         let [mean, inverse_deviation] = statistics(builder, sum, last, epsilon, centre)?;
         Ok([builder.norm(sum, last, [Some(scale), shift], epsilon, centre)?, mean, inverse_deviation, sum])
-    }))
-}
-
-fn embed_layer_norm(site: &mut Site) -> Result<Action> {
-    // This only says whether the second output is wanted.
-    site.without_effect(&["mask_index_type"]);
-    let epsilon = site.float_or("epsilon", 1e-12)?;
-    Ok(Action::lower(move |builder, args| {
-        let [batch, length] = builder.dims(args.get(0)?)?;
-        let places = args.optional(8)?.map_or_else(|| builder.iota(DType::I64, length), Ok)?;
-        let (words, places) =
-            (builder.gather(args.get(2)?, args.get(0)?, 0)?, builder.gather(args.get(3)?, places, 0)?);
-        let segments = args.optional(1)?.map(|ids| builder.gather(args.get(4)?, ids, 0)).transpose()?;
-        let sum = builder.add(words, places)?;
-        let sum = add_bias(builder, sum, segments)?;
-        let mask = args.optional(7)?.map_or_else(|| builder.full(0, DType::I32, &[batch, 1]), Ok)?;
-        let lengths = builder.reduce(ReduceMode::Sum, mask, &[1])?;
-        Ok([
-            builder.norm(sum, 2, [Some(args.get(5)?), Some(args.get(6)?)], epsilon, true)?,
-            builder.squeeze(lengths, 1)?,
-            sum,
-        ])
     }))
 }
 
@@ -108,13 +85,7 @@ fn fused_conv(site: &mut Site) -> Result<Action> {
 fn fused_gemm(site: &mut Site) -> Result<Action> {
     let name = site.required("activation", Site::text)?;
     let activation = Activation::named(name, |parameter| site.float(&format!("activation_{parameter}")))?;
-    let Action::Lower(gemm) = crate::onnx::operators::matrix::gemm(site)? else {
-        bail!(Internal, "Gemm is not a lowering")
-    };
-    Ok(Action::lower(move |builder, args| {
-        let sums: Vec<Item<Value>> = gemm(builder, args)?;
-        activation.apply(builder, Arguments(&sums).get(0)?)
-    }))
+    gemm(site, Some(activation))
 }
 
 fn fused_matmul(site: &mut Site) -> Result<Action> {

@@ -1,9 +1,12 @@
 //! The `com.microsoft` operators that ONNX Runtime's optimiser and quantizer leave in published models.
 
 mod attention;
+mod blocks;
+mod embedding;
 mod fused;
 mod quantized;
 
 use super::Operator;
 
-pub const FAMILIES: &[&[Operator]] = &[attention::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
+pub const FAMILIES: &[&[Operator]] =
+    &[attention::OPERATORS, blocks::OPERATORS, embedding::OPERATORS, fused::OPERATORS, quantized::OPERATORS];

@@ -1,18 +1,16 @@
-//! Operators on quantized data or weights.
+//! Operators on 8-bit data or weights.
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, Mode, Result, Value};
 
 use super::fused::channels_first;
-use crate::lower::formula::formula;
-use crate::lower::recurrent::linear;
 use crate::onnx::operators::elementwise::Activation;
 use crate::onnx::operators::matrix::{Gemm, add_bias, scaled};
-use crate::onnx::operators::quantization::{Granularity, Quantized, dequantize_linear, quantize_linear, requantize};
+use crate::onnx::operators::pooling::{Pooling, average_mode, global_pool};
+use crate::onnx::operators::quantization::{Quantized, dequantize_linear, quantize_linear, requantize};
 use crate::onnx::operators::recurrent::{Cell, Layer};
 use crate::onnx::operators::reduction::apply_to_rows;
-use crate::onnx::operators::spatial::{Pooling, average_mode, global_pool};
 use crate::onnx::operators::{MANY, Operator, op};
 use crate::onnx::site::Site;
 
@@ -20,9 +18,7 @@ pub const OPERATORS: &[Operator] = &[
     op("DequantizeLinear", 3, dequantize_linear),
     op("DynamicQuantizeLSTM", 12, dynamic_lstm),
     op("DynamicQuantizeMatMul", 5, dynamic_matmul),
-    op("GatherBlockQuantized", 4, gather_blocks),
     op("MatMulIntegerToFloat", 7, matmul_to_float),
-    op("MatMulNBits", 6, matmul_n_bits),
     op("QGemm", 9, gemm),
     op("QLinearAdd", 8, |_| binary(Mode::Add)),
     op("QLinearAveragePool", 5, average_pool),
@@ -32,6 +28,7 @@ pub const OPERATORS: &[Operator] = &[
     op("QLinearMul", 8, |_| binary(Mode::Mul)),
     op("QLinearSigmoid", 5, |site| activation(site, "Sigmoid")),
     op("QLinearSoftmax", 5, softmax),
+    op("QLinearWhere", 9, select),
     op("QuantizeLinear", 3, quantize_linear),
 ];
 
@@ -60,6 +57,14 @@ fn binary(mode: Mode) -> Result<Action> {
         let operands = [real(builder, args, 0)?, real(builder, args, 3)?];
         let result = builder.map(mode, &operands)?;
         requantize(builder, result, args, 6, Quantized::at(args, 0)?)
+    }))
+}
+
+fn select(_: &mut Site) -> Result<Action> {
+    Ok(Action::lower(|builder, args| {
+        let (chosen, other) = (real(builder, args, 1)?, real(builder, args, 4)?);
+        let result = builder.select(args.get(0)?, chosen, other)?;
+        requantize(builder, result, args, 7, Quantized::at(args, 1)?)
     }))
 }
 
@@ -118,10 +123,7 @@ fn dynamic_matmul(_: &mut Site) -> Result<Action> {
 
 fn matmul_to_float(_: &mut Site) -> Result<Action> {
     Ok(Action::lower(|builder, args| {
-        let operand = |side| {
-            Ok(Quantized { values: args.get(side)?, scale: args.get(2 + side)?, zero: args.optional(4 + side)? })
-        };
-        let (data, weights): (Quantized, Quantized) = (operand(0)?, operand(1)?);
+        let [data, weights] = Quantized::pair(args, 2, 4)?;
         let product = data.matmul(builder, weights, None)?;
         let product = builder.cast(product, builder.dtype(data.scale))?;
         add_bias(builder, product, args.optional(6)?)
@@ -144,82 +146,5 @@ fn dynamic_lstm(site: &mut Site) -> Result<Action> {
         };
         let operands = [args.get(0)?, weights(1, 8)?, weights(2, 10)?];
         layer.apply(builder, args, operands)
-    }))
-}
-
-fn bit_width(site: &mut Site) -> Result<usize> {
-    let bits = site.count("bits")?.unwrap_or(4);
-    ensure!([2, 4, 8].contains(&bits), Unsupported, "bits = {bits}");
-    Ok(bits)
-}
-
-/// The first `count` numbers of `bits` bits along the last axis of the u8 `x`, lowest bits first.
-fn unpack(builder: &mut Builder, x: Value, bits: usize, count: usize) -> Result<Value> {
-    let last = builder.axis(x, -1)?;
-    let shifts = builder.generate(DType::U8, &[8 / bits], |at| ((at * bits) as u8).into())?;
-    let bytes = builder.unsqueeze(x, last + 1)?;
-    let numbers =
-        formula(builder, [bytes, shifts], |[byte, shift]| byte.binary(Mode::Shr, shift) & f64::from((1 << bits) - 1))?;
-    let numbers = builder.flatten(numbers, last..last + 2)?;
-    builder.narrow(numbers, last, 0, count)
-}
-
-/// The weights are expanded to floats once, when they are packed for the kernels.
-fn matmul_n_bits(site: &mut Site) -> Result<Action> {
-    // This allows a runtime to quantize the data too, and does not require it.
-    site.without_effect(&["accuracy_level"]);
-    site.only("weight_prepacked", 0)?;
-    ensure!(!site.has_input(4), Unsupported, "the input g_idx");
-    let (depth, outputs) = (site.required("K", Site::count)?, site.required("N", Site::count)?);
-    let (bits, block) = (bit_width(site)?, site.required("block_size", Site::count)?);
-    Ok(Action::lower(move |builder, args| {
-        let ([x, packed, scales], blocks) = (args.first()?, depth.div_ceil(block));
-        let packed = builder.reshape(packed, &[outputs, blocks, block * bits / 8])?;
-        let zero = match args.optional(3)? {
-            None => builder.scalar(1 << (bits - 1), DType::U8)?,
-            Some(zero) if builder.dtype(zero) == DType::U8 => {
-                let rows = builder.reshape(zero, &[outputs, (blocks * bits).div_ceil(8)])?;
-                let zero = unpack(builder, rows, bits, blocks)?;
-                builder.unsqueeze(zero, 2)?
-            }
-            Some(zero) => builder.reshape(zero, &[outputs, blocks, 1])?,
-        };
-        let (values, scale) = (unpack(builder, packed, bits, block)?, builder.reshape(scales, &[outputs, blocks, 1])?);
-        let weights = Quantized { values, scale, zero: Some(zero) }.real(builder)?;
-        let weights = builder.flatten(weights, 1..3)?;
-        let weights = builder.narrow(weights, 1, 0, depth)?;
-        let weights = builder.cast(weights, builder.dtype(x))?;
-        linear(builder, x, weights, args.optional(5)?)
-    }))
-}
-
-fn gather_blocks(site: &mut Site) -> Result<Action> {
-    let is_packed = site.accept_narrow(0).is_none();
-    site.accept_narrow(3);
-    let (bits, gather_axis) = (bit_width(site)?, site.int_or("gather_axis", 0)?);
-    let granularity =
-        Granularity { axis: site.int_or("quantize_axis", 1)?, block: Some(site.count("block_size")?.unwrap_or(128)) };
-    Ok(Action::lower(move |builder, args| {
-        let [mut values, indices, scale] = args.first()?;
-        let (axis, blocked, last) =
-            (builder.axis(values, gather_axis)?, builder.axis(values, granularity.axis)?, builder.axis(values, -1)?);
-        ensure!(axis < blocked && (!is_packed || blocked == last), Unsupported, "these gathered and quantized axes");
-        // Gathering first leaves the table packed.
-        let (scale, mut zero) = (
-            builder.gather(scale, indices, axis)?,
-            args.optional(3)?.map(|zero| builder.gather(zero, indices, axis)).transpose()?,
-        );
-        let count = builder.size(values, last)?.saturating_mul(8 / bits);
-        values = builder.gather(values, indices, axis)?;
-        if is_packed {
-            values = unpack(builder, values, bits, count)?;
-            zero = Some(match zero {
-                Some(zero) => unpack(builder, zero, bits, builder.size(scale, builder.axis(scale, -1)?)?)?,
-                None => builder.scalar(1 << (bits - 1), DType::U8)?,
-            });
-        }
-        let from_end = Granularity { axis: blocked as i64 - last as i64 - 1, ..granularity };
-        let real = from_end.spread(builder, Quantized { values, scale, zero })?.real(builder)?;
-        builder.cast(real, builder.dtype(scale))
     }))
 }

@@ -1,0 +1,177 @@
+//! Pooling, and its inverse.
+
+use megenginelite_graph::op::{Combine, PoolMode, ReduceMode, Window};
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, shape};
+
+use super::geometry::{Geometry, covered, spatial_sizes};
+use super::reduction::{lp_norm, norm_over};
+use super::{Operator, known, op};
+use crate::lower::sample::positions;
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    op("AveragePool", 1, average_pool),
+    op("GlobalAveragePool", 1, |_| {
+        Ok(Action::lower(|builder, args| global_pool(builder, args.get(0)?, ReduceMode::Mean)))
+    }),
+    op("GlobalLpPool", 1, global_lp_pool),
+    op("GlobalMaxPool", 1, |_| Ok(Action::lower(|builder, args| global_pool(builder, args.get(0)?, ReduceMode::Max)))),
+    op("LpPool", 1, lp_pool),
+    op("MaxPool", 1, max_pool),
+    op("MaxUnpool", 3, max_unpool),
+];
+
+pub struct Pooling {
+    geometry: Geometry,
+    round_up: bool,
+}
+
+impl Pooling {
+    pub fn read(site: &mut Site) -> Result<Self> {
+        let geometry = Geometry::read(site)?;
+        ensure!(!geometry.kernel.is_empty(), InvalidModel, "the attribute kernel_shape is missing");
+        Ok(Self { round_up: site.flag("ceil_mode")? && !geometry.keeps_size(), geometry })
+    }
+
+    /// The window and the output size for each spatial axis.
+    fn place(&self, builder: &Builder, x: Value) -> Result<(Vec<Window>, Vec<usize>)> {
+        let windows = self.geometry.windows(builder, x, &self.geometry.kernel)?;
+        let output = |(window, size): (&Window, usize)| {
+            // ONNX's shape inference rounds towards 0, so a lone window may overhang by less than a stride.
+            if !self.round_up
+                && let Ok(whole) = window.output(size)
+            {
+                return Ok(whole);
+            }
+            // A partial window counts, unless it starts past the data.
+            let count = Window { pad_after: window.pad_after + window.stride - 1, ..*window }.output(size)?;
+            Ok(count - usize::from((count - 1) * window.stride >= size + window.pad_before))
+        };
+        let outputs = windows.iter().zip(spatial_sizes(builder, x)).map(output).collect::<Result<_>>()?;
+        Ok((windows, outputs))
+    }
+
+    pub fn apply(&self, builder: &mut Builder, x: Value, mode: PoolMode) -> Result<Value> {
+        let (windows, outputs) = self.place(builder, x)?;
+        if mode == PoolMode::AverageWithPadding && !self.round_up {
+            // Nothing defines whether an overhang counts as padding.
+            windows
+                .iter()
+                .zip(spatial_sizes(builder, x))
+                .try_for_each(|(window, size)| window.output(size).map(drop))?;
+        }
+        builder.pool(x, &windows, &outputs, mode)
+    }
+
+    /// Where in the flattened `x` each window's first greatest element lies.
+    fn greatest_positions(&self, builder: &mut Builder, x: Value, column_major: bool) -> Result<Value> {
+        let ((windows, outputs), sizes) = (self.place(builder, x)?, spatial_sizes(builder, x));
+        let (rank, plane) = (builder.rank(x), sizes.iter().product::<usize>());
+        let mut order: Vec<_> = (0..rank).collect();
+        if column_major {
+            order[2..].reverse();
+        }
+        let places = builder.iota(DType::I64, plane)?;
+        let places = builder.reshape(places, &shape::permute(&shape::with_rank(&sizes, rank), &order))?;
+        let mut unfolded = [x, builder.transpose(places, &order)?];
+        for (axis, ((window, count), size)) in (2..).zip(windows.into_iter().zip(outputs).zip(sizes)) {
+            // A tap in the padding repeats the nearest one on the data, so it can never be the only greatest.
+            let taps = builder.generate(DType::I64, &[count, window.size], |at| {
+                let start = (at / window.size * window.stride) as i64 - window.pad_before as i64;
+                let dilation = window.dilation as i64;
+                let (first, last) =
+                    ((dilation - 1 - start).div_euclid(dilation), (size as i64 - 1 - start).div_euclid(dilation));
+                let tap = ((at % window.size) as i64).max(first).min(last);
+                Scalar::from((start + tap * dilation).max(0))
+            })?;
+            for tensor in &mut unfolded {
+                let gathered = builder.gather(*tensor, taps, axis)?;
+                *tensor = builder.move_axis(gathered, axis + 1, builder.rank(gathered) - 1)?;
+            }
+        }
+        let [values, places] = unfolded;
+        let (values, places) = (
+            builder.flatten(values, rank..builder.rank(values))?,
+            builder.flatten(places, rank..builder.rank(places))?,
+        );
+        let best = builder.reduce(ReduceMode::ArgMax, values, &[rank])?;
+        let places = builder.broadcast(places, &builder.shape(values))?;
+        let within_plane = builder.gather_elements(places, best, rank)?;
+        let (within_plane, planes) = (builder.squeeze(within_plane, rank)?, &builder.shape(x)[..2]);
+        let plane_numbers = positions(builder, DType::I64, planes[0] * planes[1], 0, rank - 1)?;
+        let plane_numbers = builder.reshape_axes(plane_numbers, 0..1, planes)?;
+        let plane_starts = builder.map_scalar(Mode::Mul, plane_numbers, plane as u64)?;
+        builder.add(plane_starts, within_plane)
+    }
+}
+
+pub fn average_mode(site: &mut Site) -> Result<PoolMode> {
+    Ok(if site.flag("count_include_pad")? { PoolMode::AverageWithPadding } else { PoolMode::Average })
+}
+
+fn average_pool(site: &mut Site) -> Result<Action> {
+    let (pooling, mode) = (Pooling::read(site)?, average_mode(site)?);
+    Ok(Action::lower(move |builder, args| pooling.apply(builder, args.get(0)?, mode)))
+}
+
+fn max_pool(site: &mut Site) -> Result<Action> {
+    let (pooling, column_major, wants_positions) =
+        (Pooling::read(site)?, site.flag("storage_order")?, site.wants_output(1));
+    Ok(Action::lower(move |builder, args| {
+        let mut outputs = vec![pooling.apply(builder, args.get(0)?, PoolMode::Max)?];
+        if wants_positions {
+            outputs.push(pooling.greatest_positions(builder, args.get(0)?, column_major)?);
+        }
+        Ok(outputs)
+    }))
+}
+
+fn lp_pool(site: &mut Site) -> Result<Action> {
+    let (pooling, p) = (Pooling::read(site)?, site.count("p")?.unwrap_or(2));
+    Ok(Action::lower(move |builder, args| {
+        let x = args.get(0)?;
+        let (mut windows, outputs) = pooling.place(builder, x)?;
+        // With every window wholly on data or padding, an average is a sum over one divisor.
+        windows.iter_mut().for_each(|window| window.pad_after += window.stride - 1);
+        let taps: f64 = windows.iter().map(|window| window.size as f64).product();
+        let norms = norm_over(builder, x, p, &|builder, powers| {
+            let means = builder.pool(powers, &windows, &outputs, PoolMode::AverageWithPadding)?;
+            builder.map_scalar(Mode::Mul, means, taps)
+        })?;
+        builder.cast(norms, builder.dtype(x))
+    }))
+}
+
+fn spatial_axes(builder: &Builder, x: Value) -> Vec<usize> {
+    (2..builder.rank(x)).collect()
+}
+
+pub fn global_pool(builder: &mut Builder, x: Value, mode: ReduceMode) -> Result<Value> {
+    builder.reduce(mode, x, &spatial_axes(builder, x))
+}
+
+fn global_lp_pool(site: &mut Site) -> Result<Action> {
+    let p = site.count("p")?.unwrap_or(2);
+    Ok(Action::lower(move |builder, args| {
+        let x = args.get(0)?;
+        let norms = lp_norm(builder, x, &spatial_axes(builder, x), p)?;
+        builder.cast(norms, builder.dtype(x))
+    }))
+}
+
+fn max_unpool(site: &mut Site) -> Result<Action> {
+    let Pooling { geometry, .. } = Pooling::read(site)?;
+    Ok(Action::lower(move |builder, args| {
+        let [x, places] = args.first()?;
+        let mut sizes = builder.shape(x);
+        for (size, window) in sizes.iter_mut().skip(2).zip(geometry.windows(builder, x, &geometry.kernel)?) {
+            *size = covered(window, *size).saturating_sub(window.pad_before + window.pad_after);
+        }
+        let sizes = args.optional(2)?.map_or(Ok(sizes), |given| known::sizes(builder, given))?;
+        let zeros = builder.full(0, builder.dtype(x), &sizes)?;
+        let zeros = builder.flatten(zeros, 0..sizes.len())?;
+        let filled = builder.scatter_nd(zeros, &[places], x, Combine::Replace)?;
+        builder.reshape(filled, &sizes)
+    }))
+}
