@@ -18,7 +18,6 @@ import timm
 import torch
 import transformers
 
-VISION = ("resnet18", "resnet50", "mobilenetv2_100", "vit_small_patch16_224")
 LANGUAGE = ("minilm", "bert", "gpt2")
 
 
@@ -33,7 +32,7 @@ class LastHiddenState(torch.nn.Module):
 
 def network(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
-    if name in VISION:
+    if name not in LANGUAGE:
         model = timm.create_model(name, **({"zero_init_last": False} if "resnet" in name else {}))
         for _ in range(2):  # Settle the batch-norm statistics, so that activations keep a usual scale.
             for layer in model.modules():
@@ -48,7 +47,7 @@ def network(name: str) -> torch.nn.Module:
 
 
 def sample(name: str, batch: int) -> torch.Tensor:
-    return torch.randn(batch, 3, 224, 224) if name in VISION else torch.randint(30000, (batch, 128))
+    return torch.randint(30000, (batch, 128)) if name in LANGUAGE else torch.randn(batch, 3, 224, 224)
 
 
 def export(name: str, folder: Path) -> None:
@@ -67,7 +66,7 @@ def export(name: str, folder: Path) -> None:
 
 def measure(binary: str, folder: Path, device: str, batch: int, precision: str) -> str:
     common = [str(folder / "model.onnx"), f"--input=x={folder}/in{batch}.npy", f"--device={device}"]
-    common.append(f"--precision={precision}")
+    common += [f"--precision={precision}", "--no-cpu-fallback"]
     with tempfile.TemporaryDirectory() as scratch:
         starts = []
         for _ in ("empty cache", "warm cache"):
@@ -90,7 +89,7 @@ def main() -> None:
     parser.add_argument("binary")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--models", nargs="+", default=["resnet50", "minilm"], choices=VISION + LANGUAGE)
+    parser.add_argument("--models", nargs="+", default=["resnet50", "minilm"], help=f"{LANGUAGE}, or timm's names")
     parser.add_argument("--precisions", nargs="*", default=["f16"], help="none only exports")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32], choices=[1, 32])
     args = parser.parse_args()
