@@ -12,15 +12,14 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benches.case import BINARY, ROOT, TIME_PEER, Case, output_of
 from benches.report import Row, Start, write
 
-ROOT = Path(__file__).resolve().parent.parent
 US = "megenginelite"
 
 # The time from creating a session to its first result, and the memory that this adds to the interpreter's.
@@ -34,36 +33,6 @@ print(json.dumps({"ms": (time.perf_counter() - start) * 1e3, "bytes": peak() - b
 """
 
 
-def output_of(command: Sequence[str | Path], timeout: float | None = None) -> str:
-    done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=timeout)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-    return done.stdout
-
-
-class Case:
-    def __init__(self, model: Path, binary: Path) -> None:
-        self.model, self.binary, self.folder = model, binary, model.parent
-        self.inputs = {path.name[3:-4]: str(path) for path in self.folder.glob("in.*.npy")}
-
-    def command(self, verb: str, *flags: str) -> list[str]:
-        inputs = [f"--input={name}={path}" for name, path in self.inputs.items()]
-        return [str(self.binary), verb, str(self.model), "--device=cpu", *inputs, *flags]
-
-    def operations(self) -> int:
-        shapes = [f"--shape={name}={'x'.join(map(str, np.load(path).shape))}" for name, path in self.inputs.items()]
-        info = output_of([self.binary, "info", self.model, "--device=cpu", "--json", *shapes])
-        return int(json.loads(info)["operations"])
-
-    def error(self, threads: int) -> float:
-        """As the peers' is measured: the largest difference from a stored output, relative to its largest value."""
-        with tempfile.TemporaryDirectory() as scratch:
-            output_of(self.command("run", f"--threads={threads}", f"--output={scratch}/out.npz"))
-            with np.load(f"{scratch}/out.npz") as results:
-                pairs = [(got, np.load(self.folder / f"out.{name}.npy")) for name, got in results.items()]
-        return max(float(abs(got - want).max() / abs(want).max()) for got, want in pairs)
-
-
 def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], threads: int) -> Row:
     """A peer that hangs, as MegEngine Lite with nchw88 does on some AMD processors, is taken out of `peers`.
 
@@ -71,7 +40,7 @@ def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], th
     """
     python = args.lite_python if zoo == "mge" else sys.executable
     times: dict[str, list[float]] = defaultdict(list)
-    errors = {US: case.error(threads)}
+    errors = {US: case.error(f"--threads={threads}")}
     for _ in range(args.rounds):
         for peer in (waiting := list(peers)):
             command = [python, args.time_peer, peer, case.folder, str(threads), str(args.seconds)]
@@ -89,8 +58,7 @@ def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], th
         if not peers:
             sys.exit("no peer is left to compare with")
         runs = max(5, round(args.seconds * 1e3 / min(times[US] or times[peers[0]])))
-        report = output_of(case.command("bench", f"--threads={threads}", f"--runs={runs}", "--json"))
-        times[US].append(json.loads(report)["median_ms"])
+        times[US].append(case.median_ms(threads, runs))
     best = {name: min(values) for name, values in times.items()}
     row = Row(zoo, case.folder.name, threads, best.pop(US), best, case.operations(), errors.pop(US), errors)
     print(f"{zoo} {row.model}, {threads} thread(s): {row.ms:.2f} ms, {row.speedup:.2f}x {row.peers}", flush=True)
@@ -99,16 +67,13 @@ def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], th
 
 def measure_start(case: Case) -> Start:
     ours, theirs = [], []
-    for _ in range(3):
-        # So that neither side is handed pages that the other has just warmed.
-        time.sleep(2)
+    for _ in range(9):
         start = time.perf_counter()
         process = subprocess.Popen(case.command("run"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{case.model} did not run")
         ours.append({"ms": (time.perf_counter() - start) * 1e3, "bytes": usage.ru_maxrss * 1024})
-        time.sleep(2)
         theirs.append(
             json.loads(output_of([sys.executable, "-c", ONNXRUNTIME_START, case.model, json.dumps(case.inputs)]))
         )
@@ -143,14 +108,14 @@ def describe(args: argparse.Namespace, peak: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time-peer", type=Path, default=ROOT.parent / "shared/tools/time_peer.py")
+    parser.add_argument("--time-peer", type=Path, default=TIME_PEER)
     parser.add_argument("--onnx-zoo", type=Path, help="from make_onnx_zoo.py")
     parser.add_argument("--mge-zoo", type=Path, help="from make_zoo.py")
     parser.add_argument("--int8-zoo", type=Path, help="from make_int8_zoo.py")
     parser.add_argument("--lite-python", default=sys.executable, help="a Python that has megengine")
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/megenginelite")
+    parser.add_argument("--binary", type=Path, default=BINARY)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each turn")
     parser.add_argument("--timeout", type=float, default=25, help="seconds after which a peer has hung")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="where benchmarks.md is")
@@ -162,7 +127,7 @@ def main() -> None:
         ("int8", args.int8_zoo, ["onnxruntime"]),
     ]
     cases = [
-        (zoo, Case(model, args.binary), peers)
+        (zoo, Case(model.parent, args.binary), peers)
         for zoo, folder, peers in zoos
         for model in (sorted(folder.rglob("model.*")) if folder else [])
     ]
