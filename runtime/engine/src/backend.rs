@@ -88,6 +88,8 @@ pub(crate) struct Scratch {
     host: Option<Memory>,
     /// The latest first, each with its arena if that came from the allocator.
     instances: Vec<(Instance, Option<Memory>)>,
+    /// The instances share one, as making a stream takes longer than a small run.
+    stream: Option<Arc<gpu::Stream>>,
     allocator: Option<Allocator>,
 }
 
@@ -175,7 +177,9 @@ impl Scratch {
         self.instances
             .retain(|(instance, _)| room.checked_sub(size(instance.executable())).map(|left| room = left).is_some());
         let (gpu, mut lent) = (executable.gpu(), None);
-        let instance = Instance::in_arena(executable, &Arc::new(gpu::Stream::new(gpu)?), |bytes| {
+        let stream = self.stream.take().filter(|stream| Arc::ptr_eq(stream.gpu(), gpu));
+        let stream = self.stream.insert(stream.map_or_else(|| gpu::Stream::new(gpu).map(Arc::new), Ok)?);
+        let instance = Instance::in_arena(executable, stream, |bytes| {
             let Some(allocate) = &self.allocator else { return DeviceBuffer::new(gpu, bytes) };
             // SAFETY: the allocator gives this GPU's memory, which is kept until after the instance is dropped.
             Ok(unsafe { DeviceBuffer::from_raw(gpu, lent.insert(allocate(bytes.max(1))?).as_ptr(), bytes) })
