@@ -61,6 +61,7 @@ macro_rules! gemm {
             words: Words::$words,
             lanes: <<$dot as Dot>::Vector as Vector>::LANES,
             tiles: &[$(gemm!(@$heights $vectors)),*],
+            matrix_unit: None,
         };
         &GEMM
     }};
@@ -174,6 +175,16 @@ mod arm {
 }
 
 impl Gemm {
+    /// The same with Intel's matrix unit, if the processor has it. There is one caller for each value of `INTEGER`.
+    #[cfg(target_arch = "x86_64")]
+    fn with_amx<const INTEGER: bool>(&'static self) -> &'static Self {
+        use super::amx;
+        static WITH: [std::sync::OnceLock<Gemm>; 2] = [const { std::sync::OnceLock::new() }; 2];
+        let name = if INTEGER { "amx" } else { "amx bf16" };
+        let with = || Self { name, matrix_unit: Some(amx::try_run::<INTEGER>), ..*self };
+        if amx::is_present() { WITH[usize::from(INTEGER)].get_or_init(with) } else { self }
+    }
+
     pub fn f32(set: InstructionSet) -> &'static Self {
         match set.level() {
             Level::Scalar => gemm!("f32", F32, Fma<Scalar, 1>, two, [1, 2]),
@@ -191,7 +202,7 @@ impl Gemm {
         match set.level() {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 if is_x86_feature_detected!("avx512bf16") => {
-                Some(gemm!("bf16", Bf16, x86::Bf16, two, [1, 2, 3, 4], "avx512f,avx512bf16"))
+                Some(gemm!("bf16", Bf16, x86::Bf16, two, [1, 2, 3, 4], "avx512f,avx512bf16").with_amx::<false>())
             }
             _ => None,
         }
@@ -219,7 +230,7 @@ impl Gemm {
             }
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 if is_x86_feature_detected!("avx512vnni") => {
-                Some(gemm!("vnni", U8, x86::Vnni512, every, [1, 2, 3, 4], "avx512f,avx512vnni"))
+                Some(gemm!("vnni", U8, x86::Vnni512, every, [1, 2, 3, 4], "avx512f,avx512vnni").with_amx::<true>())
             }
             #[cfg(target_arch = "aarch64")]
             Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => {

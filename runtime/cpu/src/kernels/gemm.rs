@@ -153,12 +153,15 @@ impl Panel {
 pub type Tiles = unsafe fn(panel: &Panel, first: usize, tiles: usize, ahead: *const u8, pace: usize);
 
 /// The tiles of one precision on one instruction set.
+#[derive(Clone, Copy)]
 pub struct Gemm {
     pub name: &'static str,
     pub words: Words,
     pub lanes: usize,
     /// By the vectors of a row, from 1. Each has every height from 1 to [`TILE_ROWS`], or only those two.
     pub tiles: &'static [&'static [Tiles]],
+    /// Is offered each panel first, and says whether it took it.
+    pub matrix_unit: Option<unsafe fn(&Panel) -> bool>,
 }
 
 impl Gemm {
@@ -171,6 +174,10 @@ impl Gemm {
     /// The pointers are valid as [`Panel`] documents, and it has 1 to `self.width()` columns and some rows.
     #[inline]
     pub unsafe fn run(&self, panel: &Panel) {
+        // SAFETY: the caller's promise.
+        if self.matrix_unit.is_some_and(|try_run| unsafe { try_run(panel) }) {
+            return;
+        }
         let vectors = panel.columns.div_ceil(self.lanes);
         let kernels = &self.tiles[vectors - 1];
         let count = panel.rows.div_ceil(TILE_ROWS);

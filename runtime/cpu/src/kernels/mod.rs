@@ -17,6 +17,8 @@ macro_rules! for_each_vector {
     }};
 }
 
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
 pub mod copy;
 pub mod depthwise;
 pub mod dots;

@@ -14,6 +14,8 @@ pub struct Case {
     pub inputs: Vec<Tensor>,
     /// The share of the floats made from now on that are zero.
     pub zeros: f64,
+    /// Whether they are multiples of a half, which `bf16` holds exactly, as it does the product of two.
+    pub coarse: bool,
 }
 
 impl Case {
@@ -23,6 +25,7 @@ impl Case {
             random: fastrand::Rng::with_seed(seed),
             inputs: vec![],
             zeros: 0.0,
+            coarse: false,
         }
     }
 
@@ -44,6 +47,7 @@ impl Case {
             DType::Bool => Scalar::Int(self.random.i128(0..2)),
             _ if dtype.is_integer() => Scalar::Int(self.random.i128(..) >> self.random.choice([0, 125]).unwrap()),
             _ if self.random.f64() < self.zeros => Scalar::Float(0.0),
+            _ if self.coarse => Scalar::Float(f64::from(self.random.i8(-4..=4)) / 2.0),
             _ => Scalar::Float(self.random.f64() * 4.0 - 2.0),
         })
     }

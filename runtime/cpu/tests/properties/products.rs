@@ -115,6 +115,15 @@ fn any_matmul(case: &mut Case, dtype: DType) -> Result<Value> {
     matmul(case, dtype, sizes, batch)
 }
 
+/// Large enough to fill a matrix unit several times each way.
+fn deep(case: &mut Case, dtype: DType) -> Result<Value> {
+    let sizes = [case.size(17..=70), case.pick(&[64, 300, 1100, 2100]), case.size(33..=100)];
+    if case.one_in(2) {
+        return matmul(case, dtype, sizes, &[]);
+    }
+    conv(case, dtype, [Window { pad_before: 1, ..Window::dense(3) }; 2], 1, [sizes[1] / 9, sizes[2]], [5, 7])
+}
+
 #[test]
 fn convolutions() {
     check(200, SUMS, &["(f32)"], |case| any_conv(case, DType::F32));
@@ -201,6 +210,11 @@ fn products_of_bytes_are_exact() {
 }
 
 #[test]
+fn deep_products_of_bytes_are_exact() {
+    check_with(&byte_options(), 12, EXACT, &[], |case| deep(case, DType::U8));
+}
+
+#[test]
 fn extreme_bytes_do_not_saturate() {
     check_with(&byte_options(), 8, EXACT, &[], |case| {
         let (dtype, value) = case.pick(&[(DType::U8, 255), (DType::I8, -128)]);
@@ -221,6 +235,10 @@ fn bf16_is_close_or_refused() {
     let tolerance = Tolerance { relative: 1e-2, absolute: 2e-2 };
     let methods: &[&str] = if usable.is_empty() { &[] } else { &["bf16"] };
     check_with(&usable, 80, tolerance, methods, |case| case.pick::<Product>(&[any_conv, any_matmul])(case, DType::F32));
+    check_with(&usable, 12, SUMS, methods, |case| {
+        case.coarse = true;
+        deep(case, DType::F32)
+    });
 }
 
 #[test]
