@@ -1,14 +1,11 @@
 """Time megenginelite and ONNX Runtime in turns on a machine with many cores. Needs numpy and onnxruntime.
 
-Each case is a folder that export.py wrote. On one thread, several cases run at once, on cores of their own.
+Each case is a folder that export.py wrote. A cell gives our time, and the speed-up over the peer.
 """
 
 import argparse
 import json
-import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from benches.case import BINARY, TIME_PEER, Case, output_of
@@ -31,13 +28,11 @@ def main() -> None:
     parser.add_argument("--time-peer", type=Path, default=TIME_PEER)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 4, 16])
     args = parser.parse_args()
-    cases = [Case(folder, args.binary) for folder in args.cases]
-    columns = [[case.folder.parent.name for case in cases], [case.folder.name for case in cases]]
-    for threads in args.threads:
-        with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 3) if threads == 1 else 1) as pool:
-            columns.append(list(pool.map(partial(measure, args.time_peer, threads), cases)))
     header = ["Model", "Batch", *(f"{threads} thread{'s' * (threads > 1)}" for threads in args.threads)]
-    print(table(header, [list(cells) for cells in zip(*columns, strict=True)]))
+    print(table(header, []))
+    for folder in args.cases:
+        cells = [measure(args.time_peer, threads, Case(folder, args.binary)) for threads in args.threads]
+        print(f"| {' | '.join([folder.parent.name, folder.name, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":
