@@ -14,10 +14,12 @@ from benches.report import table
 SECONDS = 0.3
 
 
-def measure(time_peer: Path, threads: int, case: Case) -> str:
-    peer = output_of([sys.executable, time_peer, "onnxruntime", case.folder, str(threads), str(SECONDS)])
-    theirs = json.loads(peer)["median_ms"]
-    ours = case.median_ms(threads, max(5, round(SECONDS * 1e3 / theirs)))
+def measure(args: argparse.Namespace, threads: int, case: Case) -> str:
+    ours = theirs = float("inf")
+    for _ in range(args.rounds):
+        peer = output_of([sys.executable, args.time_peer, "onnxruntime", case.folder, str(threads), str(SECONDS)])
+        theirs = min(theirs, json.loads(peer)["median_ms"])
+        ours = min(ours, case.median_ms(threads, max(5, round(SECONDS * 1e3 / theirs))))
     return f"{ours:.1f} ms, {theirs / ours:.2f}x"
 
 
@@ -27,11 +29,12 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, default=BINARY)
     parser.add_argument("--time-peer", type=Path, default=TIME_PEER)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 4, 16])
+    parser.add_argument("--rounds", type=int, default=3, help="each side's best counts")
     args = parser.parse_args()
     header = ["Model", "Batch", *(f"{threads} thread{'s' * (threads > 1)}" for threads in args.threads)]
     print(table(header, []))
     for folder in args.cases:
-        cells = [measure(args.time_peer, threads, Case(folder, args.binary)) for threads in args.threads]
+        cells = [measure(args, threads, Case(folder, args.binary)) for threads in args.threads]
         print(f"| {' | '.join([folder.parent.name, folder.name, *cells])} |", flush=True)
 
 

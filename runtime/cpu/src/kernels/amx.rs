@@ -1,7 +1,7 @@
 //! Products of bytes and of `bf16` on Intel's matrix unit, which multiplies 16 rows by 16 words by 16 columns at once.
 //!
-//! Packed weights already have the form that it reads. Rows of the left operand are copied side by side first, since
-//! those of a convolution are not evenly spaced.
+//! Packed weights already have the form that it reads. Rows of the left operand are copied side by side first, unless
+//! they are evenly spaced and fill its registers.
 
 use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::gemm::{Panel, Rows};
+use super::gemm::{Left, Panel, Rows};
 use crate::simd::avx512::Avx512;
 use crate::simd::{Vector, prefetch};
 
@@ -84,8 +84,7 @@ struct Block {
     fresh: bool,
     /// Its rows are [`COLUMNS`] apart.
     sums: *mut f32,
-    /// Its rows are [`DEPTH`] apart.
-    left: *const f32,
+    left: Rows,
     /// Two runs of the depth, each with its number of registers.
     right: [(Rows, usize); 2],
     /// What to prefetch, and how many cache lines of it for each register of depth.
@@ -133,15 +132,15 @@ impl Block {
             }
             for (right, steps) in right {
                 for weights in (0..steps).map(|step| right.row(step * SIDE)) {
-                    transfer!("tileloadd tmm4, [{} + {}]", left, DEPTH);
-                    transfer!("tileloaddt1 tmm6, [{} + {}]", weights, right.stride);
+                    transfer!("tileloadd tmm4, [{} + {}]", left.first, left.stride);
+                    transfer!("tileloadd tmm6, [{} + {}]", weights, right.stride);
                     dot!("tmm0, tmm4, tmm6");
                     if wide {
-                        transfer!("tileloaddt1 tmm7, [{} + {}]", weights.add(SIDE), right.stride);
+                        transfer!("tileloadd tmm7, [{} + {}]", weights.add(SIDE), right.stride);
                         dot!("tmm1, tmm4, tmm7");
                     }
                     if tall {
-                        transfer!("tileloadd tmm5, [{} + {}]", left.add(SIDE * DEPTH), DEPTH);
+                        transfer!("tileloadd tmm5, [{} + {}]", left.row(SIDE), left.stride);
                         dot!("tmm2, tmm5, tmm6");
                     }
                     if tall && wide {
@@ -151,7 +150,7 @@ impl Block {
                         prefetch(ahead);
                         ahead = ahead.wrapping_add(SIDE);
                     }
-                    left = left.add(SIDE);
+                    left = left.from(0, SIDE);
                 }
             }
             each_sum!("tilestored [{} + {}], ", "");
@@ -175,7 +174,7 @@ impl<const WORDS: usize> Buffer<WORDS> {
 unsafe fn multiply<V: Vector, const INTEGER: bool>(panel: &Panel, mut unit: impl FnMut(&Block)) {
     let mut buffers =
         (Buffer::<{ ROWS * DEPTH }>::EMPTY, Buffer::<{ ROWS * COLUMNS }>::EMPTY, Buffer::<{ SIDE * COLUMNS }>::EMPTY);
-    let (left, sums, last_weights) = (buffers.0.start(), buffers.1.start(), buffers.2.start());
+    let (copied, sums, last_weights) = (buffers.0.start(), buffers.1.start(), buffers.2.start());
     let (depth, columns) = (panel.taps * panel.depth, panel.columns.next_multiple_of(SIDE));
     let whole = depth / SIDE * SIDE;
     let (mut ahead, pace) =
@@ -192,7 +191,11 @@ unsafe fn multiply<V: Vector, const INTEGER: bool>(panel: &Panel, mut unit: impl
             let rows = first_row..panel.rows.min(first_row + ROWS);
             for first in (0..depth).step_by(DEPTH) {
                 let words = first..depth.min(first + DEPTH);
-                gather::<V>(panel, rows.clone(), words.clone(), left);
+                let fills = rows.len().is_multiple_of(SIDE) && words.len().is_multiple_of(SIDE);
+                let left = match panel.left {
+                    Left::Strided(all) if fills => all.from(first_row, first),
+                    _ => gather::<V>(panel, rows.clone(), words.clone(), copied),
+                };
                 for column in (0..columns).step_by(2 * SIDE) {
                     let right = [
                         (panel.right.from(first, column), words.len() / SIDE),
@@ -216,7 +219,7 @@ unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, words: usize) {
 
 /// Copies these words of these rows, counting through all taps, and fills each row's last register with zeros.
 #[inline(always)]
-unsafe fn gather<V: Vector>(panel: &Panel, rows: Range<usize>, words: Range<usize>, to: *mut f32) {
+unsafe fn gather<V: Vector>(panel: &Panel, rows: Range<usize>, words: Range<usize>, to: *mut f32) -> Rows {
     let (first_tap, first_word) = (words.start / panel.depth, words.start % panel.depth);
     // SAFETY: the caller's promise.
     unsafe {
@@ -232,6 +235,7 @@ unsafe fn gather<V: Vector>(panel: &Panel, rows: Range<usize>, words: Range<usiz
             }
         }
     }
+    Rows::new(to, DEPTH)
 }
 
 #[inline(always)]
@@ -260,7 +264,7 @@ unsafe fn finish<V: Vector, const INTEGER: bool>(panel: &Panel, rows: Range<usiz
 
 #[cfg(test)]
 mod tests {
-    use super::super::gemm::{Finish, Left};
+    use super::super::gemm::Finish;
     use super::*;
     use crate::simd::scalar::Scalar;
 
@@ -277,8 +281,7 @@ mod tests {
             // SAFETY: the unit reads and writes the same.
             unsafe {
                 let terms = weights.clone().into_iter().flatten().enumerate();
-                let total: i32 =
-                    terms.map(|(at, right)| dot(*block.left.add(row * DEPTH + at), *right.add(column))).sum();
+                let total: i32 = terms.map(|(at, right)| dot(*block.left.row(row).add(at), *right.add(column))).sum();
                 let sum = block.sums.add(row * COLUMNS + column).cast::<i32>();
                 *sum = total + if block.fresh { 0 } else { *sum };
             }
@@ -295,14 +298,17 @@ mod tests {
             let mut words = |count| -> Vec<f32> { (0..count).map(|_| f32::from_bits(random.u32(..))).collect() };
             let (runs, right): (Vec<_>, _) =
                 ((0..rows * taps).map(|_| words(depth)).collect(), words(taps * depth * stride));
-            let table: Vec<_> = runs.iter().map(Vec::as_ptr).collect();
+            let (table, together): (Vec<_>, _) = (runs.iter().map(Vec::as_ptr).collect(), runs.concat());
             let (start, mut output) = (words(columns), vec![0_i32; rows * columns]);
             let panel = Panel {
                 rows,
                 columns,
                 taps,
                 depth,
-                left: Left::Indirect { table: table.as_ptr(), stride: taps, offset: 0 },
+                left: match taps {
+                    1 => Left::Strided(Rows::new(together.as_ptr(), depth)),
+                    _ => Left::Indirect { table: table.as_ptr(), stride: taps, offset: 0 },
+                },
                 right: Rows::new(right.as_ptr(), stride),
                 output: output.as_mut_ptr().cast(),
                 output_stride: columns,
