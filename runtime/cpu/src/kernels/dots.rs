@@ -101,19 +101,16 @@ impl<V: Vector, const UNROLL: usize> Dot for Fma<V, UNROLL> {
     }
 }
 
-struct ScalarPairs;
+struct Pairs<V>(PhantomData<V>);
 
-impl Dot for ScalarPairs {
-    type Vector = Scalar;
+impl<V: Vector> Dot for Pairs<V> {
+    type Vector = V;
     const INTEGER: bool = true;
     const UNROLL: usize = 1;
 
     #[inline(always)]
-    unsafe fn dot(sum: Scalar, left: Scalar, right: Scalar) -> Scalar {
-        sum.add_ints(Scalar::each_int(|lane| {
-            let (a, b) = (left.int(lane), right.int(lane));
-            (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
-        }))
+    unsafe fn dot(sum: V, left: V, right: V) -> V {
+        sum.add_ints(left.dot_pairs(right))
     }
 }
 
@@ -122,17 +119,11 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{Dot, Vector};
+    use super::Dot;
     pub use crate::simd::{avx2::Avx2, avx512::Avx512};
 
-    dot!(Pairs256, Avx2, integer: true, unroll: 1, |sum, left, right| {
-        sum.add_ints(Avx2::from_ints(_mm256_madd_epi16(left.ints(), right.ints())))
-    });
     dot!(Vnni256, Avx2, integer: true, unroll: 2, |sum, left, right| {
         Avx2::from_ints(_mm256_dpbusd_avx_epi32(sum.ints(), left.ints(), right.ints()))
-    });
-    dot!(Pairs512, Avx512, integer: true, unroll: 1, |sum, left, right| {
-        sum.add_ints(Avx512::from_ints(_mm512_madd_epi16(left.ints(), right.ints())))
     });
     dot!(Vnni512, Avx512, integer: true, unroll: 1, |sum, left, right| {
         Avx512::from_ints(_mm512_dpbusd_epi32(sum.ints(), left.ints(), right.ints()))
@@ -146,14 +137,9 @@ mod x86 {
 mod arm {
     use std::arch::aarch64::*;
 
-    use super::{Dot, Vector};
+    use super::Dot;
     pub use crate::simd::neon::Neon;
 
-    dot!(Pairs, Neon, integer: true, unroll: 1, |sum, left, right| {
-        let (left, right) = (vreinterpretq_s16_s32(left.ints()), vreinterpretq_s16_s32(right.ints()));
-        let (low, high) = (vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
-        sum.add_ints(Neon::from_ints(vpaddq_s32(low, high)))
-    });
     dot!(Sdot, Neon, integer: true, unroll: 2, |sum, left, right| {
         Neon::from_ints(sdot(sum.ints(), left.ints(), right.ints()))
     });
@@ -211,13 +197,13 @@ impl Gemm {
     /// The form that works on any processor with this instruction set.
     pub fn i16(set: InstructionSet) -> &'static Self {
         match set.level() {
-            Level::Scalar => gemm!("i16", I16, ScalarPairs, two, [1, 2]),
+            Level::Scalar => gemm!("i16", I16, Pairs<Scalar>, two, [1, 2]),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => gemm!("i16", I16, x86::Pairs256, two, [1, 2], "avx2"),
+            Level::Avx2 => gemm!("i16", I16, Pairs<x86::Avx2>, two, [1, 2], "avx2"),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => gemm!("i16", I16, x86::Pairs512, two, [1, 2, 3, 4], "avx512f,avx512bw"),
+            Level::Avx512 => gemm!("i16", I16, Pairs<x86::Avx512>, two, [1, 2, 3, 4], "avx512f,avx512bw"),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => gemm!("i16", I16, arm::Pairs, two, [1, 2, 3], "neon"),
+            Level::Neon => gemm!("i16", I16, Pairs<arm::Neon>, two, [1, 2, 3], "neon"),
         }
     }
 

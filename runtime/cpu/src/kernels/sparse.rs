@@ -10,7 +10,7 @@ use crate::simd::{Vector, Vectorized, prefetch, prefetch_near};
 /// The words of depth that one mask covers.
 pub const MASK_BITS: usize = 64;
 
-/// Writes a mask of the non-zero floats among the first `depth`, at most [`MASK_BITS`], of each row.
+/// Writes a mask of the non-zero words among the first `depth`, at most [`MASK_BITS`], of each row.
 pub struct Masks {
     pub left: Left,
     pub rows: usize,
@@ -40,14 +40,14 @@ impl Vectorized for Masks {
 }
 
 /// A [`Panel`] of one tap and at most [`MASK_BITS`] of depth, with a mask for each row. It is exactly `VECTORS` wide,
-/// and so spans packed panels, which are `panel_stride` floats apart.
-pub struct SparsePanel<'a, const VECTORS: usize> {
+/// and so spans packed panels, which are `panel_stride` floats apart. Its words are floats, or else `PAIRS` of `i16`.
+pub struct SparsePanel<'a, const VECTORS: usize, const PAIRS: bool> {
     pub panel: &'a Panel,
     pub panel_stride: usize,
     pub masks: *const u64,
 }
 
-impl<const VECTORS: usize> Vectorized for SparsePanel<'_, VECTORS> {
+impl<const VECTORS: usize, const PAIRS: bool> Vectorized for SparsePanel<'_, VECTORS, PAIRS> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         let (panel, panel_stride, masks) = (*self.panel, self.panel_stride, self.masks);
@@ -91,7 +91,9 @@ impl<const VECTORS: usize> Vectorized for SparsePanel<'_, VECTORS> {
                     let (value, right) = (V::splat(*left.add(word)), panel.right.first.add(word * width));
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         let offset = vector / V::PANEL_VECTORS * panel_stride + vector % V::PANEL_VECTORS * V::LANES;
-                        *sum = value.mul_add(V::load(right.add(offset)), *sum);
+                        let weights = V::load(right.add(offset));
+                        *sum =
+                            if PAIRS { sum.add_ints(value.dot_pairs(weights)) } else { value.mul_add(weights, *sum) };
                     }
                 }
                 if panel.finish.residual.is_some() {

@@ -82,6 +82,7 @@ impl Vector for Avx2 {
         fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
         fn add_ints(self, other: Self) -> Self { Self::from_ints(_mm256_add_epi32(self.ints(), other.ints())) }
         fn subtract_ints(self, other: Self) -> Self { Self::from_ints(_mm256_sub_epi32(self.ints(), other.ints())) }
+        fn dot_pairs(self, other: Self) -> Self { Self::from_ints(_mm256_madd_epi16(self.ints(), other.ints())) }
         fn shift_to_exponent(self) -> Self { Self::from_ints(_mm256_slli_epi32::<23>(self.ints())) }
         fn ints_to_floats(self) -> Self { Self(_mm256_cvtepi32_ps(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(_mm256_cvttps_epi32(self.0)) }
@@ -90,7 +91,7 @@ impl Vector for Avx2 {
             (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
         }
         fn nonzero_bits(self) -> u32 {
-            _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32
+            _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpgt_epi32(self.abs().ints(), _mm256_setzero_si256()))) as u32
         }
         fn sum(self) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));

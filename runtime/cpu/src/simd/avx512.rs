@@ -68,6 +68,7 @@ impl Vector for Avx512 {
         fn xor(self, other: Self) -> Self { Self(_mm512_xor_ps(self.0, other.0)) }
         fn add_ints(self, other: Self) -> Self { Self::from_ints(_mm512_add_epi32(self.ints(), other.ints())) }
         fn subtract_ints(self, other: Self) -> Self { Self::from_ints(_mm512_sub_epi32(self.ints(), other.ints())) }
+        fn dot_pairs(self, other: Self) -> Self { Self::from_ints(_mm512_madd_epi16(self.ints(), other.ints())) }
         fn shift_to_exponent(self) -> Self { Self::from_ints(_mm512_slli_epi32::<23>(self.ints())) }
         fn ints_to_floats(self) -> Self { Self(_mm512_cvtepi32_ps(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(_mm512_cvttps_epi32(self.0)) }
@@ -76,7 +77,7 @@ impl Vector for Avx512 {
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
             (Self(_mm512_permutex2var_ps(self.0, low, other.0)), Self(_mm512_permutex2var_ps(self.0, high, other.0)))
         }
-        fn nonzero_bits(self) -> u32 { _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(self.0, _mm512_setzero_ps()).into() }
+        fn nonzero_bits(self) -> u32 { _mm512_test_epi32_mask(self.ints(), _mm512_set1_epi32(i32::MAX)).into() }
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
     }
 }

@@ -84,6 +84,8 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     /// Wrapping addition of `i32` lanes.
     fn add_ints(self, other: Self) -> Self;
     fn subtract_ints(self, other: Self) -> Self;
+    /// Multiplies the two `i16` of each lane with those of `other`, and adds the products as an `i32`.
+    fn dot_pairs(self, other: Self) -> Self;
     /// Moves the low nine bits of each lane to the sign and exponent.
     fn shift_to_exponent(self) -> Self;
     fn ints_to_floats(self) -> Self;
@@ -93,10 +95,10 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn zip(self, other: Self) -> (Self, Self);
     fn sum(self) -> f32;
 
-    /// Bit `i` is set where lane `i` is not zero.
+    /// Bit `i` is set where lane `i` has a bit other than its sign: it is a float, or two widened bytes, other than 0.
     #[inline(always)]
     fn nonzero_bits(self) -> u32 {
-        (0..Self::LANES).map(|lane| u32::from(self.lanes()[lane] != 0.0) << lane).sum()
+        (0..Self::LANES).map(|lane| u32::from(self.lanes()[lane].to_bits() << 1 != 0) << lane).sum()
     }
 
     /// Loads `count` lanes, fewer than `LANES`; the rest are zero.

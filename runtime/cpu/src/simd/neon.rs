@@ -58,6 +58,11 @@ impl Vector for Neon {
         fn xor(self, other: Self) -> Self { Self::from_ints(veorq_s32(self.ints(), other.ints())) }
         fn add_ints(self, other: Self) -> Self { Self::from_ints(vaddq_s32(self.ints(), other.ints())) }
         fn subtract_ints(self, other: Self) -> Self { Self::from_ints(vsubq_s32(self.ints(), other.ints())) }
+        fn dot_pairs(self, other: Self) -> Self {
+            let (left, right) = (vreinterpretq_s16_s32(self.ints()), vreinterpretq_s16_s32(other.ints()));
+            let (low, high) = (vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+            Self::from_ints(vpaddq_s32(low, high))
+        }
         fn shift_to_exponent(self) -> Self { Self::from_ints(vshlq_n_s32::<23>(self.ints())) }
         fn ints_to_floats(self) -> Self { Self(vcvtq_f32_s32(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(vcvtq_s32_f32(self.0)) }

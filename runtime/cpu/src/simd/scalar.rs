@@ -20,12 +20,12 @@ impl Scalar {
     }
 
     #[inline(always)]
-    pub fn each_int(lane: impl Fn(usize) -> i32) -> Self {
+    fn each_int(lane: impl Fn(usize) -> i32) -> Self {
         Self::each(|index| f32::from_bits(lane(index) as u32))
     }
 
     #[inline(always)]
-    pub fn int(self, lane: usize) -> i32 {
+    fn int(self, lane: usize) -> i32 {
         self.0[lane].to_bits() as i32
     }
 }
@@ -127,6 +127,14 @@ impl Vector for Scalar {
     #[inline(always)]
     fn xor(self, other: Self) -> Self {
         Self::each_int(|lane| self.int(lane) ^ other.int(lane))
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, other: Self) -> Self {
+        Self::each_int(|lane| {
+            let (a, b) = (self.int(lane), other.int(lane));
+            (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
+        })
     }
 
     #[inline(always)]

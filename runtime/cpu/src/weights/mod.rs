@@ -46,7 +46,7 @@ impl Weights {
     pub fn may_skip_zeros(&self) -> bool {
         let finite =
             matches!(self.stored.as_deref(), Some(Stored::Packed { finite, .. }) if finite.load(Ordering::Relaxed));
-        finite && self.packing.words == Words::F32 && self.packing.lanes >= 8
+        self.packing.lanes >= 8 && (self.packing.words == Words::I16 || (finite && self.packing.words == Words::F32))
     }
 }
 

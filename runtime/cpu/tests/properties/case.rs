@@ -12,7 +12,7 @@ pub struct Case {
     pub builder: Builder,
     pub random: fastrand::Rng,
     pub inputs: Vec<Tensor>,
-    /// The share of the floats made from now on that are zero.
+    /// The share of the numbers made from now on that are zero.
     pub zeros: f64,
     /// Whether they are multiples of a half, which `bf16` holds exactly, as it does the product of two.
     pub coarse: bool,
@@ -45,6 +45,7 @@ impl Case {
     pub fn tensor(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         Tensor::from_fn(TensorType::new(dtype, shape)?, |_| match dtype {
             DType::Bool => Scalar::Int(self.random.i128(0..2)),
+            _ if dtype.is_integer() && self.zeros > 0.0 && self.random.f64() < self.zeros => Scalar::Int(0),
             _ if dtype.is_integer() => Scalar::Int(self.random.i128(..) >> self.random.choice([0, 125]).unwrap()),
             _ if self.random.f64() < self.zeros => Scalar::Float(0.0),
             _ if self.coarse => Scalar::Float(f64::from(self.random.i8(-4..=4)) / 2.0),

@@ -211,7 +211,11 @@ fn products_of_bytes_are_exact() {
 
 #[test]
 fn deep_products_of_bytes_are_exact() {
-    check_with(&byte_options(), 12, EXACT, &[], |case| deep(case, DType::U8));
+    check_with(&byte_options(), 24, EXACT, &[], |case| {
+        let dtype = case.pick(&[DType::U8, DType::I8]);
+        case.zeros = case.pick(&[0.0, 0.7, 0.95]);
+        deep(case, dtype)
+    });
 }
 
 #[test]

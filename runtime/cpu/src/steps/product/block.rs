@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{DEPTH_BLOCK, Product};
+use crate::kernels::dots::Words;
 use crate::kernels::gemm::{Finish, Left, Panel, Rows};
 use crate::kernels::sparse::{MASK_BITS, Masks, SparsePanel};
 
@@ -84,7 +85,10 @@ impl Block<'_> {
             starts.map(|(tap, word)| (tap, word..words.end.min(word + MASK_BITS))).enumerate()
         };
         let fits = taps.len() * words.len().div_ceil(MASK_BITS) <= DEPTH_BLOCK / MASK_BITS;
-        if columns == 0 || self.rows < 2 * SAMPLES || words.len() < 48 || !fits || !operands.weights.may_skip_zeros() {
+        // Pairs take two instructions to multiply, which hide the load that skipping adds.
+        let pairs = packing.words == Words::I16;
+        let too_small = columns == 0 || self.rows < 2 * SAMPLES || words.len() < if pairs { 32 } else { 48 };
+        if too_small || !fits || !operands.weights.may_skip_zeros() {
             return 0;
         }
         // SAFETY: there is a mask for each row of each piece, and every panel is within the task.
@@ -98,7 +102,7 @@ impl Block<'_> {
                 }
             }
             // The share of non-zeros at which skipping was measured to break even, less a margin.
-            let percent = if columns >= 8 * packing.lanes { 65 } else { 55 };
+            let percent = if columns >= 8 * packing.lanes { 65 } else { 55 } + if pairs { 20 } else { 0 };
             if nonzero * 100 >= SAMPLES * taps.len() * words.len() * percent {
                 return 0;
             }
@@ -115,10 +119,11 @@ impl Block<'_> {
                     let last = (tap + 1, piece.end) == (taps.end, words.end);
                     panel.upcoming = if last { next_columns } else { panel.right.row(piece.len()) };
                     let (panel, masks) = (&panel, masks.add(index * self.rows).cast_const());
-                    if columns.len() == 8 * packing.lanes {
-                        set.run(&SparsePanel::<8> { panel, panel_stride, masks });
-                    } else {
-                        set.run(&SparsePanel::<4> { panel, panel_stride, masks });
+                    match (columns.len() == 8 * packing.lanes, pairs) {
+                        (true, false) => set.run(&SparsePanel::<8, false> { panel, panel_stride, masks }),
+                        (false, false) => set.run(&SparsePanel::<4, false> { panel, panel_stride, masks }),
+                        (true, true) => set.run(&SparsePanel::<8, true> { panel, panel_stride, masks }),
+                        (false, true) => set.run(&SparsePanel::<4, true> { panel, panel_stride, masks }),
                     }
                 }
             }
