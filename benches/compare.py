@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--lite-python", default=sys.executable, help="a Python that has megengine")
     parser.add_argument("--binary", type=Path, default=BINARY)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each turn")
     parser.add_argument("--timeout", type=float, default=25, help="seconds after which a peer has hung")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="where benchmarks.md is")
