@@ -99,6 +99,60 @@ impl Vectorized for Softmax {
     }
 }
 
+/// The softmax of `rows` contiguous rows of at most [`Self::LONGEST`] floats, with a row in each lane.
+pub struct ShortSoftmax {
+    pub input: *const f32,
+    pub rows: usize,
+    pub length: usize,
+    pub output: *mut f32,
+}
+
+impl ShortSoftmax {
+    pub const LONGEST: usize = 12;
+}
+
+impl Vectorized for ShortSoftmax {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        /// Enough that a column's scalar stores are over before it is loaded whole.
+        const ROWS: usize = 4 * MAX_LANES;
+        let Self { input, rows, length, output } = *self;
+        let mut columns = [[0.0; ROWS]; Self::LONGEST];
+        let columns = &mut columns[..length];
+        // SAFETY: within the rows that the type documents, and `ROWS` is a whole number of vectors.
+        unsafe {
+            for first in (0..rows).step_by(ROWS) {
+                let count = ROWS.min(rows - first);
+                for (at, column) in columns.iter_mut().enumerate() {
+                    for (row, value) in column[..count].iter_mut().enumerate() {
+                        *value = *input.add((first + row) * length + at);
+                    }
+                }
+                for row in (0..count).step_by(V::LANES) {
+                    let (mut top, mut total) = (V::splat(f32::NEG_INFINITY), V::splat(0.0));
+                    for column in columns.iter() {
+                        top = top.at_least(V::load(column.as_ptr().add(row)));
+                    }
+                    for column in columns.iter_mut() {
+                        let power = exp_of_negative(V::load(column.as_ptr().add(row)) - top);
+                        power.store(column.as_mut_ptr().add(row));
+                        total = total + power;
+                    }
+                    let factor = V::splat(1.0) / total;
+                    for column in columns.iter_mut() {
+                        (V::load(column.as_ptr().add(row)) * factor).store(column.as_mut_ptr().add(row));
+                    }
+                }
+                for (at, column) in columns.iter().enumerate() {
+                    for (row, &value) in column[..count].iter().enumerate() {
+                        *output.add((first + row) * length + at) = value;
+                    }
+                }
+            }
+        }
+    }
+}
+
 /// Normalises `length` floats of each row of `input + residual`, then applies `weight` and `bias`. All three may be
 /// `Rows::NONE`.
 #[derive(Clone, Copy)]

@@ -1,11 +1,11 @@
 //! Chooses the method of a convolution, and plans the direct one.
 
 use megenginelite_graph::op::{Conv, Window};
-use megenginelite_graph::schedule::Operand;
+use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, Op, Result, Tensor, TensorType, error};
 
 use super::product::{Operands, Product, Source, Windows};
-use super::{depthwise, left, right, winograd};
+use super::{depthwise, left, map, merging, right, winograd};
 use crate::frame::Address;
 use crate::packing::Packing;
 use crate::planner::Planner;
@@ -15,33 +15,22 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
     if op.groups > 1 && op.groups == channels && filters == channels && depthwise::is_exact(op, inputs[0].dtype) {
         return depthwise::plan(planner, op, inputs, output);
     }
-    if let Some((op, weights)) = merge_groups(planner, op, &inputs[1])? {
+    if let Some((op, weights)) = merging::groups(planner, op, &inputs[1])? {
         return direct(planner, &op, &[&inputs[..1], &[weights], &inputs[2..]].concat(), output);
     }
-    match winograd::side(planner, op, inputs, output) {
-        Some(side) => winograd::plan(planner, side, op, inputs, output),
-        None => direct(planner, op, inputs, output),
+    if let Some(side) = winograd::side(planner, op, inputs, output) {
+        return winograd::plan(planner, side, op, inputs, output);
     }
-}
-
-/// Where a group has too few filters to fill a vector, takes neighbouring groups as one, with zero weights between
-/// them. That costs no more multiplications of vectors, and makes the runs longer.
-fn merge_groups(planner: &mut Planner, op: &Conv, weights: &Operand) -> Result<Option<(Conv, Operand)>> {
-    let shape = &weights.layout.shape;
-    let filters = shape[0] / op.groups;
-    let merged = (2..=planner.set.lanes() / filters).rev().find(|&count| op.groups.is_multiple_of(count));
-    let constant = planner.constant(weights).filter(|constant| constant.ty().count() == weights.layout.count());
-    let Some((merged, constant)) = merged.zip(constant) else { return Ok(None) };
-    let (source, run) = (constant.tensor()?, shape[3] * weights.dtype.size());
-    let wider = TensorType::new(weights.dtype, [shape[0], shape[1], shape[2], merged * shape[3]])?;
-    let tensor = Tensor::build(wider, |bytes: &mut [u8]| {
-        for (index, (to, from)) in bytes.chunks_mut(merged * run).zip(source.bytes().chunks(run)).enumerate() {
-            let group = index / (shape[1] * shape[2]) / filters;
-            to[group % merged * run..][..run].copy_from_slice(from);
-        }
-        Ok(())
-    })?;
-    Ok(Some((Conv { groups: op.groups / merged, ..op.clone() }, planner.constant_operand(tensor))))
+    let shape = &output.layout.shape;
+    let Some((wide, weights)) = merging::pixels(planner, op, &inputs[1], shape[2])? else {
+        return direct(planner, op, inputs, output);
+    };
+    let (pixels, accumulator) = (wide.window[1].stride, inputs[0].dtype.accumulator());
+    let sums = planner.temporary(accumulator, &[shape[0], shape[1], shape[2].div_ceil(pixels), pixels * filters])?;
+    direct(planner, &wide, &[inputs[0].clone(), weights], &sums)?;
+    let strides = vec![sums.layout.strides[0], sums.layout.strides[1], filters, 1];
+    let sums = Operand { layout: Layout { shape: shape.clone(), strides, offset: 0 }, ..sums };
+    map::plan(planner, &op.epilogue, &[&[sums], &inputs[2..]].concat(), output).map(|()| "merged pixels")
 }
 
 /// `count` bytes that stand in for a pixel of the padding.

@@ -11,6 +11,7 @@ mod indexing;
 mod left;
 pub mod map;
 mod matmul;
+mod merging;
 mod pool;
 mod product;
 mod reduce;

@@ -5,7 +5,7 @@ use megenginelite_graph::{Result, op};
 
 use super::Split;
 use crate::kernels::gemm::Rows;
-use crate::kernels::rows::{Norm, Softmax};
+use crate::kernels::rows::{Norm, ShortSoftmax, Softmax};
 use crate::planner::Planner;
 
 fn length(operand: &Operand) -> usize {
@@ -16,15 +16,22 @@ pub fn softmax(planner: &mut Planner, logarithm: bool, input: &Operand, output: 
     let (set, length, count) = (planner.set, length(input), input.layout.count());
     let (input, output) = (planner.address(input)?, planner.address(output)?);
     Split::push(planner, count / length, count, 0, move |frame, rows, _| {
+        let [input, output] =
+            [&input, &output].map(|all| frame.at(all).cast::<f32>().wrapping_add(rows.start * length));
+        if length <= ShortSoftmax::LONGEST && !logarithm {
+            // SAFETY: these rows are within both operands, and are this task's.
+            unsafe { set.run(&ShortSoftmax { input, rows: rows.len(), length, output }) };
+            return Ok(());
+        }
         let softmax = Softmax {
-            input: Rows::new(frame.at(&input).cast(), length).from(rows.start, 0),
+            input: Rows::new(input, length),
             rows: rows.len(),
             length,
             scale: 1.0,
             mask: Rows::NONE,
             logarithm,
             empty_rows_are_zero: false,
-            output: frame.at(&output).cast::<f32>().wrapping_add(rows.start * length),
+            output,
             output_stride: length,
         };
         // SAFETY: these rows are within both operands, and are this task's.

@@ -130,6 +130,16 @@ fn convolutions() {
 }
 
 #[test]
+fn convolutions_with_few_filters() {
+    check(60, SUMS, &["merged pixels"], |case| {
+        let across = Window { stride: 1, dilation: 1, ..window(case) };
+        let (window, sizes) = ([window(case), across], [case.pick(&[1, 3, 20]), case.size(1..=4)]);
+        let output = [case.size(1..=3), case.size(8..=45)];
+        conv(case, DType::F32, window, 1, sizes, output)
+    });
+}
+
+#[test]
 fn winograd_convolutions() {
     check(40, SUMS, &["winograd 2x2", "winograd 4x4"], |case| {
         let window =

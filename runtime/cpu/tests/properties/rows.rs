@@ -37,7 +37,7 @@ fn rows(case: &mut Case) -> [usize; 2] {
 #[test]
 fn softmax() {
     check(100, SUMS, &[], |case| {
-        let shape = rows(case);
+        let shape = if case.one_in(3) { [case.size(1..=200), case.size(1..=13)] } else { rows(case) };
         let data = spiked(case, DType::F32, &shape, &[f64::NEG_INFINITY, f64::NEG_INFINITY, 500.0, -1e30, f64::NAN])?;
         case.builder.push(Op::Softmax { log: case.random.bool() }, &[data])
     });

@@ -50,7 +50,9 @@ fn resize(node: &mut Node) -> Result<Action> {
         };
         let shrinks = output[0] <= sizes[0] && output[1] <= sizes[1];
         let mut y = if kernel == Some(Kernel::Nearest) { x } else { as_float(builder, x)? };
-        for (axis, (size, count)) in (2..).zip(sizes.into_iter().zip(output)) {
+        // Whole rows are the cheaper to blend, so that is done where the image is the larger.
+        for axis in if shrinks || kernel == Some(Kernel::Nearest) { [2, 3] } else { [3, 2] } {
+            let (size, count) = (sizes[axis - 2], output[axis - 2]);
             let (scale, exact_scale) = (count as f32 / size as f32, count as f64 / size as f64);
             let before =
                 |position: usize| ((position as f64 * exact_scale.recip()) as usize).min(size.saturating_sub(1));

@@ -121,6 +121,10 @@ impl Resize {
         let (x, mut axes) = (args.get(0)?, self.plan(builder, args)?);
         axes.retain(|(_, axis)| axis.output != axis.input || axis.scale != 1.0 || axis.region != [0.0, 1.0]);
         let dtype = builder.dtype(x);
+        if dtype.is_float() && !matches!(self.filter, Filter::Nearest(_)) {
+            // Whole rows are the cheaper to blend, so that is done where the image is the larger.
+            axes.sort_by_key(|(number, axis)| (axis.output > axis.input).then_some(std::cmp::Reverse(*number)));
+        }
         if dtype.is_float() || matches!(self.filter, Filter::Nearest(_)) {
             return axes.iter().try_fold(x, |x, (number, axis)| self.along(builder, x, *number, axis));
         }
