@@ -69,11 +69,11 @@ impl Profile {
         let total: f64 = self.0.iter().map(|entry| entry.milliseconds).sum();
         let time = |milliseconds: f64| format!("{milliseconds:.3}");
         let share = |milliseconds: f64| format!("{:.1}%", 100.0 * milliseconds / total.max(f64::MIN_POSITIVE));
-        let row = |Entry { node, operator, kernel, device, milliseconds }: &Entry| {
-            [time(*milliseconds), share(*milliseconds), device.clone(), kernel.clone(), operator.clone(), node.clone()]
+        let row = |Entry { node, kernel, device, milliseconds, .. }: &Entry| {
+            [time(*milliseconds), share(*milliseconds), device.clone(), kernel.clone(), node.clone()]
         };
         say("")?;
-        say_table([">ms", ">share", "device", "kernel", "operator", "node"], self.0.iter().map(row))?;
+        say_table([">ms", ">share", "device", "kernel", "node"], self.0.iter().map(row))?;
 
         let mut kinds = BTreeMap::<&str, (f64, usize)>::new();
         for entry in &self.0 {

@@ -143,9 +143,9 @@ fn show(model: &Model, planned: Option<&Planned>) -> Result<()> {
     }
     say("")?;
     let row = |(index, kernel): (usize, Kernel)| {
-        let (result, operator, node) = (result_of(&kernel), kernel.operator(), kernel.node());
-        [index.to_string(), model.device().id().to_string(), kernel.name, result, operator, node]
+        let (result, node) = (result_of(&kernel), kernel.node());
+        [index.to_string(), model.device().id().to_string(), kernel.name, result, node]
     };
     let kernels = planned.segments.iter().flat_map(|plan| plan.kernels());
-    Ok(say_table([">step", "device", "kernel", "result", "operator", "node"], kernels.enumerate().map(row))?)
+    Ok(say_table([">step", "device", "kernel", "result", "node"], kernels.enumerate().map(row))?)
 }

@@ -42,7 +42,7 @@ fn draw_segment(number: usize, plan: &Plan, [inputs, outputs]: [&[Port]; 2]) -> 
     }
     for (position, kernel) in plan.kernels().iter().enumerate() {
         let id = format!("k{number}_{position}");
-        let lines = [&*kernel.node(), &kernel.operator(), &kernel.name, &super::result_of(kernel)];
+        let lines = [&*kernel.node(), &kernel.name, &super::result_of(kernel)];
         say(format!("  {id} [{}]", label(&lines)))?;
         let read = kernel.steps.iter().flat_map(|step| &step.inputs).filter_map(|input| writers.get(&input.buffer));
         for writer in read.flatten().collect::<BTreeSet<_>>() {

@@ -36,9 +36,9 @@ pub fn pixels(planner: &mut Planner, op: &Conv, weights: &Operand, width: usize)
     let (shape, [down, across]) = (&weights.layout.shape, op.window);
     let merged = (planner.set.lanes() / shape[0]).clamp(1, 8);
     let size = across.size + merged - 1;
-    let saves_a_third = 3 * size <= 2 * merged * across.size;
+    let saves_half = 2 * size <= merged * across.size;
     let fits = op.groups == 1 && (across.stride, across.dilation) == (1, 1) && weights.dtype == DType::F32;
-    let constant = whole_constant(planner, weights).filter(|_| saves_a_third && fits && width >= 4 * merged);
+    let constant = whole_constant(planner, weights).filter(|_| saves_half && fits && width >= 4 * merged);
     let Some(constant) = constant else { return Ok(None) };
     let (source, depth) = (constant.tensor()?, shape[3]);
     let rows = source.as_slice::<f32>()?.chunks(across.size * depth);
