@@ -41,7 +41,7 @@ def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], th
     python = args.lite_python if zoo == "mge" else sys.executable
     times: dict[str, list[float]] = defaultdict(list)
     errors = {US: case.error(f"--threads={threads}")}
-    for _ in range(args.rounds):
+    for _ in range(args.close_rounds if zoo == "onnx" else args.rounds):
         for peer in (waiting := list(peers)):
             command = [python, args.time_peer, peer, case.folder, str(threads), str(args.seconds)]
             try:
@@ -115,7 +115,8 @@ def main() -> None:
     parser.add_argument("--lite-python", default=sys.executable, help="a Python that has megengine")
     parser.add_argument("--binary", type=Path, default=BINARY)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--close-rounds", type=int, default=10, help="for the ONNX zoo, where noise can hide the lead")
     parser.add_argument("--seconds", type=float, default=0.5, help="of each turn")
     parser.add_argument("--timeout", type=float, default=25, help="seconds after which a peer has hung")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="where benchmarks.md is")
