@@ -165,7 +165,9 @@ fn bench_reports_times_and_a_trace() {
     assert_eq!((&report["runs"], &report["inputs"]["image"]), (&json!(7), &json!([3, 1, 8, 8])));
     let times = ["min_ms", "median_ms", "p99_ms"].map(|key| report[key].as_f64().unwrap());
     assert!(times[0] > 0.0 && times.is_sorted() && report["load_ms"].is_f64() && report["first_ms"].is_f64());
-    let trace: Value = serde_json::from_slice(&fs::read(folder.path("t")).unwrap()).unwrap();
+    let text = fs::read_to_string(folder.path("t")).unwrap();
+    assert!(text.starts_with(r#"{"traceEvents":["#), "Perfetto may read no further than another key");
+    let trace: Value = serde_json::from_str(&text).unwrap();
     let (events, operators) = (trace["traceEvents"].as_array().unwrap(), report["operators"].as_array().unwrap());
     assert!(!events.is_empty() && events.len() == operators.len());
 }

@@ -29,7 +29,8 @@ pub fn chrome_trace(events: &[Event]) -> String {
             r#"{{"name":{name},"cat":{operator},"ph":"X","pid":0,"tid":0,"ts":{start:.3},"dur":{duration:.3},"args":{{"kernel":{kernel},"device":"{device}"}}}}"#
         )
     };
-    format!("{{\"version\":1,\"traceEvents\":[\n{}\n]}}\n", events.iter().map(entry).collect::<Vec<_>>().join(",\n"))
+    // The version comes last, as some releases of Perfetto stop reading at a key that they do not know.
+    format!("{{\"traceEvents\":[\n{}\n],\"version\":1}}\n", events.iter().map(entry).collect::<Vec<_>>().join(",\n"))
 }
 
 fn json_string(text: &str) -> String {
