@@ -139,6 +139,11 @@ impl<'a> Planner<'a> {
         self.schedule.constant(operand).cloned()
     }
 
+    /// The constant behind `operand`, if that has just as many elements.
+    pub fn whole_constant(&self, operand: &Operand) -> Option<Constant> {
+        self.constant(operand).filter(|constant| constant.ty().count() == operand.layout.count())
+    }
+
     /// The first element of `operand`, which stays alive until the end of this step.
     pub fn address(&mut self, operand: &Operand) -> Result<Address> {
         if let Some(constant) = self.schedule.constant(operand) {

@@ -2,13 +2,9 @@
 
 use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::{Constant, DType, Expr, Result, Tensor, TensorType};
+use megenginelite_graph::{DType, Expr, Result, Tensor, TensorType};
 
 use crate::planner::Planner;
-
-fn whole_constant(planner: &Planner, weights: &Operand) -> Option<Constant> {
-    planner.constant(weights).filter(|constant| constant.ty().count() == weights.layout.count())
-}
 
 /// Takes neighbouring groups as one, with zero weights between them. That costs no more multiplications of vectors,
 /// and makes the runs longer.
@@ -16,7 +12,7 @@ pub fn groups(planner: &mut Planner, op: &Conv, weights: &Operand) -> Result<Opt
     let shape = &weights.layout.shape;
     let filters = shape[0] / op.groups;
     let merged = (2..=planner.set.lanes() / filters).rev().find(|&count| op.groups.is_multiple_of(count));
-    let constant = whole_constant(planner, weights);
+    let constant = planner.whole_constant(weights);
     let Some((merged, constant)) = merged.zip(constant) else { return Ok(None) };
     let (source, run) = (constant.tensor()?, shape[3] * weights.dtype.size());
     let wider = TensorType::new(weights.dtype, [shape[0], shape[1], shape[2], merged * shape[3]])?;
@@ -38,7 +34,7 @@ pub fn pixels(planner: &mut Planner, op: &Conv, weights: &Operand, width: usize)
     let size = across.size + merged - 1;
     let saves_half = 2 * size <= merged * across.size;
     let fits = op.groups == 1 && (across.stride, across.dilation) == (1, 1) && weights.dtype == DType::F32;
-    let constant = whole_constant(planner, weights).filter(|_| saves_half && fits && width >= 4 * merged);
+    let constant = planner.whole_constant(weights).filter(|_| saves_half && fits && width >= 4 * merged);
     let Some(constant) = constant else { return Ok(None) };
     let (source, depth) = (constant.tensor()?, shape[3]);
     let rows = source.as_slice::<f32>()?.chunks(across.size * depth);

@@ -28,7 +28,7 @@ const COLUMNS: usize = 64;
 pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Option<usize> {
     let fits = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
     let floats = inputs[0].dtype == DType::F32 && planner.gemm(DType::F32).words == Words::F32;
-    let constant = planner.constant(&inputs[1]).is_some_and(|weights| weights.ty().count() == inputs[1].layout.count());
+    let constant = planner.whole_constant(&inputs[1]).is_some();
     if !(floats && constant && op.groups == 1 && op.window.iter().all(fits)) {
         return None;
     }
