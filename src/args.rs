@@ -17,6 +17,7 @@ Environment:
                              where to look for it otherwise
   MEGENGINELITE_CACHE_DIR    where compiled kernels are kept
   MEGENGINELITE_TUNE         1 to time a GPU's tilings and keep the fastest
+  MEGENGINELITE_GRAPHS       0 to launch a GPU's kernels one by one, not as a graph
   MEGENGINELITE_CPU          scalar, avx2, avx512 or neon, to force a lower path
   AMDGPU_TARGETS             the default of compile's --target
   LITE_LIB_PATH              the default of --library

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::compile::Modules;
@@ -57,6 +58,8 @@ pub struct Gpu {
     transfers: Handle,
     /// Held while a stream is captured, and by calls that wait for the whole device and would spoil the capture.
     capture: Mutex<()>,
+    /// False if `MEGENGINELITE_GRAPHS` is 0, and once a recording has failed.
+    pub(crate) uses_graphs: AtomicBool,
     pub(crate) modules: Modules,
 }
 
@@ -77,8 +80,9 @@ impl Gpu {
         let target = Target::of_device(&info)?;
         let driver = driver::open(&info)?;
         let transfers = Current::enter(&*driver)?.create_stream()?;
-        let gpu =
-            Arc::new(Gpu { info, target, driver, transfers, capture: Mutex::new(()), modules: Modules::default() });
+        let uses_graphs = AtomicBool::new(std::env::var_os("MEGENGINELITE_GRAPHS").is_none_or(|value| value != "0"));
+        let (capture, modules) = (Mutex::new(()), Modules::default());
+        let gpu = Arc::new(Gpu { info, target, driver, transfers, capture, uses_graphs, modules });
         open.push(Arc::downgrade(&gpu));
         Ok(gpu)
     }

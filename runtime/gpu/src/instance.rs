@@ -175,9 +175,9 @@ impl Instance {
         if self.executable.plan.launches().any(|launch| matches!(launch.callee, Callee::Library(_))) {
             return Ok(None);
         }
-        Graph::capture(&self.executable.gpu, |driver, stream| {
+        Ok(Graph::capture(&self.executable.gpu, |driver, stream| {
             stages.try_for_each(|stage| self.queue_stage(stage, addresses, driver, stream))
-        })
+        }))
     }
 
     fn bind(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<Binding> {

@@ -1,6 +1,7 @@
 //! Streams, and the events and graphs that go with them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crate::driver::{Driver, Handle};
@@ -43,9 +44,21 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    /// Records what `queue` puts on the stream that it is given. `None` if the driver has no graphs, or this
-    /// recording was spoiled.
-    pub fn capture(gpu: &Arc<Gpu>, queue: impl FnOnce(&dyn Driver, Handle) -> Result<()>) -> Result<Option<Self>> {
+    /// Records what `queue` puts on the stream that it is given. With `None`, the caller launches the kernels itself:
+    /// graphs are off, the driver has none, or this recording was spoiled or failed.
+    pub fn capture(gpu: &Arc<Gpu>, queue: impl FnOnce(&dyn Driver, Handle) -> Result<()>) -> Option<Self> {
+        if !gpu.uses_graphs.load(Ordering::Relaxed) {
+            return None;
+        }
+        Self::try_capture(gpu, queue).unwrap_or_else(|error| {
+            // Otherwise every run would try, and fail, again.
+            gpu.uses_graphs.store(false, Ordering::Relaxed);
+            tracing::warn!("{} cannot record a graph, so kernels are launched one by one: {error}", gpu.info().id());
+            None
+        })
+    }
+
+    fn try_capture(gpu: &Arc<Gpu>, queue: impl FnOnce(&dyn Driver, Handle) -> Result<()>) -> Result<Option<Self>> {
         // A stream of its own, so that nobody else's work is recorded and a failure leaves nothing half captured.
         let stream = Stream::new(gpu)?;
         let recorded = gpu.exclusively(|driver| {

@@ -182,6 +182,24 @@ fn a_second_process_compiles_and_tunes_nothing_unless_the_cache_is_damaged() {
 
 #[test]
 #[ignore = "needs the stand-in"]
+fn graphs_can_be_turned_off() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report");
+    let replays = |setting: &str| {
+        in_child(&[("HIP_STANDIN_REPORT", &report), ("MEGENGINELITE_GRAPHS", Path::new(setting))])?;
+        Some(read_report(&report)["calls"]["hipGraphLaunch"].as_u64().unwrap_or(0))
+    };
+    if let Some(with_graphs) = replays("1") {
+        return assert_eq!((with_graphs, replays("0")), (2, Some(0)));
+    }
+    let mut instance = Instance::new(&compiled(2).unwrap()).unwrap();
+    for _ in 0..3 {
+        assert_eq!(run(&mut instance, &[1, 2], &mut Watch::default()).unwrap(), expected(&[1, 2]));
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
 fn what_was_compiled_ahead_for_the_plain_target_serves_the_device() {
     let cache = tempfile::tempdir().unwrap();
     if in_child(&[("MEGENGINELITE_CACHE_DIR", cache.path())]).is_none() {
@@ -193,7 +211,7 @@ fn what_was_compiled_ahead_for_the_plain_target_serves_the_device() {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn a_failure_of_any_call_is_an_error_and_leaks_nothing() {
+fn a_failure_of_any_call_leaks_nothing_and_is_an_error_unless_a_graph_was_being_recorded() {
     let folder = tempfile::tempdir().unwrap();
     let report = folder.path().join("report");
     let child = |at: u64| {
@@ -212,12 +230,19 @@ fn a_failure_of_any_call_is_an_error_and_leaks_nothing() {
     };
     let calls = clean["total_calls"].as_u64().unwrap();
     assert!(calls > 30 && clean["live"].as_object().unwrap().values().all(|count| count == 0), "{clean}");
+    let mut survived = Vec::new();
     for at in 1..=calls {
         let (printed, report) = child(at).unwrap();
         assert_eq!((&report["live"], &report["misuses"]), (&clean["live"], &clean["misuses"]), "{report}");
         // Nobody hears of a failure to release, or to make the device current for that.
         let unheard = ["Free", "Destroy", "Unload", "hipGetDevice\"", "Version"];
         let failed = report["failed"].to_string();
-        assert!(printed.contains("outcome: Err") || unheard.iter().any(|call| failed.contains(call)), "{report}");
+        if printed.contains("outcome: Ok") && !unheard.iter().any(|call| failed.contains(call)) {
+            survived.push(report["failed"].as_str().unwrap().to_owned());
+        }
     }
+    // Only a recording can be done without.
+    survived.dedup();
+    let recording = ["hipStreamCreateWithFlags", "hipStreamBeginCapture", "hipModuleLaunchKernel"];
+    assert_eq!(survived, [&recording[..], &["hipStreamEndCapture", "hipGraphInstantiate"]].concat());
 }
