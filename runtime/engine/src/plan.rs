@@ -1,5 +1,7 @@
 //! A graph compiled for one device.
 
+use std::sync::Arc;
+
 use megenginelite_graph::Schedule;
 use megenginelite_graph::schedule::Step;
 
@@ -13,7 +15,7 @@ pub struct Plan {
 /// One launch, and the steps of the schedule that it carries out.
 pub struct Kernel<'a> {
     pub name: String,
-    pub steps: &'a [Step],
+    pub steps: &'a [Arc<Step>],
 }
 
 impl Kernel<'_> {

@@ -43,7 +43,8 @@ impl Schedule {
             scheduler.copy(output, result, &graph[output]);
         }
         let Scheduler { buffers, steps, .. } = scheduler;
-        Self { inputs: graph.inputs().to_vec(), outputs, buffers, steps, limits: graph.limits() }
+        let steps = steps.into_iter().map(Into::into).collect();
+        Self { inputs: graph.inputs().to_vec(), outputs, buffers, steps, loops: Vec::new(), limits: graph.limits() }
     }
 }
 

@@ -13,17 +13,20 @@
 //! | all others | contiguous |
 //!
 //! Any operand may start at an offset, except that a constant's is 0: it is the whole constant, perhaps broadcast.
+//!
+//! The steps of a [`Loop`] run once for each trip, and find their part of a tensor through a [`Moving`] buffer.
 
 mod build;
 mod layout;
 mod memory;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use layout::Layout;
 pub use memory::MemoryPlan;
 
-use crate::{Constant, DType, Limits, Op, TensorType};
+use crate::{Constant, DType, Limits, Op, Tensor, TensorType};
 
 #[derive(Clone, Debug)]
 pub enum Buffer {
@@ -32,10 +35,47 @@ pub enum Buffer {
     /// The caller's contiguous output with this number. Later steps may read it.
     Output(usize),
     Constant(Constant),
+    /// A constant that is read through any view, as an input is. It must not be packed or folded.
+    Viewed(Constant),
+    /// Values that belong to these sizes alone, such as positions. Read as an input is, and gone with the plan.
+    Table(Tensor),
     /// A part of the arena.
     Temporary {
         bytes: usize,
     },
+    Moving(Moving),
+}
+
+/// A row of another buffer, and another row on each trip of a loop. Rows start at multiples of 16 bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Moving {
+    /// The position of a buffer that is neither `Moving` nor `Constant`.
+    pub within: usize,
+    /// The size of a row.
+    pub bytes: usize,
+    /// Where row 0 starts, and how far apart rows are, in bytes.
+    pub start: usize,
+    pub stride: usize,
+    pub rows: usize,
+    /// The row of the first trip. Each trip takes the next, or with `reversed` the one before, and wraps around.
+    pub first: usize,
+    pub reversed: bool,
+}
+
+impl Moving {
+    /// Where the row of `trip` starts, in bytes.
+    pub fn offset(&self, trip: usize) -> usize {
+        let ahead = if self.reversed { self.rows - trip % self.rows } else { trip };
+        self.start + (self.first + ahead) % self.rows * self.stride
+    }
+}
+
+/// Steps that are repeated. No kernel may span either end, and no buffer that they touch is reused among them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loop {
+    pub steps: Range<usize>,
+    /// At least 1.
+    pub trips: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +86,7 @@ pub struct Operand {
     pub layout: Layout,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub op: Op,
     pub inputs: Vec<Operand>,
@@ -60,7 +100,11 @@ pub struct Schedule {
     pub inputs: Vec<TensorType>,
     pub outputs: Vec<TensorType>,
     pub buffers: Vec<Buffer>,
-    pub steps: Vec<Step>,
+    /// The schedules of one family of shapes number their buffers and steps alike, and share each step that no open
+    /// axis reaches.
+    pub steps: Vec<Arc<Step>>,
+    /// In order; none is empty or inside another.
+    pub loops: Vec<Loop>,
     pub limits: Limits,
 }
 
