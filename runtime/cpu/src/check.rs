@@ -4,6 +4,7 @@ use megenginelite_graph::schedule::{Buffer, Operand, Step};
 use megenginelite_graph::{Op, Result, Schedule, TensorType, ensure};
 
 pub fn schedule(schedule: &Schedule) -> Result<()> {
+    ensure!(schedule.loops.is_empty(), Internal, "a loop reached the CPU back end");
     for step in &schedule.steps {
         let writable =
             matches!(schedule.buffers.get(step.output.buffer), Some(Buffer::Output(_) | Buffer::Temporary { .. }));
@@ -19,7 +20,7 @@ fn is_in_bounds(schedule: &Schedule, Operand { buffer, dtype, layout }: &Operand
         Some(Buffer::Output(index)) => schedule.outputs.get(*index).map(TensorType::bytes),
         Some(Buffer::Constant(constant)) => Some(constant.ty().bytes()),
         Some(Buffer::Temporary { bytes }) => Some(*bytes),
-        None => None,
+        Some(Buffer::Viewed(_) | Buffer::Table(_) | Buffer::Moving(_)) | None => None,
     };
     let mut axes = layout.shape.iter().zip(&layout.strides);
     let last = axes

@@ -82,7 +82,7 @@ impl<'a> Planner<'a> {
                 (_, Buffer::Input(index)) => Home::Input(*index),
                 (_, Buffer::Output(index)) => Home::Output(*index),
                 (_, Buffer::Temporary { .. }) => Home::Arena(memory.offsets[index]),
-                (_, Buffer::Constant(_)) => Home::Unused,
+                (_, Buffer::Constant(_) | Buffer::Viewed(_) | Buffer::Table(_) | Buffer::Moving(_)) => Home::Unused,
             }
         });
         Ok(Executable {

@@ -113,9 +113,9 @@ fn tune(links: &[Link], images: usize, threads: usize) -> Option<(usize, usize)>
 }
 
 /// Merges the stages that gain from it. There is one for each of `steps`.
-pub fn merge(schedule: &Schedule, steps: &[Step], stages: Vec<Stage>, threads: usize) -> Vec<Stage> {
+pub fn merge(schedule: &Schedule, steps: &[std::sync::Arc<Step>], stages: Vec<Stage>, threads: usize) -> Vec<Stage> {
     let mut uses = vec![0; schedule.buffers.len()];
-    steps.iter().flat_map(Step::operands).for_each(|operand| uses[operand.buffer] += 1);
+    steps.iter().flat_map(|step| step.operands()).for_each(|operand| uses[operand.buffer] += 1);
     let link = |at: usize| stages.get(at)?.kernels.last()?.banded().and(Link::new(&steps[at]));
     let feeds_next = |at: usize| {
         let (output, next) = (&steps[at].output, &steps[at + 1].inputs[0]);

@@ -96,7 +96,7 @@ fn wrong_arguments_are_errors() -> Result<()> {
     assert_eq!(run(room, &[input], false), Ok(executable.kernel_names().len()));
 
     let mut schedule = Schedule::new(&graph);
-    schedule.steps[0].inputs[0].layout.offset = 1;
+    std::sync::Arc::make_mut(&mut schedule.steps[0]).inputs[0].layout.offset = 1;
     assert!(Cpu::new(Options::default())?.compile(schedule, &pool).is_err());
     Ok(())
 }

@@ -58,16 +58,20 @@ pub(crate) fn plan_forwarding(
     forwarded: &Forwarded,
     choose: &mut dyn FnMut(&Problem) -> Tiling,
 ) -> Result<Plan> {
+    ensure!(schedule.loops.is_empty(), Internal, "a loop reached the GPU back end");
     let slots = schedule.buffers.iter().map(|buffer| match buffer {
-        Buffer::Input(index) => Slot::Input(*index),
-        Buffer::Output(index) => Slot::Output(*index),
-        Buffer::Constant(constant) => Slot::Constant(constant.clone()),
-        &Buffer::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
+        Buffer::Input(index) => Ok(Slot::Input(*index)),
+        Buffer::Output(index) => Ok(Slot::Output(*index)),
+        Buffer::Constant(constant) => Ok(Slot::Constant(constant.clone())),
+        &Buffer::Temporary { bytes } => Ok(Slot::Temporary { bytes, offset: 0 }),
+        Buffer::Viewed(_) | Buffer::Table(_) | Buffer::Moving(_) => {
+            bail!(Internal, "a new kind of buffer reached the GPU back end")
+        }
     });
     let plan = Plan {
         inputs: schedule.inputs.clone(),
         outputs: schedule.outputs.clone(),
-        slots: slots.collect(),
+        slots: slots.collect::<Result<_>>()?,
         kernels: Vec::new(),
         stages: Vec::new(),
         arena_bytes: 0,
@@ -84,7 +88,7 @@ pub(crate) fn plan_forwarding(
     };
 
     let mut uses = vec![0; schedule.buffers.len()];
-    schedule.steps.iter().flat_map(Step::operands).for_each(|operand| uses[operand.buffer] += 1);
+    schedule.steps.iter().flat_map(|step| step.operands()).for_each(|operand| uses[operand.buffer] += 1);
     let mut steps = schedule.steps.iter().peekable();
     while let Some(step) = steps.next() {
         let private =
@@ -120,8 +124,8 @@ fn place_temporaries(mut plan: Plan, schedule: &Schedule) -> Result<Plan> {
         Slot::Temporary { bytes, .. } => Buffer::Temporary { bytes },
         _ => Buffer::Input(0),
     });
-    let (inputs, outputs, steps) = Default::default();
-    let sizes = Schedule { inputs, outputs, steps, buffers: buffers.collect(), limits: schedule.limits };
+    let (inputs, outputs, steps, loops) = Default::default();
+    let sizes = Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), limits: schedule.limits };
     let memory = sizes.plan_memory_for(plan.launches().map(|launch| launch.slots().collect()))?;
     for (slot, placed) in plan.slots.iter_mut().zip(memory.offsets) {
         if let Slot::Temporary { offset, .. } = slot {

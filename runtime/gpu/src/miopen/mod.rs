@@ -36,7 +36,7 @@ impl Trials {
         let is_hip = compiler.gpu().info().api == Api::Hip;
         let Some(session) = self.session.get_or_init(|| is_hip.then(open).flatten()) else { return Forwarded::new() };
         let mut verdicts = lock(&self.verdicts);
-        let verdict = |(number, step): (usize, &Step)| {
+        let verdict = |(number, step): (usize, &Arc<Step>)| {
             let conv = suitable(step)?;
             let operands: Vec<_> = step.operands().map(|operand| (operand.dtype, &operand.layout)).collect();
             let verdict = verdicts.entry(format!("{conv:?} {operands:?}")).or_insert_with(|| {
@@ -96,7 +96,7 @@ fn alone(schedule: &Schedule, step: &Step) -> Result<Schedule> {
     }
     (step.output.buffer, step.output.layout) = (0, Layout::contiguous(&step.output.layout.shape));
     let outputs = vec![TensorType::new(step.output.dtype, &step.output.layout.shape[..])?];
-    Ok(Schedule { inputs, outputs, buffers, steps: vec![step], limits: schedule.limits })
+    Ok(Schedule { inputs, outputs, buffers, steps: vec![step.into()], loops: Vec::new(), limits: schedule.limits })
 }
 
 /// The first result, and the time that later ones take.

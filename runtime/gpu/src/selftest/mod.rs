@@ -9,7 +9,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use megenginelite_graph::schedule::Step;
 use megenginelite_graph::{DType, Graph, Schedule, Tensor, Watch, ensure, error, reference};
 
 use self::cases::Case;
@@ -172,7 +171,7 @@ fn time(compiler: &Compiler, case: &Case) -> Result<Speed> {
     let addresses = instance.stage_inputs(&case.inputs.iter().map(Tensor::bytes).collect::<Vec<_>>())?;
     Ok(Speed {
         time: instance.time(&executable.plan.stages, &addresses)?,
-        operations: schedule.steps.iter().map(Step::operations).sum(),
+        operations: schedule.steps.iter().map(|step| step.operations()).sum(),
         bytes: schedule.inputs.iter().chain(&schedule.outputs).map(|ty| ty.bytes() as u64).sum(),
     })
 }
