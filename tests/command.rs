@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const DIGITS: &[u8] = include_bytes!("../examples/models/digits.mge");
+const SCALE: &[u8] = include_bytes!("../megenginelite/tests/models/scale.onnx");
 const SAMPLE: &[u8] = include_bytes!("../examples/models/digit.png");
 
 /// A folder holding `model.mge` and `digit.png`, in which commands run with no HIP library.
@@ -183,6 +184,17 @@ fn info_shows_the_plan_for_the_shapes_asked() {
     let (graph, _) = folder.expect(0, "info model.mge --shape image=5x1x8x8 --graph");
     assert_eq!(graph.lines().filter(|line| line.starts_with("  k") && line.contains("label")).count(), kernels.len());
     assert!(graph.matches(" -> ").count() > kernels.len());
+}
+
+#[test]
+fn info_shows_the_metadata() {
+    let folder = Folder::new();
+    folder.write("scale.onnx", SCALE);
+    let metadata = &folder.json("info scale.onnx --json")["metadata"];
+    assert_eq!(metadata["properties"], json!({"character": "a\nb\n字", "blank": "\0 "}));
+    assert_eq!((&metadata["version"], &metadata["inputs_with_defaults"]), (&json!(7), &json!(["scale"])));
+    let (shown, _) = folder.expect(0, "info scale.onnx");
+    assert!(shown.contains(r"a\nb\n字") && shown.contains("make_scale.py 1.0"), "{shown}");
 }
 
 #[test]

@@ -67,7 +67,7 @@ pub use dtype::{DType, Dyn, Element, Typing};
 pub use error::{Error, ErrorKind, Result};
 pub use library::Library;
 pub use network::{
-    Binding, Canceller, Dim, Hint, IoInfo, IoKey, Limit, ModelInfo, Network, NetworkBuilder, Precision, Run,
+    Binding, Canceller, Dim, Hint, IoInfo, IoKey, Limit, Metadata, ModelInfo, Network, NetworkBuilder, Precision, Run,
 };
 pub use operator::Operator;
 pub use pool::{Lease, NetworkPool, Pool, TensorPool};

@@ -1,6 +1,7 @@
 //! `info`: what a model takes and gives, and how it will run.
 
 mod graph;
+mod metadata;
 
 use std::sync::Arc;
 
@@ -98,6 +99,7 @@ fn operations(planned: &Planned) -> u64 {
 fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
     let device = model.device().id().to_string();
     let mut report = json!({"device": device, "weight_bytes": model.weight_bytes(), "plan": null});
+    report["metadata"] = metadata::to_json(model.metadata());
     for (side, terminals) in sides(model, planned)? {
         let length =
             |dim: &Dim| if let Dim::Named(name) = dim { json!(name) } else { json!(shapes::fixed_length(dim)) };
@@ -134,6 +136,7 @@ fn show(model: &Model, planned: Option<&Planned>) -> Result<()> {
         say_table([side, "dtype", "shape", "planned"], terminals.into_iter().map(row))?;
         say("")?;
     }
+    metadata::show(model.metadata())?;
     say(format!("weights         {}", text::bytes(model.weight_bytes())))?;
     let Some(planned) = planned else { return Ok(()) };
     say(format!("working memory  {}", text::bytes(planned.workspace_bytes)))?;

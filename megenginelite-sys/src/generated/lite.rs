@@ -366,6 +366,51 @@ impl Default for LiteExtIO {
         }
     }
 }
+#[doc = " A key and its value, in UTF-8. The value ends with a NUL, which value_size leaves out, and may hold others."]
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct LiteExtProperty {
+    pub key: *const ::core::ffi::c_char,
+    pub value: *const ::core::ffi::c_char,
+    pub value_size: usize,
+}
+impl Default for LiteExtProperty {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[doc = " What an ONNX file says about its model. No text is null: what the file leaves out is empty."]
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct LiteExtMetadata {
+    pub producer_name: *const ::core::ffi::c_char,
+    pub producer_version: *const ::core::ffi::c_char,
+    pub domain: *const ::core::ffi::c_char,
+    pub description: *const ::core::ffi::c_char,
+    pub graph_name: *const ::core::ffi::c_char,
+    pub version: i64,
+    #[doc = " The file's metadata_props, sorted by key."]
+    pub properties: *const LiteExtProperty,
+    pub property_count: usize,
+    #[doc = " Inputs that have a value in the file. Each is a constant, unless the LiteNetworkIO given to LITE_make_network\n names it: it is then listed after the other inputs, and must be set like them."]
+    pub inputs_with_defaults: *const *const ::core::ffi::c_char,
+    pub inputs_with_defaults_count: usize,
+}
+impl Default for LiteExtMetadata {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 
 /// Passes the prototypes of [`Lite`] to another macro.
 #[doc(hidden)]
@@ -678,6 +723,8 @@ optional {
         io: *mut *const LiteExtIO,
         count: *mut usize,
     ) -> ::core::ffi::c_int;
+    #[doc = " The network owns the metadata and all that it points to. Optional: an extension."]
+    pub fn LITE_ext_get_metadata(network: LiteNetwork, metadata: *mut *const LiteExtMetadata) -> ::core::ffi::c_int;
     #[doc = " Names, a line each, the operators that a GPU network runs on the CPU for its current input shapes. The text lasts\n until the next call on the network. Optional: an extension."]
     pub fn LITE_ext_get_cpu_operators(
         network: LiteNetwork,

@@ -35,6 +35,7 @@ pub struct NetworkBuilder {
     pub(super) compressed: bool,
     pub(super) packed_settings: Option<bool>,
     pub(super) tensorrt: bool,
+    pub(super) overridden: Vec<String>,
     pub(super) device_inputs: Vec<String>,
     pub(super) device_outputs: Vec<String>,
     pub(super) runtime_memory_of: Option<Weak<Handle>>,
@@ -166,6 +167,24 @@ impl NetworkBuilder {
     /// Runs through TensorRT, which only upstream's library can.
     pub fn tensorrt(self, tensorrt: bool) -> Self {
         Self { tensorrt, ..self }
+    }
+
+    /// Makes an ordinary input of one that has a default value in the file. It is listed after the others, and must be
+    /// set like them. Without this it is a constant, which lets it be folded.
+    ///
+    /// ```
+    /// use megenginelite::{Network, Tensor};
+    ///
+    /// let mut network = Network::builder().override_default("scale").load("tests/models/scale.onnx")?;
+    /// network.set_input("x", &Tensor::from_vec([2], vec![1.0f32, 2.0])?)?;
+    /// network.set_input("scale", &Tensor::from_vec([], vec![10.0f32])?)?;
+    /// network.run()?;
+    /// assert_eq!(network.output::<f32>("y")?.as_slice()?, [11.0, 21.0]);
+    /// # Ok::<(), megenginelite::Error>(())
+    /// ```
+    pub fn override_default(mut self, input: impl Into<String>) -> Self {
+        self.overridden.push(input.into());
+        self
     }
 
     /// Keeps an input in the device's memory, where [`Network::input_mut`] then puts it.

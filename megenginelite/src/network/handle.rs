@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use megenginelite_sys::lite::*;
 
 use crate::ffi::{array, call, text};
-use crate::{DType, Device, Dim, DynTensor, IoInfo, Library, Memory, ModelInfo, NetworkBuilder, Result};
+use crate::{DType, Device, Dim, DynTensor, IoInfo, Library, Memory, Metadata, ModelInfo, NetworkBuilder, Result};
 
 /// A network that we must destroy.
 pub(super) struct RawNetwork {
@@ -60,7 +60,8 @@ impl Handle {
             call!(library, LITE_get_model_extra_info(handle, &mut extra, &mut extra_len))?;
             String::from_utf8_lossy(array(extra.cast(), extra_len.try_into().unwrap_or(0))).into_owned()
         };
-        let (info, device) = (ModelInfo { inputs, outputs }, Device::from_lite(device_type, device_id)?);
+        let info = ModelInfo { inputs, outputs, metadata: Metadata::of(&raw)? };
+        let device = Device::from_lite(device_type, device_id)?;
         let tensors = [raw.locate(input_tensors, device)?, raw.locate(output_tensors, device)?];
         Ok((Self { raw, options, turn, info, device, threads, extra_info }, tensors))
     }

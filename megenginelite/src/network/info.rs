@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Metadata, Result};
 
 /// A model's inputs and outputs. See [`NetworkBuilder::inspect`](crate::NetworkBuilder::inspect).
 ///
@@ -18,6 +18,8 @@ pub struct ModelInfo {
     pub inputs: Vec<IoInfo>,
     /// In the model's order.
     pub outputs: Vec<IoInfo>,
+    /// What else the file says.
+    pub metadata: Metadata,
 }
 
 /// One input or output, as the model declares it.
@@ -84,6 +86,10 @@ impl fmt::Display for IoInfo {
 mod sealed {
     pub trait Sealed: std::fmt::Debug {
         fn position(&self, among: &[super::IoInfo]) -> Option<usize>;
+
+        fn name(&self) -> Option<&str> {
+            None
+        }
     }
 }
 
@@ -111,11 +117,19 @@ impl sealed::Sealed for str {
     fn position(&self, among: &[IoInfo]) -> Option<usize> {
         among.iter().position(|io| io.name == self)
     }
+
+    fn name(&self) -> Option<&str> {
+        Some(self)
+    }
 }
 
 impl sealed::Sealed for String {
     fn position(&self, among: &[IoInfo]) -> Option<usize> {
         self.as_str().position(among)
+    }
+
+    fn name(&self) -> Option<&str> {
+        Some(self)
     }
 }
 
@@ -123,11 +137,20 @@ impl<K: sealed::Sealed + ?Sized> sealed::Sealed for &K {
     fn position(&self, among: &[IoInfo]) -> Option<usize> {
         (**self).position(among)
     }
+
+    fn name(&self) -> Option<&str> {
+        (**self).name()
+    }
 }
 
 impl ModelInfo {
     pub(super) fn input_index(&self, key: &dyn IoKey) -> Result<usize> {
-        find("input", key, &self.inputs)
+        find("input", key, &self.inputs).map_err(|error| match key.name() {
+            Some(name) if self.metadata.inputs_with_defaults.iter().any(|input| input == name) => Error::invalid(
+                format!("input {name:?} was loaded as a constant; to set it, load with `override_default({name:?})`"),
+            ),
+            _ => error,
+        })
     }
 
     pub(super) fn output_index(&self, key: &dyn IoKey) -> Result<usize> {

@@ -49,7 +49,7 @@ impl NetworkBuilder {
             let message = format!("{} was asked for, but the packed settings chose {}", self.device, handle.device);
             return Err(Error::new(ErrorKind::Device, message));
         }
-        for name in &self.device_inputs {
+        for name in self.device_inputs.iter().chain(&self.overridden) {
             handle.info.input_index(name)?;
         }
         for name in &self.device_outputs {
@@ -87,7 +87,10 @@ impl NetworkBuilder {
         let c_strings = |names: &[String]| names.iter().map(|name| c_string(name.as_str())).collect::<Result<Vec<_>>>();
         let on_device = |name: &CString| LiteIO { name: name.as_ptr(), is_host: 0, ..Default::default() };
         let (input_names, output_names) = (c_strings(&self.device_inputs)?, c_strings(&self.device_outputs)?);
-        let mut inputs: Vec<_> = input_names.iter().map(on_device).collect();
+        let on_host = |name: &CString| LiteIO { is_host: 1, ..on_device(name) };
+        let overridden = c_strings(&self.overridden)?;
+        // Of two entries with one name, the later counts.
+        let mut inputs: Vec<_> = overridden.iter().map(on_host).chain(input_names.iter().map(on_device)).collect();
         let mut outputs: Vec<_> = output_names.iter().map(on_device).collect();
         let (input_size, output_size) = (inputs.len(), outputs.len());
         let io = LiteNetworkIO { inputs: inputs.as_mut_ptr(), outputs: outputs.as_mut_ptr(), input_size, output_size };

@@ -7,6 +7,7 @@ mod handle;
 mod hints;
 mod info;
 mod load;
+mod metadata;
 mod options;
 mod runner;
 mod worker;
@@ -21,6 +22,7 @@ pub use canceller::Canceller;
 use handle::Handle;
 pub use hints::Hint;
 pub use info::{Dim, IoInfo, IoKey, ModelInfo};
+pub use metadata::Metadata;
 pub use options::{Limit, Precision};
 use runner::Runner;
 pub use worker::Run;
@@ -88,6 +90,11 @@ impl Network {
     /// The outputs, as the model declares them.
     pub fn outputs(&self) -> &[IoInfo] {
         &self.handle.info.outputs
+    }
+
+    /// What the file says about the model.
+    pub fn metadata(&self) -> &Metadata {
+        &self.handle.info.metadata
     }
 
     /// The device that it runs on. Never `Auto`.

@@ -32,12 +32,24 @@ pub struct Options {
     pub file: Option<Arc<ModelFile>>,
     /// The tensors of a `.mge` file are stored in Lite's compressed form.
     pub has_compression: bool,
+    /// Inputs with a default value that the caller will set.
+    pub overridden: Vec<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (device, precision, limits, folder, has_compression) = Default::default();
-        Self { device, precision, cpu_fallback: true, tune: false, file: None, limits, folder, has_compression }
+        let (device, precision, limits, folder, has_compression, overridden) = Default::default();
+        Self {
+            device,
+            precision,
+            cpu_fallback: true,
+            tune: false,
+            file: None,
+            limits,
+            folder,
+            has_compression,
+            overridden,
+        }
     }
 }
 
@@ -58,7 +70,8 @@ impl Model {
     /// Reads a plain model of either format. Nothing is planned or packed before shapes are given.
     pub fn load(bytes: &[u8], mut options: Options) -> Result<Arc<Self>> {
         let Options { has_compression, limits, .. } = options;
-        let read = ReadOptions { folder: options.folder.clone(), file: options.file.clone(), has_compression, limits };
+        let (folder, file, overridden) = (options.folder.clone(), options.file.clone(), options.overridden.clone());
+        let read = ReadOptions { folder, file, has_compression, limits, overridden, ..ReadOptions::default() };
         let program = megenginelite_formats::read(bytes, &read)?;
         drop(read);
         // Only deferred weights keep the file open.
@@ -106,6 +119,10 @@ impl Model {
 
     pub fn outputs(&self) -> &[Port] {
         &self.program.outputs
+    }
+
+    pub fn metadata(&self) -> &megenginelite_graph::program::Metadata {
+        &self.program.metadata
     }
 
     pub fn options(&self) -> &Options {

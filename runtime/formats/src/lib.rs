@@ -34,6 +34,10 @@ pub struct ReadOptions {
     /// The tensors of a `.mge` file are stored in Lite's compressed form.
     pub has_compression: bool,
     pub limits: Limits,
+    /// Inputs with a default value that stay inputs, instead of becoming constants. Other names are ignored.
+    pub overridden: Vec<String>,
+    /// Adds an output for each value that a node of the main graph computes, after the model's own.
+    pub intermediates: bool,
 }
 
 /// Reads a plain model of either format, which is told by its content. The program does not borrow `bytes`.

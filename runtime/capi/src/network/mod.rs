@@ -5,6 +5,7 @@ mod diagnostics;
 pub(crate) mod functions;
 mod hooks;
 mod loaded;
+mod metadata;
 mod operator;
 mod ports;
 mod queue;

@@ -7,6 +7,7 @@ use megenginelite_engine::{Device, Dim, Model, Options, Port};
 use megenginelite_formats::{Format, ModelFile};
 use megenginelite_graph::{Program, Result, TensorType, ensure};
 
+use super::metadata::CMetadata;
 use super::setup::{ModelSetup, Setup};
 use crate::packing;
 use crate::tensor::open_device;
@@ -19,6 +20,7 @@ pub(super) struct Weights {
     /// Lite lists the inputs of a `.mge` file in the order of a hash map, and its clients count on two being reversed.
     pub(super) reverse_inputs: bool,
     pub(super) extra_info: String,
+    pub(super) metadata: CMetadata,
     /// The plain model, if it may have to be dumped.
     pub(super) source: Option<Vec<u8>>,
 }
@@ -39,7 +41,8 @@ impl Weights {
         let plain = packing::unpack(bytes, setup)?.model;
         let (path, file) = origin.unzip();
         let folder = path.and_then(Path::parent).map(Path::to_owned);
-        let model = Model::load(&plain, Options { folder, file, ..options(setup)? })?;
+        let overridden = setup.inputs.iter().map(|input| input.name.clone()).collect();
+        let model = Model::load(&plain, Options { folder, file, overridden, ..options(setup)? })?;
         let reverse_inputs = matches!(Format::of(&plain), Some(Format::Mge));
         let source = setup.keep_source.then(|| plain.into_owned());
         Ok(Arc::new(Self { reverse_inputs, source, ..Self::new(model, setup)? }))
@@ -59,7 +62,8 @@ impl Weights {
             complete(&mut outputs, &model, &usual);
         }
         let (setup, extra_info) = (setup.model, setup.extra_info.clone());
-        Ok(Self { model, setup, outputs, reverse_inputs: false, extra_info, source: None })
+        let metadata = CMetadata::new(model.metadata());
+        Ok(Self { model, setup, outputs, metadata, reverse_inputs: false, extra_info, source: None })
     }
 }
 

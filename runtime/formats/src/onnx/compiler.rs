@@ -20,6 +20,9 @@ use crate::{ReadOptions, quoted};
 /// Later versions may change what an operator means.
 const NEWEST_OPSET: i64 = 29;
 
+/// Before this version a file had to list every weight among its inputs.
+const IR_WITH_DEFAULTS: i64 = 4;
+
 /// The operators that shape the program rather than add an instruction to it.
 pub const STRUCTURAL: [&str; 6] = ["Constant", "Identity", "If", "Loop", "Scan", "SequenceMap"];
 
@@ -63,6 +66,7 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
     options.limits.check_nodes(model.functions.len())?;
     let functions = model.functions.iter().map(|message| Function::decode(message).map(|it| (it.callee, Rc::new(it))));
     let mut program = Program::default();
+    program.metadata = super::metadata::read(bytes)?;
     let mut compiler = Compiler {
         absent: program.slot(),
         program,
@@ -79,19 +83,30 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
         nodes: 0,
         stored_bytes: 0,
     };
-    compiler.main_graph(&graph)?;
+    compiler.main_graph(&graph, model.ir_version)?;
     compiler.missing.check()?;
     compiler.program.prune();
     Ok(compiler.program)
 }
 
 impl<'a> Compiler<'a> {
-    fn main_graph(&mut self, graph: &Graph<'a>) -> Result<()> {
+    fn main_graph(&mut self, graph: &Graph<'a>, ir_version: i64) -> Result<()> {
         self.charge(graph.inputs.len() + graph.outputs.len())?;
         self.initializers(graph)?;
         let weights: std::collections::HashSet<_> = self.frame.scopes[0].keys().copied().collect();
-        // Old files list their weights among the inputs too.
-        for input in graph.inputs.iter().filter(|input| !weights.contains(&input.name)) {
+        let (defaulted, required): (Vec<&ValueInfo>, Vec<_>) =
+            graph.inputs.iter().partition(|it| weights.contains(&it.name));
+        let mut overridden = Vec::new();
+        for input in defaulted.into_iter().filter(|_| ir_version >= IR_WITH_DEFAULTS) {
+            let name = input.name.to_string();
+            if self.options.overridden.contains(&name) {
+                self.scope().remove(&input.name);
+                overridden.push(input);
+            }
+            self.program.metadata.inputs_with_defaults.push(name);
+        }
+        // The overridden come last, so that the others keep their positions.
+        for input in required.into_iter().chain(overridden) {
             let slot = self.program.slot();
             self.define(input.name, slot)?;
             if let Some(port) = self.port(input, slot)? {

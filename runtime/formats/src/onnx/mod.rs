@@ -7,6 +7,7 @@ mod compiler;
 mod control;
 mod element;
 mod external;
+mod metadata;
 mod operators;
 mod order;
 mod proto;

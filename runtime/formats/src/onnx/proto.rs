@@ -62,6 +62,7 @@ fn canonical_domain(domain: &str) -> &str {
 
 #[derive(Default)]
 pub struct Model<'a> {
+    pub ir_version: i64,
     pub graph: Option<&'a [u8]>,
     pub opsets: Opsets<'a>,
     pub functions: Vec<&'a [u8]>,
@@ -72,6 +73,7 @@ impl<'a> Model<'a> {
         let mut model = Self::default();
         for field in fields(message) {
             match field? {
+                (1, field) => model.ir_version = field.int()?,
                 (7, field) => model.graph = Some(field.bytes()?),
                 (8, field) => model.opsets.add(field.bytes()?)?,
                 (25, field) => model.functions.push(field.bytes()?),

@@ -2,6 +2,7 @@
 
 mod item;
 mod machine;
+mod metadata;
 mod trace;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use item::{Arguments, Item, Outputs};
 pub use machine::{Executor, SegmentCache};
+pub use metadata::Metadata;
 
 use crate::{Builder, Constant, DType, Error, Result, Tensor, Value, ensure};
 
@@ -128,6 +130,7 @@ pub struct Program {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub instructions: Vec<Instruction>,
+    pub metadata: Metadata,
     /// One entry for each slot.
     constants: Vec<Option<Constant>>,
 }

@@ -180,6 +180,11 @@ pub(crate) unsafe fn LITE_ext_get_io(
     }
 }
 
+pub(crate) unsafe fn LITE_ext_get_metadata(handle: LiteNetwork, metadata: *mut *const LiteExtMetadata) -> Result<()> {
+    // SAFETY: the caller keeps to the header.
+    unsafe { query(handle, metadata, |loaded| Ok(&raw const loaded.weights.metadata.raw.0)) }
+}
+
 pub(crate) unsafe fn LITE_ext_get_cpu_operators(handle: LiteNetwork, names: *mut *const c_char) -> Result<()> {
     let list = |loaded: &Loaded| {
         let text = c_string(&loaded.weights.model.cpu_operators(&loaded.input_types()?)?.join("\n"));
