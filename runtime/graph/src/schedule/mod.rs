@@ -24,7 +24,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use layout::Layout;
-pub use memory::MemoryPlan;
+pub use memory::{Allocator, Lifetimes, MemoryPlan};
 
 use crate::{Constant, DType, Limits, Op, Tensor, TensorType};
 
