@@ -1,32 +1,79 @@
 //! Kernels index raw memory, so what they assume of a schedule is checked here rather than trusted.
 
-use megenginelite_graph::schedule::{Buffer, Operand, Step};
-use megenginelite_graph::{Op, Result, Schedule, TensorType, ensure};
+use std::ops::Range;
 
-pub fn schedule(schedule: &Schedule) -> Result<()> {
-    ensure!(schedule.loops.is_empty(), Internal, "a loop reached the CPU back end");
-    for step in &schedule.steps {
-        let writable =
-            matches!(schedule.buffers.get(step.output.buffer), Some(Buffer::Output(_) | Buffer::Temporary { .. }));
-        let valid = writable && step.operands().all(|operand| is_in_bounds(schedule, operand));
-        ensure!(valid && has_types(step) && has_strides(step), Internal, "node {:?} is scheduled wrongly", step.origin);
+use megenginelite_graph::schedule::{Buffer, Moving, Operand, Step};
+use megenginelite_graph::{Op, Result, Schedule, TensorType, ensure, error};
+
+/// What steps may do with a buffer.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    bytes: usize,
+    writable: bool,
+    /// Whether operands must start where it does.
+    whole: bool,
+}
+
+impl Extent {
+    #[inline]
+    pub fn check(self, bytes: Range<usize>, written: bool) -> Result<()> {
+        ensure!(bytes.end <= self.bytes, Internal, "an operand is scheduled beyond its buffer");
+        ensure!(self.writable || !written, Internal, "an output is scheduled in a buffer that is only read");
+        ensure!(!self.whole || bytes.start == 0, Internal, "a part of a constant is scheduled");
+        Ok(())
+    }
+}
+
+pub fn extent(schedule: &Schedule, buffer: &Buffer) -> Result<Extent> {
+    let (bytes, writable) = match buffer {
+        Buffer::Input(index) => (schedule.inputs.get(*index).map(TensorType::bytes), false),
+        Buffer::Output(index) => (schedule.outputs.get(*index).map(TensorType::bytes), true),
+        Buffer::Constant(constant) | Buffer::Viewed(constant) => (Some(constant.ty().bytes()), false),
+        Buffer::Table(tensor) => (Some(tensor.bytes().len()), false),
+        Buffer::Temporary { bytes } => (Some(*bytes), true),
+        Buffer::Moving(moving) => return row_extent(schedule, moving),
+    };
+    let bytes = bytes.ok_or_else(|| error!(Internal, "a buffer is scheduled for a port that does not exist"))?;
+    Ok(Extent { bytes, writable, whole: matches!(buffer, Buffer::Constant(_)) })
+}
+
+fn row_extent(schedule: &Schedule, moving: &Moving) -> Result<Extent> {
+    let Moving { within, bytes, start, stride, rows, first, .. } = *moving;
+    let wrong = || error!(Internal, "{moving:?} is scheduled wrongly");
+    let within =
+        schedule.buffers.get(within).filter(|within| !matches!(within, Buffer::Moving(_) | Buffer::Constant(_)));
+    let within = extent(schedule, within.ok_or_else(wrong)?)?;
+    let end = rows.checked_sub(1).and_then(|last| last.checked_mul(stride)?.checked_add(start)?.checked_add(bytes));
+    let aligned = start.is_multiple_of(16) && (rows == 1 || stride.is_multiple_of(16));
+    let valid = aligned && first < rows && rows <= isize::MAX as usize && end.is_some_and(|end| end <= within.bytes);
+    valid.then_some(Extent { bytes, ..within }).ok_or_else(wrong)
+}
+
+pub fn loops(schedule: &Schedule) -> Result<()> {
+    let mut end = 0;
+    for repeated in &schedule.loops {
+        let Range { start, end: next } = repeated.steps;
+        let valid = end <= start && start < next && next <= schedule.steps.len() && repeated.trips > 0;
+        ensure!(valid, Internal, "{repeated:?} is scheduled wrongly");
+        end = next;
     }
     Ok(())
 }
 
-fn is_in_bounds(schedule: &Schedule, Operand { buffer, dtype, layout }: &Operand) -> bool {
-    let bytes = match schedule.buffers.get(*buffer) {
-        Some(Buffer::Input(index)) => schedule.inputs.get(*index).map(TensorType::bytes),
-        Some(Buffer::Output(index)) => schedule.outputs.get(*index).map(TensorType::bytes),
-        Some(Buffer::Constant(constant)) => Some(constant.ty().bytes()),
-        Some(Buffer::Temporary { bytes }) => Some(*bytes),
-        Some(Buffer::Viewed(_) | Buffer::Table(_) | Buffer::Moving(_)) | None => None,
-    };
+/// One past the last byte of `operand`, if that is not empty and has a buffer.
+pub fn end(schedule: &Schedule, Operand { buffer, dtype, layout }: &Operand) -> Result<usize> {
     let mut axes = layout.shape.iter().zip(&layout.strides);
     let last = axes
         .try_fold(layout.offset, |last, (size, &stride)| last.checked_add(size.checked_sub(1)?.checked_mul(stride)?));
-    layout.shape.len() == layout.strides.len()
-        && last.zip(bytes).is_some_and(|(last, bytes)| last < bytes / dtype.size())
+    let end = last.and_then(|last| last.checked_add(1)?.checked_mul(dtype.size()));
+    end.filter(|_| *buffer < schedule.buffers.len() && layout.shape.len() == layout.strides.len())
+        .ok_or_else(|| error!(Internal, "an operand is scheduled wrongly"))
+}
+
+/// All but where the operands are, each of which has an [`end`].
+pub fn step(step: &Step) -> Result<()> {
+    ensure!(has_types(step) && has_strides(step), Internal, "the operands are scheduled wrongly");
+    Ok(())
 }
 
 fn has_types(step: &Step) -> bool {

@@ -4,18 +4,18 @@ use std::marker::PhantomData;
 
 use crate::memory::ALIGNMENT;
 
-/// A byte of one of the run's buffers.
+/// A byte in one of a step's slots: its operands in order, and then memory of its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Address {
-    pub buffer: usize,
+    pub slot: usize,
     pub offset: usize,
 }
 
-/// The start of each buffer.
+/// The start of each slot of a step.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
     starts: &'a [*mut u8],
-    /// Buffers that this thread keeps elsewhere.
+    /// Slots that this thread keeps elsewhere.
     moved: [(usize, *mut u8); 2],
 }
 
@@ -27,19 +27,24 @@ impl<'a> Frame<'a> {
         Self { starts, moved: [(usize::MAX, std::ptr::null_mut()); 2] }
     }
 
-    /// This frame with `buffer` starting at `start`. Only the last two such moves hold.
-    pub fn with(self, buffer: usize, start: *mut u8) -> Self {
-        Self { moved: [self.moved[1], (buffer, start)], ..self }
+    /// The frame of the next step of a chain, after one that has `slots`.
+    pub fn after(self, slots: usize) -> Self {
+        Self::new(&self.starts[slots..])
+    }
+
+    /// This frame with `slot` starting at `start`. Only the last two such moves hold.
+    pub fn with(self, slot: usize, start: *mut u8) -> Self {
+        Self { moved: [self.moved[1], (slot, start)], ..self }
     }
 
     pub fn has_moved(&self, address: &Address) -> bool {
-        self.moved.iter().any(|(buffer, _)| *buffer == address.buffer)
+        self.moved.iter().any(|(slot, _)| *slot == address.slot)
     }
 
     #[inline]
     pub fn at(&self, address: &Address) -> *mut u8 {
-        let moved = self.moved.iter().find(|(buffer, _)| *buffer == address.buffer);
-        moved.map_or_else(|| self.starts[address.buffer], |&(_, start)| start).wrapping_add(address.offset)
+        let moved = self.moved.iter().find(|(slot, _)| *slot == address.slot);
+        moved.map_or_else(|| self.starts[address.slot], |&(_, start)| start).wrapping_add(address.offset)
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod arena;
 mod check;
+mod compiler;
 mod executable;
 mod expression;
 mod frame;
@@ -19,6 +20,7 @@ mod steps;
 mod threads;
 mod weights;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use megenginelite_graph::{Result, Schedule, error};
@@ -28,7 +30,6 @@ pub use simd::InstructionSet;
 pub use threads::{ThreadPool, ThreadStart, default_threads};
 
 use crate::kernels::gemm::Gemm;
-use crate::planner::Planner;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -46,7 +47,15 @@ pub struct Cpu {
     set: InstructionSet,
     floats: &'static Gemm,
     bytes: &'static Gemm,
-    cache: Mutex<weights::Cache>,
+    /// Tells its executables from another's.
+    serial: u64,
+    caches: Mutex<Caches>,
+}
+
+#[derive(Default)]
+struct Caches {
+    weights: weights::Cache,
+    programs: expression::Programs,
 }
 
 impl Cpu {
@@ -56,7 +65,8 @@ impl Cpu {
             || error!(Unsupported, "bf16 on the CPU needs AVX-512 BF16, which {} here lacks; use f32", set.name());
         let floats = if options.bf16 { Gemm::bf16(set).ok_or_else(no_bf16)? } else { Gemm::f32(set) };
         let bytes = Gemm::bytes(set).filter(|_| !options.widen_bytes).unwrap_or_else(|| Gemm::i16(set));
-        Ok(Self { set, floats, bytes, cache: Mutex::default() })
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Ok(Self { set, floats, bytes, serial: MADE.fetch_add(1, Ordering::Relaxed), caches: Mutex::default() })
     }
 
     pub fn instruction_set(&self) -> InstructionSet {
@@ -64,11 +74,13 @@ impl Cpu {
     }
 
     /// Plans kernels for as many threads as `pool` has, and packs new weights on it.
-    pub fn compile(&self, schedule: Schedule, pool: &ThreadPool) -> Result<Executable> {
-        check::schedule(&schedule)?;
+    ///
+    /// `like` is an executable from a schedule of the same family, whose kernels serve every step that has kept its
+    /// shapes and strides. Any other is harmless.
+    pub fn compile(&self, schedule: Schedule, pool: &ThreadPool, like: Option<&Executable>) -> Result<Executable> {
         // Held throughout, so that two plans made at once do not both pack the same weights.
-        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        Planner::new(self, schedule, &mut cache, pool.threads()).compile(pool)
+        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        compiler::compile(self, &mut caches, schedule, pool, like)
     }
 }
 

@@ -1,121 +1,143 @@
-//! Turns a schedule into an executable: what steps use to get addresses, temporaries and packed weights.
+//! Plans one step: what operators use to get addresses, temporaries and packed weights.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use megenginelite_graph::schedule::{Buffer, Layout, Operand, Step};
+use megenginelite_graph::schedule::{Layout, Operand, Step};
 use megenginelite_graph::{Constant, DType, Expr, Op, Result, Schedule, Tensor, TensorType};
 
-use crate::executable::{Executable, Home, Stage};
+use crate::Cpu;
 use crate::expression::terms::Terms;
+use crate::expression::{Interpreter, Programs, Strides};
 use crate::frame::Address;
 use crate::kernels::gemm::Gemm;
 use crate::memory::ALIGNMENT;
 use crate::simd::InstructionSet;
 use crate::steps::{self, Kernel};
-use crate::threads::ThreadPool;
-use crate::weights::{Cache, Store, Stored};
-use crate::{Cpu, arena};
+use crate::weights::{Store, Stored};
 
 /// A task shorter than this many cycles gains nothing from another core.
 const SHORTEST_TASK: usize = 8000;
 /// Unless its data is already spread over the cores, and would have to be fetched from them.
 const SHORTEST_TASK_OF_SPREAD_DATA: usize = 1000;
 
+/// The kernels of a step. They know their operands' shapes and strides but not where those are, so they serve any
+/// step that differs only in that.
+pub struct StepPlan {
+    /// Empty where there is no choice.
+    pub method: &'static str,
+    pub kernels: Vec<Box<dyn Kernel>>,
+    pub sources: Vec<Source>,
+    pub temporary_bytes: usize,
+    pub zeros: Zeros,
+}
+
+/// What a slot of a step holds.
+pub enum Source {
+    /// The step's operand with the slot's number.
+    Operand,
+    /// An operand that the kernels do not read, such as weights that they have packed.
+    Unread,
+    /// A part of the step's temporary memory, from this offset on.
+    Temporary(usize),
+    Stored(Arc<Stored>),
+}
+
+/// Whether about half of a step's output, or more, can be expected to be zero.
+#[derive(Clone, Copy)]
+pub enum Zeros {
+    Few,
+    Many,
+    AsInput,
+}
+
+/// What the steps before mean for this one.
+#[derive(Clone, Copy)]
+pub struct Context {
+    /// Whether the last kernel was shared among threads.
+    pub spread: bool,
+    /// Whether a ReLU wrote the first input.
+    pub rectified: bool,
+}
+
+/// In the operands that operators see, `buffer` is the number of a slot.
 pub struct Planner<'a> {
     pub set: InstructionSet,
     pub threads: usize,
     pub store: Store<'a>,
+    /// All of the schedule that the step is from.
+    pub schedule: &'a Schedule,
     cpu: &'a Cpu,
-    /// Steps add buffers of their own to it.
-    schedule: Schedule,
-    stored: HashMap<usize, Arc<Stored>>,
-    /// The buffers that a ReLU wrote last.
-    rectified: HashSet<usize>,
-    /// The kernels of the step being planned, and the buffers that they touch.
+    programs: &'a mut Programs,
+    context: Context,
     kernels: Vec<Box<dyn Kernel>>,
-    touched: Vec<usize>,
-    /// Whether the last kernel was shared among threads.
-    spread: bool,
+    sources: Vec<Source>,
+    /// By slot.
+    constants: Vec<Option<Constant>>,
+    operands: usize,
+    temporary_bytes: usize,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(cpu: &'a Cpu, schedule: Schedule, cache: &'a mut Cache, threads: usize) -> Self {
-        let store = Store::new(cpu.set, cache, schedule.limits);
+    pub fn new(
+        cpu: &'a Cpu,
+        schedule: &'a Schedule,
+        store: Store<'a>,
+        programs: &'a mut Programs,
+        threads: usize,
+    ) -> Self {
         Self {
             set: cpu.set,
             threads,
             store,
-            cpu,
             schedule,
-            stored: HashMap::new(),
-            rectified: HashSet::new(),
-            kernels: vec![],
-            touched: vec![],
-            spread: false,
+            cpu,
+            programs,
+            context: Context { spread: false, rectified: false },
+            kernels: Vec::new(),
+            sources: Vec::new(),
+            constants: Vec::new(),
+            operands: 0,
+            temporary_bytes: 0,
         }
     }
 
-    pub fn compile(mut self, pool: &ThreadPool) -> Result<Executable> {
-        let (mut stages, steps) = (Vec::new(), std::mem::take(&mut self.schedule.steps));
-        for (position, step) in steps.iter().enumerate() {
-            let method = steps::plan(&mut self, &step.op, &step.inputs, &step.output)
-                .map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
-            self.note_zeros(step);
-            stages.push(Stage {
-                name: if method.is_empty() { step.op.to_string() } else { format!("{} ({method})", step.op) },
-                origin: step.origin.clone(),
-                steps: position..position + 1,
-                buffers: std::mem::take(&mut self.touched),
-                kernels: std::mem::take(&mut self.kernels),
+    pub fn plan(&mut self, step: &Step, context: Context) -> Result<StepPlan> {
+        (self.context, self.operands, self.temporary_bytes) = (context, step.inputs.len() + 1, 0);
+        self.sources = Vec::with_capacity(self.operands + 2);
+        self.constants.clear();
+        let mut operands = Vec::with_capacity(self.operands);
+        for operand in step.operands() {
+            let buffer = self.add_slot(Source::Unread, self.schedule.constant(operand).cloned());
+            operands.push(Operand {
+                buffer,
+                dtype: operand.dtype,
+                layout: Layout { offset: 0, ..operand.layout.clone() },
             });
         }
-        let stages = steps::chain::merge(&self.schedule, &steps, stages, self.threads);
-        let memory = arena::plan(&self.schedule, &stages, self.threads)?;
-        let scratch =
-            stages.iter().flat_map(|stage| &stage.kernels).map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
-        self.schedule.limits.check_memory(scratch).map_err(|error| error.context("working memory"))?;
-        self.store.pack(pool)?;
-        let homes = self.schedule.buffers.iter().enumerate().map(|(index, buffer)| {
-            match (self.stored.remove(&index), buffer) {
-                (Some(stored), _) => Home::Stored(stored),
-                (_, Buffer::Input(index)) => Home::Input(*index),
-                (_, Buffer::Output(index)) => Home::Output(*index),
-                (_, Buffer::Temporary { .. }) => Home::Arena(memory.offsets[index]),
-                (_, Buffer::Constant(_) | Buffer::Viewed(_) | Buffer::Table(_) | Buffer::Moving(_)) => Home::Unused,
-            }
-        });
-        Ok(Executable {
-            buffers: homes.collect(),
-            inputs: self.schedule.inputs,
-            outputs: self.schedule.outputs,
-            stages,
-            arena_bytes: memory.arena_bytes,
-            // Two lines apart, since cores fetch them in pairs.
-            scratch_bytes: scratch.next_multiple_of(2 * ALIGNMENT),
-        })
+        let method = steps::plan(self, &step.op, &operands[..step.inputs.len()], &operands[step.inputs.len()])?;
+        let zeros = match &step.op {
+            Op::Map(expr) if expr.is_identity() => Zeros::AsInput,
+            Op::Map(expr) if Terms::new(expr).ends_in_relu() => Zeros::Many,
+            op if op.epilogue().is_some_and(|expr| Terms::new(expr).ends_in_relu()) => Zeros::Many,
+            _ => Zeros::Few,
+        };
+        let (kernels, sources) = (std::mem::take(&mut self.kernels), std::mem::take(&mut self.sources));
+        Ok(StepPlan { method, kernels, sources, temporary_bytes: self.temporary_bytes, zeros })
     }
 
-    fn note_zeros(&mut self, step: &Step) {
-        let rectified = match &step.op {
-            Op::Map(expr) if !expr.is_identity() => Terms::new(expr).ends_in_relu(),
-            Op::Map(_) => self.is_rectified(&step.inputs[0]),
-            op => op.epilogue().is_some_and(|expr| Terms::new(expr).ends_in_relu()),
-        };
-        if rectified {
-            self.rectified.insert(step.output.buffer)
-        } else {
-            self.rectified.remove(&step.output.buffer)
-        };
+    fn add_slot(&mut self, source: Source, constant: Option<Constant>) -> usize {
+        self.sources.push(source);
+        self.constants.push(constant);
+        self.sources.len() - 1
     }
 
-    /// Whether about half of `operand`, or more, can be expected to be zero.
-    pub fn is_rectified(&self, operand: &Operand) -> bool {
-        self.rectified.contains(&operand.buffer)
+    /// Whether about half of the first input, or more, can be expected to be zero.
+    pub fn input_is_rectified(&self) -> bool {
+        self.context.rectified
     }
 
     pub fn push(&mut self, kernel: impl Kernel + 'static) {
-        self.spread = kernel.tasks() > 1;
+        self.context.spread = kernel.tasks() > 1;
         self.kernels.push(Box::new(kernel));
     }
 
@@ -124,9 +146,14 @@ impl<'a> Planner<'a> {
         if dtype == DType::F32 { self.cpu.floats } else { self.cpu.bytes }
     }
 
+    /// `strides` are those of each input, and then of the output.
+    pub fn interpreter(&mut self, expr: &Expr, strides: Vec<Strides>) -> Interpreter {
+        self.programs.interpreter(self.set, expr, strides)
+    }
+
     /// How many tasks to make of work that takes about `cycles`.
     pub fn tasks(&self, cycles: usize) -> usize {
-        let spread = if self.spread { (cycles / SHORTEST_TASK_OF_SPREAD_DATA).min(self.threads) } else { 0 };
+        let spread = if self.context.spread { (cycles / SHORTEST_TASK_OF_SPREAD_DATA).min(self.threads) } else { 0 };
         let worthwhile = (cycles / SHORTEST_TASK).max(spread).clamp(1, 4 * self.threads);
         if worthwhile > self.threads && self.threads > 1 {
             worthwhile / self.threads * self.threads
@@ -135,8 +162,9 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// An operator that asks this must be one that [`steps::reads_constants`] names.
     pub fn constant(&self, operand: &Operand) -> Option<Constant> {
-        self.schedule.constant(operand).cloned()
+        self.constants[operand.buffer].clone()
     }
 
     /// The constant behind `operand`, if that has just as many elements.
@@ -146,40 +174,38 @@ impl<'a> Planner<'a> {
 
     /// The first element of `operand`, which stays alive until the end of this step.
     pub fn address(&mut self, operand: &Operand) -> Result<Address> {
-        if let Some(constant) = self.schedule.constant(operand) {
-            self.stored.insert(operand.buffer, self.store.plain(constant)?);
+        let slot = operand.buffer;
+        if slot < self.operands {
+            self.sources[slot] = Source::Operand;
+        } else if let Some(constant) = &self.constants[slot] {
+            self.sources[slot] = Source::Stored(self.store.plain(constant)?);
         }
-        self.touched.push(operand.buffer);
-        Ok(Address { buffer: operand.buffer, offset: operand.layout.offset * operand.dtype.size() })
+        Ok(Address { slot, offset: operand.layout.offset * operand.dtype.size() })
     }
 
-    /// Memory that the executable keeps alive.
+    /// Memory that the plan keeps alive.
     pub fn keep(&mut self, stored: Arc<Stored>) -> Address {
-        self.schedule.buffers.push(Buffer::Temporary { bytes: 0 });
-        let buffer = self.schedule.buffers.len() - 1;
-        self.stored.insert(buffer, stored);
-        Address { buffer, offset: 0 }
+        Address { slot: self.add_slot(Source::Stored(stored), None), offset: 0 }
     }
 
     /// An operand that a step makes for itself.
-    pub fn constant_operand(&mut self, tensor: Tensor) -> Operand {
-        let (dtype, layout) = (tensor.dtype(), Layout::contiguous(tensor.shape()));
-        self.schedule.buffers.push(Buffer::Constant(Constant::generated(tensor)));
-        Operand { buffer: self.schedule.buffers.len() - 1, dtype, layout }
+    pub fn constant_operand(&mut self, constant: Constant) -> Operand {
+        let (dtype, layout) = (constant.ty().dtype(), Layout::contiguous(constant.ty().shape()));
+        Operand { buffer: self.add_slot(Source::Unread, Some(constant)), dtype, layout }
     }
 
     /// The address of such an operand.
     pub fn generated(&mut self, tensor: Tensor) -> Result<Address> {
-        let operand = self.constant_operand(tensor);
-        self.address(&operand)
+        let stored = self.store.plain(&Constant::generated(tensor))?;
+        Ok(self.keep(stored))
     }
 
     /// A contiguous tensor that lives for this step.
     pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
-        let bytes = TensorType::new(dtype, shape)?.bytes();
-        self.schedule.limits.check_memory(bytes)?;
-        self.schedule.buffers.push(Buffer::Temporary { bytes });
-        Ok(Operand { buffer: self.schedule.buffers.len() - 1, dtype, layout: Layout::contiguous(shape) })
+        let (start, bytes) = (self.temporary_bytes, TensorType::new(dtype, shape)?.bytes());
+        self.temporary_bytes = start.saturating_add(bytes.next_multiple_of(2 * ALIGNMENT));
+        self.schedule.limits.check_memory(self.temporary_bytes)?;
+        Ok(Operand { buffer: self.add_slot(Source::Temporary(start), None), dtype, layout: Layout::contiguous(shape) })
     }
 
     /// A temporary that holds `expr` of `source`.

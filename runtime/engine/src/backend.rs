@@ -53,7 +53,7 @@ impl Backend {
         match self {
             Self::Cpu(cpu) => {
                 let schedule = Schedule::new(&passes::fuse(&passes::restructure(&passes::widen(graph)?)?)?);
-                Ok(Plan { executable: Executable::Cpu(cpu.compile(schedule.clone(), pool)?), schedule })
+                Ok(Plan { executable: Executable::Cpu(cpu.compile(schedule.clone(), pool, None)?), schedule })
             }
             Self::Gpu(compiler) => {
                 let schedule = gpu_schedule(graph, precision)?;

@@ -3,9 +3,10 @@
 use megenginelite_graph::{DType, Expr, Mode, Scalar, Term};
 
 use super::merge::merge;
-use super::{Action, Home, Instruction, Interpreter, Place, Strides};
+use super::{Action, Home, Instruction, Place, Program, Strides};
 use crate::expression::terms::Terms;
 use crate::kernels::elementwise::Function;
+use crate::kernels::loops::{self, Loop};
 use crate::kernels::sequence::{Binary, Operation};
 use crate::kernels::typed;
 use crate::simd::InstructionSet;
@@ -16,6 +17,7 @@ fn working(dtype: DType) -> DType {
 }
 
 struct Compiler<'a> {
+    set: InstructionSet,
     terms: Terms<'a>,
     inputs: &'a [Strides],
     /// Where each term is.
@@ -24,20 +26,19 @@ struct Compiler<'a> {
     instructions: Vec<Instruction>,
 }
 
-impl Interpreter {
-    /// A stride of 0 in `output` means that there is only one row, or column.
-    pub fn new(set: InstructionSet, expr: &Expr, inputs: &[Strides], output: Strides) -> Self {
+impl Program {
+    /// `kinds` are the kinds of strides of each input, and then of the output.
+    pub(super) fn new(set: InstructionSet, expr: &Expr, kinds: &[Strides]) -> Self {
         let terms = Terms::new(expr);
-        let mut compiler = Compiler { terms, inputs, places: Vec::new(), instructions: Vec::new() };
+        let mut compiler = Compiler { set, terms, inputs: kinds, places: Vec::new(), instructions: Vec::new() };
         for position in 0..expr.terms().len() {
             let place = compiler.term(position);
             compiler.places.push(place);
         }
-        compiler.finish(Place { home: Home::Output, dtype: expr.dtype(), strides: output });
+        compiler.finish(Place { home: Home::Output, dtype: expr.dtype(), strides: kinds[kinds.len() - 1] });
         merge(&mut compiler.instructions);
         let registers = allocate(&mut compiler.instructions);
-        let transposes = inputs.iter().chain([&output]).any(|&[row, column]| row != 0 && row < column);
-        Self { set, instructions: compiler.instructions, inputs: inputs.len(), registers, transposes }
+        Self { instructions: compiler.instructions, registers }
     }
 }
 
@@ -88,8 +89,10 @@ impl Compiler<'_> {
             _ => [None; 2],
         };
         let Some(forward) = forward else {
-            let action = typed::mode_loop(mode, operands).map_or(Action::General(Some(mode)), Action::Loop);
-            return self.emit(action, sources.to_vec(), working(dtype));
+            return match loops::of_mode(self.set, mode, operands) {
+                Some(each) => self.looped(each, sources, working(dtype)),
+                None => self.emit(Action::General(Some(mode)), sources.to_vec(), working(dtype)),
+            };
         };
         // The value that varies most, or else was just computed, is the one worth keeping in registers.
         let rank = |place: Place| {
@@ -127,15 +130,27 @@ impl Compiler<'_> {
                 }
             }
             (F32, U8 | I8) => vec![Operation::LimitForByte, Operation::ToInts, wrap],
-            (from, _) => {
-                return self.emit(
-                    typed::cast_loop(from, to).map_or(Action::General(None), Action::Loop),
-                    vec![source],
-                    to,
-                );
-            }
+            (from, _) => return self.convert(source, from, to),
         };
         self.sequence(operations, &[source], to)
+    }
+
+    /// A cast outside the vector type.
+    fn convert(&mut self, source: Place, from: DType, to: DType) -> Place {
+        // A half float is exact as an `f32`, and so is a short integer.
+        if (from.is_half() || (to.is_half() && from.size() <= 2)) && to != DType::F32 {
+            let floats = self.cast(source, DType::F32);
+            return self.cast(floats, to);
+        }
+        match loops::of_cast(self.set, from, to) {
+            Some(each) => self.looped(each, &[source], to),
+            None => self.emit(Action::General(None), vec![source], to),
+        }
+    }
+
+    fn looped(&mut self, each: Loop, sources: &[Place], dtype: DType) -> Place {
+        let sources = sources.iter().map(|&source| self.dense(source)).collect();
+        self.emit(Action::Loop(each), sources, dtype)
     }
 
     /// Whether `place` was just clamped, from both sides, to well within the range of `i32`.

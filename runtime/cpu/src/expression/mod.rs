@@ -5,9 +5,13 @@ mod compile;
 mod merge;
 pub mod terms;
 
-use megenginelite_graph::{DType, Mode};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use megenginelite_graph::{DType, Expr, Mode};
 
 use crate::kernels::elementwise::{Block, Function, Plane};
+use crate::kernels::loops::Loop;
 use crate::kernels::sequence::{MOST_SOURCES, Operation, Sequence};
 use crate::kernels::{copy, typed};
 use crate::memory::ALIGNMENT;
@@ -34,6 +38,7 @@ enum Home {
 struct Place {
     home: Home,
     dtype: DType,
+    /// Of an input or the output, only their [`kind`].
     strides: Strides,
 }
 
@@ -42,7 +47,7 @@ enum Action {
     Copy,
     Sequence(Vec<Operation>),
     Function(Mode),
-    Loop(typed::Loop),
+    Loop(Loop),
     General(Option<Mode>),
 }
 
@@ -53,20 +58,66 @@ struct Instruction {
     target: Place,
 }
 
-/// An expression, compiled for operands with known strides.
+/// All that compiling depends on: whether rows differ, and whether columns are all the same, adjacent or apart.
+fn kind([row, column]: Strides) -> Strides {
+    [row.min(1), column.min(2)]
+}
+
+/// An expression, compiled for operands with some kinds of strides.
+#[derive(Debug)]
+struct Program {
+    instructions: Vec<Instruction>,
+    registers: usize,
+}
+
+/// The programs compiled so far, which serve any sizes.
+#[derive(Default)]
+pub struct Programs(HashMap<Expr, Vec<Variant>>);
+
+/// The kinds of strides, and the program for them.
+type Variant = (Vec<Strides>, Arc<Program>);
+
+impl Programs {
+    /// Literals may depend on sizes, so a model has no bound of its own on expressions.
+    const MOST: usize = 4096;
+
+    /// `strides` are those of each input, and then of the output, where a stride of 0 means that there is only one
+    /// row, or column.
+    pub fn interpreter(&mut self, set: InstructionSet, expr: &Expr, strides: Vec<Strides>) -> Interpreter {
+        if self.0.len() >= Self::MOST {
+            self.0.clear();
+        }
+        let (variants, kinds) = (self.0.entry(expr.clone()).or_default(), strides.iter().copied().map(kind));
+        let known = variants.iter().position(|(known, _)| kinds.clone().eq(known.iter().copied()));
+        let position = known.unwrap_or_else(|| {
+            let kinds: Vec<_> = kinds.collect();
+            let program = Program::new(set, expr, &kinds);
+            variants.push((kinds, Arc::new(program)));
+            variants.len() - 1
+        });
+        let transposes = strides.iter().any(|&[row, column]| row != 0 && row < column);
+        Interpreter { set, program: variants[position].1.clone(), strides, transposes }
+    }
+}
+
+/// A program with the strides of its operands.
 #[derive(Debug)]
 pub struct Interpreter {
     set: InstructionSet,
-    instructions: Vec<Instruction>,
-    inputs: usize,
-    registers: usize,
+    program: Arc<Program>,
+    /// Of each input, and then of the output.
+    strides: Vec<Strides>,
     /// Whether some operand runs down the rows, so that tiles must be tall enough to use its whole cache lines.
     transposes: bool,
 }
 
 impl Interpreter {
+    fn inputs(&self) -> usize {
+        self.strides.len() - 1
+    }
+
     pub fn scratch_bytes(&self) -> usize {
-        self.registers * REGISTER_BYTES + (self.inputs * size_of::<usize>()).next_multiple_of(ALIGNMENT)
+        self.program.registers * REGISTER_BYTES + (self.inputs() * size_of::<usize>()).next_multiple_of(ALIGNMENT)
     }
 
     /// A rough count of cycles for each vector of elements.
@@ -76,7 +127,7 @@ impl Interpreter {
             Action::Sequence(ref operations) => 6 + operations.len(),
             _ => 8,
         };
-        self.instructions.iter().map(cost).sum()
+        self.program.instructions.iter().map(cost).sum()
     }
 
     /// # Safety
@@ -93,10 +144,10 @@ impl Interpreter {
         unsafe {
             if let Some(mut block) = self.plain_copy(rows, columns) {
                 (block.sources[0].first, block.target.first) = (inputs.next().unwrap_or(output).cast_mut(), output);
-                return copy::copy(self.set, self.instructions[0].target.dtype.size(), &block);
+                return copy::copy(self.set, self.program.instructions[0].target.dtype.size(), &block);
             }
-            let table = scratch.add(self.registers * REGISTER_BYTES).cast::<*const u8>();
-            inputs.take(self.inputs).enumerate().for_each(|(index, input)| *table.add(index) = input);
+            let table = scratch.add(self.program.registers * REGISTER_BYTES).cast::<*const u8>();
+            inputs.take(self.inputs()).enumerate().for_each(|(index, input)| *table.add(index) = input);
             self.run_tiles(rows, columns, table, output, scratch);
         }
     }
@@ -104,11 +155,15 @@ impl Interpreter {
     /// The block, but for its addresses, if all that there is to do is one copy of the first input that needs no tiles.
     #[inline]
     fn plain_copy(&self, rows: usize, columns: usize) -> Option<Block> {
-        let [Instruction { action: Action::Copy, sources, target }] = &self.instructions[..] else { return None };
-        let plane =
-            |place: &Place| Plane { first: std::ptr::null_mut(), row: place.strides[0], column: place.strides[1] };
+        let [Instruction { action: Action::Copy, sources, .. }] = &self.program.instructions[..] else { return None };
+        let plane = |[row, column]: Strides| Plane { first: std::ptr::null_mut(), row, column };
         let whole = sources[0].home == Home::Input(0) && (!self.transposes || rows * columns <= TILE || columns <= 4);
-        whole.then(|| Block { rows, columns, sources: [plane(&sources[0]); 3], target: plane(target) })
+        whole.then(|| Block {
+            rows,
+            columns,
+            sources: [plane(self.strides[0]); 3],
+            target: plane(self.strides[self.inputs()]),
+        })
     }
 
     unsafe fn run_tiles(
@@ -122,25 +177,26 @@ impl Interpreter {
         let widest = if self.transposes { TILE / rows.min(MAX_LANES).next_power_of_two() } else { TILE };
         let pitch = columns.next_multiple_of(MAX_LANES).min(widest);
         let (height, width) =
-            if self.registers == 0 && !self.transposes { (rows, columns) } else { (TILE / pitch, pitch) };
+            if self.program.registers == 0 && !self.transposes { (rows, columns) } else { (TILE / pitch, pitch) };
         for row in (0..rows).step_by(height) {
             for column in (0..columns).step_by(width) {
                 let plane = |place: &Place| {
-                    let [down, across] = place.strides;
-                    let within =
-                        |start: *const u8| start.wrapping_add((row * down + column * across) * place.dtype.size());
-                    let (first, down) = match &place.home {
+                    let within = |start: *const u8, [down, across]: Strides| {
+                        (start.wrapping_add((row * down + column * across) * place.dtype.size()), [down, across])
+                    };
+                    let (first, [down, across]) = match &place.home {
                         // SAFETY: `run` filled the table.
-                        Home::Input(index) => (within(unsafe { *inputs.add(*index) }), down),
-                        Home::Literal(bytes) => (std::ptr::from_ref(bytes).cast(), 0),
+                        Home::Input(index) => within(unsafe { *inputs.add(*index) }, self.strides[*index]),
+                        Home::Literal(bytes) => (std::ptr::from_ref(bytes).cast(), [0, 0]),
                         Home::Register(index) => {
-                            (scratch.wrapping_add(index * REGISTER_BYTES).cast_const(), down * pitch)
+                            let [down, across] = place.strides;
+                            (scratch.wrapping_add(index * REGISTER_BYTES).cast_const(), [down * pitch, across])
                         }
-                        Home::Output => (within(output), down),
+                        Home::Output => within(output, self.strides[self.inputs()]),
                     };
                     Plane { first: first.cast_mut(), row: down, column: across }
                 };
-                for Instruction { action, sources, target } in &self.instructions {
+                for Instruction { action, sources, target } in &self.program.instructions {
                     let mut planes = [plane(target); MOST_SOURCES];
                     planes.iter_mut().zip(sources).for_each(|(slot, source)| *slot = plane(source));
                     let rows = if target.strides[0] == 0 { 1 } else { height.min(rows - row) };
@@ -162,7 +218,7 @@ impl Interpreter {
                                 target: block.target,
                             }),
                             Action::Function(mode) => self.set.run(&Function(*mode, &block)),
-                            Action::Loop(run) => run(&block),
+                            Action::Loop(each) => each.run(&block),
                             Action::General(mode) => typed::general(*mode, from, to, &block),
                         }
                     }

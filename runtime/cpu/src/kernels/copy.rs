@@ -12,8 +12,7 @@ use crate::simd::{InstructionSet, Vector, Vectorized};
 pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
     let flipped = block.flipped();
     // Along the target's rows, unless they are too short to be worth a loop.
-    let (along, across) =
-        if block.target.column <= block.target.row || block.rows == 1 { (block, &flipped) } else { (&flipped, block) };
+    let along = if block.target.column <= block.target.row || block.rows == 1 { block } else { &flipped };
     let (from, to) = (along.sources[0], along.target);
     // SAFETY: the caller's promise.
     unsafe {
@@ -38,12 +37,28 @@ pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
                 output_stride: to.row,
             });
         }
-        let block = if along.columns < along.rows.min(8) { across } else { along };
         match size {
-            1 => elements::<u8>(block),
-            2 => elements::<u16>(block),
-            4 => elements::<u32>(block),
-            _ => elements::<u64>(block),
+            1 => elements::<u8>(along),
+            2 => elements::<u16>(along),
+            4 => elements::<u32>(along),
+            _ => elements::<u64>(along),
+        }
+    }
+}
+
+/// Writes `count` copies of an element of `size` bytes.
+///
+/// # Safety
+/// Both pointers are valid for that, and aligned for the element.
+#[inline]
+pub unsafe fn repeat(from: *const u8, size: usize, to: *mut u8, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match size {
+            1 => to.write_bytes(*from, count),
+            2 => line::<u16, 0>(from.cast(), to.cast(), count),
+            4 => line::<u32, 0>(from.cast(), to.cast(), count),
+            _ => line::<u64, 0>(from.cast(), to.cast(), count),
         }
     }
 }
@@ -55,17 +70,53 @@ impl Block {
     }
 }
 
+/// Known strides and lengths let the compiler vectorise these loops.
 unsafe fn elements<T: Copy>(block: &Block) {
     let Block { rows, columns, sources: [from, ..], target: to } = *block;
-    for row in 0..rows {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if from.column == 0 && to.column == 1 {
-                let (value, to) = (*from.at::<T>(row, 0), to.at::<T>(row, 0));
-                (0..columns).for_each(|column| *to.add(column) = value);
-            } else {
-                (0..columns).for_each(|column| *to.at::<T>(row, column) = *from.at::<T>(row, column));
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (columns, from.column, to.column) {
+            (2, 0 | 1, 1) => return short_rows::<T, 2>(block),
+            (3, 0 | 1, 1) => return short_rows::<T, 3>(block),
+            (4, 0 | 1, 1) => return short_rows::<T, 4>(block),
+            (8, 0 | 1, 1) => return short_rows::<T, 8>(block),
+            _ => {}
+        }
+        let Block { rows, columns, sources: [from, ..], target: to } =
+            if columns < rows.min(8) { block.flipped() } else { *block };
+        for row in 0..rows {
+            let (first, target) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
+            match (from.column, to.column) {
+                (0, 1) => line::<T, 0>(first, target, columns),
+                (2, 1) => line::<T, 2>(first, target, columns),
+                (3, 1) => line::<T, 3>(first, target, columns),
+                (4, 1) => line::<T, 4>(first, target, columns),
+                _ => (0..columns).for_each(|column| *to.at::<T>(row, column) = *from.at::<T>(row, column)),
             }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn line<T: Copy, const STRIDE: usize>(from: *const T, to: *mut T, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let first = *from;
+        (0..count).for_each(|at| *to.add(at) = if STRIDE == 0 { first } else { *from.add(at * STRIDE) });
+    }
+}
+
+/// Rows of `N` adjacent elements, from as many or from one.
+unsafe fn short_rows<T: Copy, const N: usize>(block: &Block) {
+    let Block { rows, sources: [from, ..], target: to, .. } = *block;
+    let (first, target) = (from.first.cast::<T>(), to.first.cast::<[T; N]>());
+    let at = |row| to.at::<T>(row, 0).cast::<[T; N]>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (from.column, from.row, to.row == N) {
+            (0, 1, true) => (0..rows).for_each(|row| *target.add(row) = [*first.add(row); N]),
+            (0, ..) => (0..rows).for_each(|row| *at(row) = [*from.at(row, 0); N]),
+            _ => (0..rows).for_each(|row| *at(row) = *from.at::<T>(row, 0).cast()),
         }
     }
 }

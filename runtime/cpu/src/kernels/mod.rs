@@ -25,6 +25,7 @@ pub mod dots;
 pub mod elementwise;
 pub mod fold;
 pub mod gemm;
+pub mod loops;
 pub mod rows;
 pub mod sequence;
 pub mod sparse;

@@ -2,16 +2,19 @@
 //! them never leave the cache. The usual cases are a depthwise convolution between two pointwise ones, and a
 //! network's first convolution with its pool.
 
+use std::cell::LazyCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use megenginelite_graph::op::{Conv, Pool, Window};
-use megenginelite_graph::schedule::{Buffer, Step};
+use megenginelite_graph::schedule::{Buffer, Operand, Step};
 use megenginelite_graph::{Op, Result, Schedule};
 
 use super::blocking::CACHE_BYTES;
 use super::{Kernel, part};
-use crate::executable::Stage;
+use crate::executable::{PlannedStep, Stage};
 use crate::frame::{Frame, Scratch};
+use crate::planner::StepPlan;
 
 /// A kernel that can compute any whole rows of its output alone.
 pub trait Banded {
@@ -30,6 +33,7 @@ struct Link {
     height: usize,
     /// Of its output.
     buffer: usize,
+    slot: usize,
     row_bytes: usize,
     weight_bytes: usize,
     /// Multiply-adds for each row.
@@ -46,6 +50,7 @@ impl Link {
             input_height: step.inputs[0].layout.shape[1],
             height: shape[1],
             buffer: step.output.buffer,
+            slot: step.inputs.len(),
             row_bytes: shape[2] * shape[3] * step.output.dtype.size(),
             weight_bytes: weights * step.output.dtype.size(),
             work: shape[2].saturating_mul(weights),
@@ -65,9 +70,10 @@ impl Link {
 
 const LONGEST: usize = 4;
 
-struct Chain {
+pub struct Chain {
     links: Vec<Link>,
-    kernels: Vec<Box<dyn Kernel>>,
+    /// Of each link, whose last kernel this runs.
+    plans: Vec<Arc<StepPlan>>,
     /// The rows that each link but the last keeps, after the scratch memory that the kernels share.
     bands: Vec<Scratch<u8>>,
     /// The last link's rows, of all images, and how many of them are made at a time.
@@ -112,58 +118,66 @@ fn tune(links: &[Link], images: usize, threads: usize) -> Option<(usize, usize)>
     Some((band, tasks))
 }
 
-/// Merges the stages that gain from it. There is one for each of `steps`.
-pub fn merge(schedule: &Schedule, steps: &[std::sync::Arc<Step>], stages: Vec<Stage>, threads: usize) -> Vec<Stage> {
-    let mut uses = vec![0; schedule.buffers.len()];
-    steps.iter().flat_map(|step| step.operands()).for_each(|operand| uses[operand.buffer] += 1);
-    let link = |at: usize| stages.get(at)?.kernels.last()?.banded().and(Link::new(&steps[at]));
+/// A stage for each step, or for each chain of those that gain from one.
+pub fn stages(schedule: &Schedule, planned: &[PlannedStep], threads: usize) -> Vec<Stage> {
+    let steps = &schedule.steps;
+    let uses = LazyCell::new(|| {
+        let mut uses = vec![0; schedule.buffers.len()];
+        steps.iter().flat_map(|step| step.operands()).for_each(|operand| uses[operand.buffer] += 1);
+        for buffer in &schedule.buffers {
+            if let Buffer::Moving(moving) = buffer {
+                uses[moving.within] += 1;
+            }
+        }
+        uses
+    });
     let feeds_next = |at: usize| {
         let (output, next) = (&steps[at].output, &steps[at + 1].inputs[0]);
-        let same = output.buffer == next.buffer && output.layout.shape == next.layout.shape;
-        let whole = [output, next].iter().all(|operand| operand.layout.offset == 0 && operand.layout.is_contiguous());
-        let private = uses[output.buffer] == 2 && matches!(schedule.buffers[output.buffer], Buffer::Temporary { .. });
-        same && whole && private && stages[at + 1].kernels.len() == 1
+        let whole = |operand: &Operand| operand.layout.offset == 0 && operand.layout.is_contiguous();
+        (output.buffer == next.buffer && output.layout.shape == next.layout.shape)
+            && (uses[output.buffer] == 2 && matches!(schedule.buffers[output.buffer], Buffer::Temporary { .. }))
+            && (planned[at + 1].plan.kernels.len() == 1 && planned[at + 1].temporary_bytes == 0)
+            && schedule.loop_of(at) == schedule.loop_of(at + 1)
+            && (whole(output) && whole(next))
     };
-    let (mut groups, mut first) = (Vec::new(), 0);
+    let is_banded = |at: usize| planned.get(at).is_some_and(|step| step.banded);
+    let chain_from = |first: usize| {
+        let joins = |&at: &usize| is_banded(at) && (at == first || feeds_next(at - 1));
+        let links = (first..first + LONGEST).take_while(joins).map_while(|at| Link::new(&steps[at]));
+        Chain::new(links.collect(), &planned[first..], steps[first].output.layout.shape[0], threads)
+    };
+    let (mut stages, mut first) = (Vec::with_capacity(steps.len()), 0);
     while first < steps.len() {
-        let follows = |at: usize| link(at).filter(|_| at == first || feeds_next(at - 1));
-        let mut links: Vec<_> = (first..first + LONGEST).map_while(follows).collect();
-        // A chain ends at a narrow tensor rather than at a wide one, which it had better keep inside.
-        let bytes = |link: &Link| link.height * link.row_bytes;
-        let narrowest = (1..links.len()).rev().min_by_key(|&at| bytes(&links[at]));
-        links.truncate(narrowest.map_or(0, |at| at + 1));
-        let images = steps[first].output.layout.shape.first().copied().unwrap_or(1);
-        let tuned = tune(&links, images, threads);
-        first += if tuned.is_some() { links.len() } else { 1 };
-        groups.push(tuned.map(|tuned| (links, images, tuned)));
+        let chain = if is_banded(first) && is_banded(first + 1) { chain_from(first).map(Box::new) } else { None };
+        let end = first + chain.as_ref().map_or(1, |chain| chain.links.len());
+        let slots = planned[first].slots.start..planned[end - 1].slots.end;
+        stages.push(Stage { steps: first..end, slots, temporary: 0, chain });
+        first = end;
     }
-
-    let mut stages = stages.into_iter();
-    let merged = groups.into_iter().filter_map(|group| {
-        let mut stage = stages.next()?;
-        let Some((links, images, (band, tasks))) = group else { return Some(stage) };
-        let mut kernels: Vec<_> = stage.kernels.pop().into_iter().collect();
-        for next in stages.by_ref().take(links.len() - 1) {
-            stage.name = format!("{}, {}", stage.name, next.name);
-            stage.steps.end = next.steps.end;
-            stage.buffers.extend(next.buffers);
-            kernels.extend(next.kernels);
-        }
-        let inner = &links[..links.len() - 1];
-        stage.buffers.retain(|&buffer| inner.iter().all(|link| link.buffer != buffer));
-        let mut last = Scratch::<u8>::first(kernels.iter().map(|kernel| kernel.scratch_bytes()).max()?);
-        let bands = inner.iter().zip(heights(&links, band)).map(|(link, rows)| {
-            last = last.then(rows * link.row_bytes);
-            last
-        });
-        let (bands, rows) = (bands.collect(), images * links[links.len() - 1].height);
-        stage.kernels.push(Box::new(Chain { links, kernels, bands, rows, band, tasks }));
-        Some(stage)
-    });
-    merged.collect()
+    stages
 }
 
 impl Chain {
+    /// A chain of the first few of `links`, which are the first of `steps`.
+    fn new(mut links: Vec<Link>, steps: &[PlannedStep], images: usize, threads: usize) -> Option<Self> {
+        // A chain ends at a narrow tensor rather than at a wide one, which it had better keep inside.
+        let narrowest = (1..links.len()).rev().min_by_key(|&at| links[at].height * links[at].row_bytes)?;
+        links.truncate(narrowest + 1);
+        let ((band, tasks), steps) = (tune(&links, images, threads)?, &steps[..links.len()]);
+        let mut last = Scratch::<u8>::first(steps.iter().map(|step| step.scratch_bytes).max()?);
+        let bands = links[..narrowest].iter().zip(heights(&links, band)).map(|(link, rows)| {
+            last = last.then(rows * link.row_bytes);
+            last
+        });
+        let (bands, rows) = (bands.collect(), images * links[narrowest].height);
+        Some(Self { links, plans: steps.iter().map(|step| step.plan.clone()).collect(), bands, rows, band, tasks })
+    }
+
+    /// Whether `buffer` exists only as a band.
+    pub fn keeps(&self, buffer: usize) -> bool {
+        self.links[..self.bands.len()].iter().any(|link| link.buffer == buffer)
+    }
+
     /// Makes some `rows` of one image. `held` is the rows of that image in each band.
     unsafe fn advance(
         &self,
@@ -192,16 +206,17 @@ impl Chain {
             wanted[at].start = kept;
         }
         let mut frame = *frame;
-        for (at, (link, kernel)) in self.links.iter().zip(&self.kernels).enumerate() {
+        for (at, (link, plan)) in self.links.iter().zip(&self.plans).enumerate() {
             let first = image * link.height;
-            if let Some(band) = self.bands.get(at) {
-                frame = frame
-                    .with(link.buffer, band.within(scratch).wrapping_sub((first + held[at].start) * link.row_bytes));
-            }
-            if let Some(kernel) = kernel.banded().filter(|_| !wanted[at].is_empty()) {
+            let band = self.bands.get(at);
+            let band = band.map(|band| band.within(scratch).wrapping_sub((first + held[at].start) * link.row_bytes));
+            frame = band.map_or(frame, |band| frame.with(link.slot, band));
+            if let Some(kernel) = plan.kernels.last().and_then(|last| last.banded()).filter(|_| !wanted[at].is_empty())
+            {
                 // SAFETY: the band before holds the rows under these, and this one has room for them.
                 unsafe { kernel.run_rows(&frame, first + wanted[at].start..first + wanted[at].end, scratch) };
             }
+            frame = band.map_or(frame, |band| frame.after(plan.sources.len()).with(0, band));
         }
     }
 }

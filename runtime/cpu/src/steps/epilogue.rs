@@ -138,6 +138,12 @@ impl Epilogue {
                 _ => Some(total(planner, &biases)?),
             };
         }
+        if sums + 1 == terms.all.len() {
+            return Ok(Expr::identity(DType::F32));
+        }
+        if terms.all[sums].0 == Term::Input(0) {
+            return Ok(expr.clone());
+        }
         let (mut rest, mut placed) = (Expr::default(), Vec::<usize>::new());
         for (position, (term, dtype)) in terms.all.iter().enumerate() {
             placed.push(match term {
@@ -237,7 +243,7 @@ impl Rest {
             strides.push([down[down.len() - 1], across]);
             walks.push(Walk { rows: down.iter().map(|stride| stride * size).collect(), column: across * size });
         }
-        let interpreter = Interpreter::new(planner.set, expr, &strides[..views.len()], strides[views.len()]);
+        let interpreter = planner.interpreter(expr, strides);
         let output = walks.remove(operands.len());
         let operands = operands.iter().zip(walks).map(|(view, walk)| Ok((planner.address(view)?, walk)));
         Ok(Self { interpreter, sums_stride, rows, operands: operands.collect::<Result<_>>()?, output })

@@ -44,7 +44,7 @@ pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Ope
     let axes = plane_axes(&sizes, &strides, expr.is_identity());
     let outer: Vec<_> = (0..sizes.len()).filter(|axis| !axes.contains(axis)).collect();
     let planes: Vec<Strides> = strides.iter().map(|strides| axes.map(|axis| strides[axis])).collect();
-    let interpreter = Interpreter::new(planner.set, expr, &planes[..inputs.len()], planes[inputs.len()]);
+    let interpreter = planner.interpreter(expr, planes.clone());
     let mut operands = Vec::new();
     for ((view, strides), plane) in views.iter().zip(&strides).zip(planes) {
         let size = view.dtype.size();

@@ -97,6 +97,11 @@ fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
     start(index)..start(index + 1)
 }
 
+/// Whether the kernels of `op` depend on which of its operands are constants, and on their values.
+pub fn reads_constants(op: &Op) -> bool {
+    matches!(op, Op::Conv(_) | Op::MatMul(_) | Op::Gather { .. })
+}
+
 /// Pushes the kernels of one step, and returns the name of their method where there is a choice.
 pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     let dtype = inputs.first().map_or(output.dtype, |input| input.dtype);

@@ -8,7 +8,7 @@ use crate::frame::{Address, Frame};
 use crate::packing::{Packing, Unpacked};
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
-use crate::weights::{Form, Weights};
+use crate::weights::Weights;
 
 /// `arrangement` gives `operand` the shape `[.., columns, filter height, filter width, depth]`, and keeps the order
 /// of the leading axes. Only a constant can be packed for `winograd`.
@@ -19,17 +19,18 @@ pub fn pack(
     packing: Packing,
     winograd: bool,
 ) -> Result<Weights> {
-    let layout = arrangement.iter().try_fold(operand.layout.clone(), |layout, op| layout.after(op));
-    let layout = layout.ok_or_else(|| error!(Internal, "weights do not have their shape"))?;
-    let (batch, matrix) = layout.shape.split_at(layout.shape.len() - 4);
-    let matrices = batch.iter().product();
-    let whole = |count| operand.layout.is_contiguous() && operand.layout.count() == count;
-    if let Some(constant) = planner.constant(operand).filter(|constant| whole(constant.ty().count())) {
-        let ends = [Op::Reshape(operand.layout.shape.clone()), Op::Reshape([&[matrices], matrix].concat())];
-        let arrangement = [&ends[..1], arrangement, &ends[1..]].concat();
-        let stored = planner.store.packed(&constant, Form { arrangement, matrices, packing, winograd })?;
+    if let Some(constant) = planner.whole_constant(operand).filter(|_| operand.layout.is_contiguous()) {
+        let stored = if constant.ty().shape() == operand.layout.shape {
+            planner.store.packed(&constant, arrangement, packing, winograd)?
+        } else {
+            let arrangement = [&[Op::Reshape(operand.layout.shape.clone())], arrangement].concat();
+            planner.store.packed(&constant, &arrangement, packing, winograd)?
+        };
         return Ok(Weights { address: planner.keep(stored.clone()), packing, stored: Some(stored) });
     }
+    let layout = arrangement.iter().try_fold(operand.layout.clone(), |layout, op| layout.after(op));
+    let layout = layout.ok_or_else(|| error!(Internal, "weights do not have their shape"))?;
+    let matrices = layout.shape[..layout.shape.len() - 4].iter().product();
     megenginelite_graph::ensure!(!winograd, Internal, "weights that change cannot be transformed");
     let packed = planner.temporary(DType::F32, &[matrices, packing.matrix_words()])?;
     let (source, target) = (planner.address(operand)?, planner.address(&packed)?);

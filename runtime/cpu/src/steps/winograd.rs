@@ -23,19 +23,21 @@ use crate::weights::Weights;
 
 /// The columns that are transformed back at once, where panels are narrower.
 const COLUMNS: usize = 64;
+/// Weights of up to this many bytes may be held for each method.
+const SMALL_WEIGHTS: usize = 64 << 10;
+/// Larger ones are packed again only for a method that is this many times as fast as those that they are held for.
+const SECOND_COPY: f64 = 2.0;
 
 /// The side of the input tile that is fastest, unless the direct method is faster still.
 pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Option<usize> {
     let fits = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
     let floats = inputs[0].dtype == DType::F32 && planner.gemm(DType::F32).words == Words::F32;
-    let constant = planner.whole_constant(&inputs[1]).is_some();
-    if !(floats && constant && op.groups == 1 && op.window.iter().all(fits)) {
-        return None;
-    }
+    let applies = floats && op.groups == 1 && op.window.iter().all(fits);
+    let constant = planner.whole_constant(&inputs[1]).filter(|_| applies)?;
     let (shape, lanes) = (&output.layout.shape, planner.set.lanes());
     let (channels, filters) = (inputs[0].layout.shape[3], shape[3].next_multiple_of(lanes) as f64);
     // The direct method skips the zeros that a ReLU leaves, which a transformed tile no longer has.
-    let skips_zeros = planner.is_rectified(&inputs[0]) && lanes >= 8 && channels >= 64 && shape[3] >= 128;
+    let skips_zeros = planner.input_is_rectified() && lanes >= 8 && channels >= 64 && shape[3] >= 128;
     // Cycles of a core that does 16 multiply-adds in each, and gets about 4 bytes from memory.
     let cost = |tile: usize, taps: usize| {
         let tiles = (shape[0] * shape[1].div_ceil(tile) * shape[2].div_ceil(tile)) as f64;
@@ -50,7 +52,14 @@ pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) 
         (products / working).max(weights) + weights / 4.0 + tiles * transforms / working
     };
     let methods = [(None, cost(1, 9)), (Some(4), cost(2, 16)), (Some(6), cost(4, 36))];
-    methods.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?.0
+    // Packing large weights a second time must be worth their memory.
+    let handicap = |side: Option<usize>| {
+        let large = channels * shape[3] * 9 * 4 > SMALL_WEIGHTS;
+        let mut held = planner.store.packings(&constant).peekable();
+        let second = large && held.peek().is_some() && held.all(|held| held.taps != side.map_or(9, |side| side * side));
+        if second { SECOND_COPY } else { 1.0 }
+    };
+    methods.into_iter().map(|(side, cost)| (side, cost * handicap(side))).min_by(|a, b| a.1.total_cmp(&b.1))?.0
 }
 
 struct Winograd<const SIDE: usize> {

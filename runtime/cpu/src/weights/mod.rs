@@ -6,29 +6,35 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, shape};
+use megenginelite_graph::schedule::Layout;
+use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, TensorType, shape};
 
 use self::recipe::{Scaled, View};
 use crate::frame::Address;
 use crate::kernels::dots::Words;
 use crate::kernels::gemm::Rows;
 use crate::kernels::winograd;
-use crate::memory::{ALIGNMENT, Aligned};
+use crate::memory::{ALIGNMENT, Aligned, Pointer};
 use crate::packing::{Packing, Unpacked};
 use crate::simd::InstructionSet;
 use crate::threads::ThreadPool;
 
-pub enum Stored {
-    Plain(Tensor),
-    Packed { memory: Arc<Aligned>, offset: usize, finite: AtomicBool },
+/// A constant in memory, as it is or packed.
+pub struct Stored {
+    start: Pointer,
+    _owner: Box<dyn Send + Sync>,
+    /// Whether it is packed floats, all of them finite.
+    finite: AtomicBool,
 }
 
 impl Stored {
+    fn new(start: *mut u8, owner: impl Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { start: start.into(), _owner: Box::new(owner), finite: AtomicBool::new(false) })
+    }
+
+    #[inline]
     pub fn start(&self) -> *mut u8 {
-        match self {
-            Self::Plain(tensor) => tensor.bytes().as_ptr().cast_mut(),
-            Self::Packed { memory, offset, .. } => memory.start().wrapping_add(*offset),
-        }
+        self.start.at(0)
     }
 }
 
@@ -44,81 +50,134 @@ pub struct Weights {
 impl Weights {
     /// Whether a product with 0 is known to be 0, and the kernel that relies on it is worth using.
     pub fn may_skip_zeros(&self) -> bool {
-        let finite =
-            matches!(self.stored.as_deref(), Some(Stored::Packed { finite, .. }) if finite.load(Ordering::Relaxed));
+        let finite = self.stored.as_ref().is_some_and(|stored| stored.finite.load(Ordering::Relaxed));
         self.packing.lanes >= 8 && (self.packing.words == Words::I16 || (finite && self.packing.words == Words::F32))
     }
 }
 
 /// How a constant is packed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Form {
-    /// Layout operators that give it the shape `[matrices, columns, filter height, filter width, depth]`.
-    pub arrangement: Vec<Op>,
-    pub matrices: usize,
+    /// The view of it with the shape `[.., columns, filter height, filter width, depth]`.
+    pub layout: Layout,
     pub packing: Packing,
     /// Whether the nine taps are transformed into `packing.taps` for Winograd's method.
     pub winograd: bool,
 }
 
-type Key = (u128, Option<Form>);
+/// The forms in which each constant is held, by its key.
+type Forms<T> = HashMap<u128, Vec<(Option<Form>, T)>>;
 
-/// Holds nothing alive: weights go when the last executable that reads them does.
+/// Holds no weights alive: they go when the last executable that reads them does.
 #[derive(Default)]
-pub struct Cache(HashMap<Key, Weak<Stored>>);
+pub struct Cache {
+    forms: Forms<Weak<Stored>>,
+    derived: HashMap<(u128, Derivation, TensorType), Constant>,
+}
 
-/// The cache during one compilation. Packed weights enter it only once they are written.
+/// A way to make a constant of another, and its parameter.
+type Derivation = (&'static str, usize);
+
+/// The cache during one compilation.
 pub struct Store<'a> {
-    set: InstructionSet,
     limits: Limits,
     cache: &'a mut Cache,
-    pending: HashMap<Key, Arc<Stored>>,
-    jobs: Vec<(Constant, Form, Arc<Stored>)>,
+    added: Added,
     /// Weights are laid end to end in the order of their use: a block, its size, and how much of it is taken.
     block: Option<(Arc<Aligned>, usize, usize)>,
-    total_bytes: usize,
+}
+
+/// What a compilation adds to the cache, which it enters only once it is written.
+pub struct Added {
+    set: InstructionSet,
+    forms: Forms<Arc<Stored>>,
+    jobs: Vec<(Constant, Form, Arc<Stored>)>,
+    packed_bytes: usize,
+    plain_bytes: usize,
 }
 
 impl<'a> Store<'a> {
     pub fn new(set: InstructionSet, cache: &'a mut Cache, limits: Limits) -> Self {
-        Self { set, limits, cache, pending: HashMap::new(), jobs: Vec::new(), block: None, total_bytes: 0 }
+        let added = Added { set, forms: HashMap::new(), jobs: Vec::new(), packed_bytes: 0, plain_bytes: 0 };
+        Self { limits, cache, added, block: None }
     }
 
-    fn find(&self, key: &Key) -> Option<Arc<Stored>> {
-        self.pending.get(key).cloned().or_else(|| self.cache.0.get(key)?.upgrade())
+    fn held(&self, key: u128) -> impl Iterator<Item = (Option<&Form>, Arc<Stored>)> {
+        let added = self.added.forms.get(&key).into_iter().flatten();
+        let cached = self.cache.forms.get(&key).into_iter().flatten();
+        let cached = cached.filter_map(|(form, stored)| Some((form.as_ref(), stored.upgrade()?)));
+        cached.chain(added.map(|(form, stored)| (form.as_ref(), stored.clone())))
     }
 
-    pub fn plain(&mut self, constant: &Constant) -> Result<Arc<Stored>> {
-        let key = (constant.key(), None);
-        let stored =
-            self.find(&key).map_or_else(|| constant.tensor().map(|tensor| Arc::new(Stored::Plain(tensor))), Ok)?;
-        self.pending.insert(key, stored.clone());
-        Ok(stored)
+    fn find(&self, key: u128, form: Option<&Form>) -> Option<Arc<Stored>> {
+        self.held(key).find(|(held, _)| *held == form).map(|(_, stored)| stored)
     }
 
-    /// Memory that [`Self::pack`] will fill.
-    pub fn packed(&mut self, constant: &Constant, form: Form) -> Result<Arc<Stored>> {
-        let key = (constant.key(), Some(form.clone()));
-        if let Some(stored) = self.find(&key) {
+    /// The ways in which `constant`, or another view of the same data, is packed already.
+    pub fn packings(&self, constant: &Constant) -> impl Iterator<Item = Packing> {
+        self.held(recipe::root(constant).key()).filter_map(|(form, _)| Some(form?.packing))
+    }
+
+    pub fn plain(&mut self, mut constant: &Constant) -> Result<Arc<Stored>> {
+        while let Some((Op::Reshape(_), [input])) = constant.recipe() {
+            constant = input;
+        }
+        if let Some(stored) = self.find(constant.key(), None) {
             return Ok(stored);
         }
-        let bytes = form.packing.matrix_words().saturating_mul(4 * form.matrices);
+        let tensor = constant.tensor()?;
+        self.added.plain_bytes += tensor.bytes().len();
+        let stored = Stored::new(tensor.bytes().as_ptr().cast_mut(), tensor);
+        self.added.forms.entry(constant.key()).or_default().push((None, stored.clone()));
+        Ok(stored)
+    }
+
+    /// Memory that [`Added::pack`] will fill with `constant` after `arrangement`, layout operators that give it the
+    /// shape of a [`Form`]. Weights are known by their data, however a model reshapes or transposes them.
+    pub fn packed(
+        &mut self,
+        constant: &Constant,
+        arrangement: &[Op],
+        packing: Packing,
+        winograd: bool,
+    ) -> Result<Arc<Stored>> {
+        let (root, layout) = recipe::arranged(constant, arrangement)?;
+        let form = Form { layout, packing, winograd };
+        if let Some(stored) = self.find(root.key(), Some(&form)) {
+            return Ok(stored);
+        }
+        let bytes = packing.matrix_words().saturating_mul(4 * form.matrices());
         self.limits.check_memory(bytes)?;
         let (memory, offset) = self.allocate(bytes.next_multiple_of(ALIGNMENT))?;
-        let stored = Arc::new(Stored::Packed { memory, offset, finite: AtomicBool::new(false) });
-        self.pending.insert(key, stored.clone());
-        self.jobs.push((constant.clone(), form, stored.clone()));
+        let stored = Stored::new(memory.start().wrapping_add(offset), memory);
+        self.added.forms.entry(root.key()).or_default().push((Some(form.clone()), stored.clone()));
+        self.added.jobs.push((root.clone(), form, stored.clone()));
         Ok(stored)
+    }
+
+    /// The constant that `fill` writes, into zeros, from the bytes of `source`. It is the same one for every plan.
+    pub fn derived(
+        &mut self,
+        source: &Constant,
+        derivation: Derivation,
+        ty: TensorType,
+        fill: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
+    ) -> Constant {
+        let (key, source) = ((source.key(), derivation, ty.clone()), source.clone());
+        let fetch = move |ty: &TensorType| {
+            Tensor::build(ty.clone(), |bytes| source.tensor().map(|from| fill(from.bytes(), bytes)))
+        };
+        self.cache.derived.entry(key).or_insert_with(|| Constant::deferred(ty, fetch)).clone()
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<(Arc<Aligned>, usize)> {
         const LARGEST_SPARE: usize = 256 << 20;
-        self.total_bytes = self.total_bytes.saturating_add(bytes);
+        self.added.packed_bytes = self.added.packed_bytes.saturating_add(bytes);
         let (memory, size, taken) = match self.block.take() {
             Some(block @ (_, size, taken)) if size - taken >= bytes => block,
             // Pages that are never touched cost nothing, so blocks can grow quickly.
             _ => {
-                let size = self.total_bytes.saturating_mul(4).min(LARGEST_SPARE).max(bytes);
+                let size = self.added.packed_bytes.saturating_mul(4).min(LARGEST_SPARE).max(bytes);
                 (Arc::new(Aligned::zeroed(size)?), size, 0)
             }
         };
@@ -126,8 +185,24 @@ impl<'a> Store<'a> {
         Ok((memory, taken))
     }
 
-    pub fn pack(self, pool: &ThreadPool) -> Result<()> {
+    pub fn finish(self) -> Added {
+        self.added
+    }
+}
+
+impl Form {
+    fn matrices(&self) -> usize {
+        self.layout.shape[..self.layout.shape.len() - 4].iter().product()
+    }
+}
+
+impl Added {
+    /// Returns the bytes that it adds to `cache`.
+    pub fn pack(self, cache: &mut Cache, pool: &ThreadPool) -> Result<usize> {
         const WORTH_SHARING: usize = 1 << 20;
+        if self.forms.is_empty() {
+            return Ok(0);
+        }
         let (set, jobs, failure) = (self.set, &self.jobs, OnceLock::new());
         let job = |index: usize, _| {
             let (constant, form, stored) = &jobs[index];
@@ -135,31 +210,34 @@ impl<'a> Store<'a> {
                 failure.get_or_init(|| error);
             }
         };
-        if self.total_bytes < WORTH_SHARING {
+        if self.packed_bytes < WORTH_SHARING {
             (0..jobs.len()).for_each(|index| job(index, 0))
         } else {
             pool.run(jobs.len(), &job)
         }
         failure.into_inner().map_or(Ok(()), Err)?;
-        self.cache.0.retain(|_, stored| stored.strong_count() > 0);
-        self.cache.0.extend(self.pending.into_iter().map(|(key, stored)| (key, Arc::downgrade(&stored))));
-        Ok(())
+        cache.forms.retain(|_, forms| {
+            forms.retain(|(_, stored)| stored.strong_count() > 0);
+            !forms.is_empty()
+        });
+        for (key, forms) in self.forms {
+            let forms = forms.into_iter().map(|(form, stored)| (form, Arc::downgrade(&stored)));
+            cache.forms.entry(key).or_default().extend(forms);
+        }
+        Ok(self.packed_bytes + self.plain_bytes)
     }
 }
 
 fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) -> Result<()> {
-    let Scaled { mut data, mut scale } = Scaled::new(constant, &form.arrangement)?;
     let packing = form.packing;
-    if scale.is_some() && packing.words != Words::F32 {
-        Scaled { data, scale } = Scaled::new(&Constant::new(constant.tensor()?), &form.arrangement)?;
-    }
+    let Scaled { data, scale } = Scaled::new(constant, &form.layout, packing.words == Words::F32)?;
     let (View { tensor, layout }, dtype) = (&data, data.tensor.dtype());
     let source = Unpacked { first: tensor.bytes()[layout.offset * dtype.size()..].as_ptr(), dtype, layout };
-    let plain = Packing { taps: layout.shape[2] * layout.shape[3], ..packing };
+    let plain = Packing { taps: layout.shape.iter().rev().skip(1).take(2).product(), ..packing };
     let mut spare = AlignedBytes::zeroed(if form.winograd { plain.taps * plain.depth * plain.width * 4 } else { 0 })?;
     let mut all_finite = dtype == DType::F32;
     for (matrix, column) in
-        (0..form.matrices).flat_map(|matrix| (0..packing.panels()).map(move |panel| (matrix, panel * packing.width)))
+        (0..form.matrices()).flat_map(|matrix| (0..packing.panels()).map(move |panel| (matrix, panel * packing.width)))
     {
         let start = stored.start().cast::<f32>().wrapping_add(matrix * packing.matrix_words());
         let (offset, stride) = packing.panel(column);
@@ -185,9 +263,7 @@ fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) 
             }
         }
     }
-    if let Stored::Packed { finite, .. } = stored {
-        finite.store(all_finite, Ordering::Relaxed);
-    }
+    stored.finite.store(all_finite, Ordering::Relaxed);
     Ok(())
 }
 
@@ -198,8 +274,10 @@ fn apply_scale(
     panel: &mut [f32],
     stride: usize,
 ) -> Result<()> {
-    let (values, columns) = (&tensor.as_slice::<f32>()?[layout.offset..], layout.shape[1]);
-    let factor = |column| values[shape::offset_of(matrix * columns + column, &layout.shape[..2], &layout.strides[..2])];
+    let (values, axes) = (&tensor.as_slice::<f32>()?[layout.offset..], layout.shape.len() - 3);
+    let columns = layout.shape[axes - 1];
+    let factor =
+        |column| values[shape::offset_of(matrix * columns + column, &layout.shape[..axes], &layout.strides[..axes])];
     let factors: Vec<_> = (column..columns.min(column + stride)).map(factor).collect();
     for row in panel.chunks_exact_mut(stride) {
         row.iter_mut().zip(&factors).for_each(|(value, factor)| *value *= factor);

@@ -1,7 +1,7 @@
 //! Reads a lazy constant through its recipe, so that packing makes the only copy.
 
 use megenginelite_graph::schedule::Layout;
-use megenginelite_graph::{Constant, DType, Expr, Mode, Op, Result, Tensor, error};
+use megenginelite_graph::{Constant, DType, Expr, Mode, Op, Result, Tensor, error, shape};
 
 #[derive(Clone)]
 pub struct View {
@@ -17,16 +17,24 @@ pub struct Scaled {
 }
 
 impl Scaled {
-    /// `constant` after the layout operators `ops`. A scale is constant along the last three axes.
-    pub fn new(constant: &Constant, ops: &[Op]) -> Result<Self> {
-        let arrange = |scaled: Self| ops.iter().try_fold(scaled, Self::after);
+    /// The view of `constant` with `layout`. A scale, if one is `allowed`, is constant along the last three axes.
+    pub fn new(constant: &Constant, layout: &Layout, allowed: bool) -> Result<Self> {
         let per_column = |View { layout, .. }: &View| {
             layout.shape.iter().zip(&layout.strides).rev().take(3).all(|(&size, &stride)| size == 1 || stride == 0)
         };
-        match arrange(Self::follow(constant)?) {
-            Some(scaled) if scaled.scale.as_ref().is_none_or(per_column) => Ok(scaled),
-            _ => arrange(Self::computed(constant)?).ok_or_else(|| error!(Internal, "weights do not have their shape")),
+        // A view that only reorders the elements can be spelled in operators, and so be applied to both factors.
+        let mut order: Vec<_> = (0..layout.shape.len()).collect();
+        order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
+        let sorted = layout.after(&Op::Transpose(order.clone()));
+        let whole = sorted.filter(|sorted| sorted.is_contiguous() && sorted.count() == constant.ty().count());
+        if let Some(sorted) = whole {
+            let ops = [Op::Reshape(sorted.shape), Op::Transpose(shape::invert(&order))];
+            let followed = ops.iter().try_fold(Self::follow(constant)?, Self::after);
+            if let Some(scaled) = followed.filter(|it| it.scale.as_ref().is_none_or(|it| allowed && per_column(it))) {
+                return Ok(scaled);
+            }
         }
+        Ok(Self { data: View { tensor: constant.tensor()?, layout: layout.clone() }, scale: None })
     }
 
     fn computed(constant: &Constant) -> Result<Self> {
@@ -59,4 +67,38 @@ impl Scaled {
         };
         Some(Self { data: view(self.data)?, scale })
     }
+}
+
+/// What `constant` is a reshaped or transposed view of, or else itself.
+pub fn root(constant: &Constant) -> &Constant {
+    match constant.recipe() {
+        Some((Op::Reshape(_) | Op::Transpose(_), [input])) => root(input),
+        _ => constant,
+    }
+}
+
+fn layout_in_root(constant: &Constant) -> Option<Layout> {
+    match constant.recipe() {
+        Some((op @ (Op::Reshape(_) | Op::Transpose(_)), [input])) => layout_in_root(input)?.after(op),
+        _ => Some(Layout::contiguous(constant.ty().shape())),
+    }
+}
+
+/// `constant` after the layout operators `ops`, as a view of its root if strides can say that. Equal views are spelled
+/// alike: no axis of size 1 has a stride, and only the last four may be such axes.
+pub fn arranged<'a>(constant: &'a Constant, ops: &[Op]) -> Result<(&'a Constant, Layout)> {
+    let arrange = |layout| ops.iter().try_fold(layout, |layout: Layout, op| layout.after(op));
+    let in_root = layout_in_root(constant).and_then(arrange).map(|layout| (root(constant), layout));
+    let found = in_root.or_else(|| Some((constant, arrange(Layout::contiguous(constant.ty().shape()))?)));
+    let (constant, mut layout) = found.ok_or_else(|| error!(Internal, "weights do not have their shape"))?;
+    let rank = layout.shape.len();
+    for axis in (0..rank).rev() {
+        if layout.shape[axis] == 1 && axis + 4 < rank {
+            layout.shape.remove(axis);
+            layout.strides.remove(axis);
+        } else if layout.shape[axis] == 1 {
+            layout.strides[axis] = 0;
+        }
+    }
+    Ok((constant, layout))
 }

@@ -166,7 +166,7 @@ pub fn check_with(
         let (graph, inputs) = case.finish(output);
         let want = reference::run_graph(&graph, &inputs).unwrap().remove(0);
         for &options in options {
-            let executable = Cpu::new(options).unwrap().compile(Schedule::new(&graph), &pools[planned_for]);
+            let executable = Cpu::new(options).unwrap().compile(Schedule::new(&graph), &pools[planned_for], None);
             let executable = executable.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{graph}"));
             names.extend(executable.kernel_names());
             let got = run(&executable, &pools[run_on], &inputs, want.ty()).unwrap();

@@ -52,6 +52,20 @@ fn every_mode_on_every_dtype() {
     }
 }
 
+#[test]
+fn integer_modes_on_long_rows_of_any_values() {
+    for &mode in Mode::ALL.iter().filter(|mode| mode.arity() == 2) {
+        for dtype in DType::ALL.into_iter().filter(|&dtype| !dtype.is_float() && mode.domain().contains(dtype)) {
+            check(3, EXACT, &[], |case| {
+                let mut inputs =
+                    [case.thinned(&[2, 300]), vec![2, 300]].map(|shape| case.input(dtype, &shape).unwrap());
+                case.random.shuffle(&mut inputs);
+                case.builder.map(mode, &inputs)
+            });
+        }
+    }
+}
+
 impl Tolerance {
     /// These modes state an absolute error in their tails, which the inputs' largest value of 1e19 must not scale.
     fn with_floor(self, mode: Mode) -> Self {
@@ -62,8 +76,13 @@ impl Tolerance {
 #[test]
 fn every_cast() {
     for (from, to) in DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to))) {
-        check(2, EXACT, &[], |case| {
-            let data = if case.random.get_seed() == 0 { special(case, from, &[50]) } else { case.input(from, &[50]) }?;
+        check(3, EXACT, &[], |case| {
+            let data = match case.random.get_seed() {
+                0 => special(case, from, &[50]),
+                // All within the range of `i32`.
+                1 => special(case, from, &[19]),
+                _ => case.input(from, &[50]),
+            }?;
             case.builder.cast(data, to)
         });
     }
@@ -73,7 +92,7 @@ fn shape(case: &mut Case) -> Vec<usize> {
     match case.size(0..=9) {
         0 => vec![case.size(1..=3), case.size(1000..=20000)],
         1 => vec![case.size(60..=200), case.size(60..=200)],
-        _ => (0..case.size(1..=4)).map(|_| case.pick(&[1, 2, 2, 3, 5, 16, 19])).collect(),
+        _ => (0..case.size(1..=4)).map(|_| case.pick(&[1, 2, 2, 3, 4, 5, 8, 16, 19])).collect(),
     }
 }
 
@@ -85,7 +104,7 @@ fn copies() {
         let stored = if case.one_in(4) { case.thinned(&shape) } else { shape.clone() };
         let data = case.shuffled(dtype, &stored, false)?;
         let data = case.builder.broadcast(data, &shape)?;
-        let (axis, step) = (case.size(0..=shape.len() - 1), case.pick(&[1, 1, 2]));
+        let (axis, step) = (case.size(0..=shape.len() - 1), case.pick(&[1, 1, 1, 2, 3, 4]));
         let data = case.builder.slice(data, axis, 0, step as i64, shape[axis].div_ceil(step))?;
         case.place(data)
     });

@@ -5,3 +5,4 @@ mod elementwise;
 mod products;
 mod rows;
 mod running;
+mod schedules;

@@ -51,7 +51,7 @@ fn a_steady_run_allocates_nothing() -> Result<()> {
     let (graph, inputs) = network()?;
     for threads in [1, 2] {
         let pool = ThreadPool::new(threads, None)?;
-        let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool)?;
+        let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool, None)?;
         let mut workspace = vec![0; executable.workspace_bytes(threads)];
         let mut output = AlignedBytes::zeroed(graph[graph.outputs()[0]].ty.bytes())?;
         let mut run =
@@ -67,7 +67,7 @@ fn a_steady_run_allocates_nothing() -> Result<()> {
 #[test]
 fn plans_share_packed_weights_while_one_is_alive() -> Result<()> {
     let ((graph, _), pool, cpu) = (network()?, ThreadPool::new(1, None)?, Cpu::new(Options::default())?);
-    let (weights, compile) = (64 * 32 * 9 * 4, || allocated_by(|| cpu.compile(Schedule::new(&graph), &pool)));
+    let (weights, compile) = (64 * 32 * 9 * 4, || allocated_by(|| cpu.compile(Schedule::new(&graph), &pool, None)));
     let (first, second) = (compile(), compile());
     assert!(first.1 > weights && second.1 < weights, "{} and {} bytes", first.1, second.1);
     drop((first.0?, second.0?));
@@ -78,7 +78,7 @@ fn plans_share_packed_weights_while_one_is_alive() -> Result<()> {
 #[test]
 fn wrong_arguments_are_errors() -> Result<()> {
     let ((graph, inputs), pool) = (network()?, ThreadPool::new(1, None)?);
-    let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool)?;
+    let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool, None)?;
     let (input, room) = (inputs[0].bytes(), executable.workspace_bytes(1));
     let mut output = AlignedBytes::zeroed(graph[graph.outputs()[0]].ty.bytes())?;
     let mut run = |room, inputs: &[&[u8]], cancelled| {
@@ -97,7 +97,7 @@ fn wrong_arguments_are_errors() -> Result<()> {
 
     let mut schedule = Schedule::new(&graph);
     std::sync::Arc::make_mut(&mut schedule.steps[0]).inputs[0].layout.offset = 1;
-    assert!(Cpu::new(Options::default())?.compile(schedule, &pool).is_err());
+    assert!(Cpu::new(Options::default())?.compile(schedule, &pool, None).is_err());
     Ok(())
 }
 
@@ -107,7 +107,7 @@ fn an_index_out_of_range_is_an_error() -> Result<()> {
     let (data, indices) = (case.input(DType::F32, &[4, 3])?, case.feed(Tensor::from_slice(&[2], &[1_i64, -5])?)?);
     let result = case.builder.push(Op::Gather { axis: 0 }, &[data, indices])?;
     let ((graph, inputs), pool) = (case.finish(result), ThreadPool::new(1, None)?);
-    let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool)?;
+    let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool, None)?;
     let error = run(&executable, &pool, &inputs, &graph[graph.outputs()[0]].ty).unwrap_err();
     assert!(error.to_string().contains("index -5 is out of range for an axis of size 4"), "{error}");
     Ok(())
