@@ -128,7 +128,8 @@ pub struct Session {
     #[command(flatten)]
     pub model: Model,
 
-    /// A .npy, .npz, PNG or JPEG file. NAME may be left out if there is one input, or if a .npz names them
+    /// A .npy, .npz, JSON, PNG, JPEG or PPM file, or numbers such as 16000 or `[[1,2],[3,4]]`. NAME may be left out if
+    /// there is one input, or if the file names them. load_and_run's "a:FILE;b:FILE" works too
     #[arg(short, long = "input", value_name = "NAME=FILE", value_hint = ValueHint::FilePath)]
     pub inputs: Vec<OsString>,
 
@@ -164,6 +165,10 @@ pub struct Run {
     /// Save the outputs, under their names and in the model's order. A single output may go to a .npy
     #[arg(short, long, value_name = "OUT.npz")]
     pub output: Option<PathBuf>,
+
+    /// Save the output of every node, to find where a result goes wrong
+    #[arg(long, value_name = "NODES.npz")]
+    pub save_nodes: Option<PathBuf>,
 
     /// Show the five best classes, named by this file's lines
     #[arg(long, value_name = "FILE")]

@@ -4,33 +4,10 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use half::{bf16, f16};
-use megenginelite::{DType, DynTensor, TensorRef};
+use megenginelite::{DynTensor, TensorRef};
+use megenginelite_engine::{DType, Tensor, TensorType};
 
-/// A number type. The sizes are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
-    Bool,
-    Signed(usize),
-    Unsigned(usize),
-    Float(usize),
-    Bfloat16,
-}
-
-const DTYPES: [(DType, Element); 13] = [
-    (DType::Bool, Element::Bool),
-    (DType::I8, Element::Signed(1)),
-    (DType::I16, Element::Signed(2)),
-    (DType::I32, Element::Signed(4)),
-    (DType::I64, Element::Signed(8)),
-    (DType::U8, Element::Unsigned(1)),
-    (DType::U16, Element::Unsigned(2)),
-    (DType::U32, Element::Unsigned(4)),
-    (DType::U64, Element::Unsigned(8)),
-    (DType::BF16, Element::Bfloat16),
-    (DType::F16, Element::Float(2)),
-    (DType::F32, Element::Float(4)),
-    (DType::F64, Element::Float(8)),
-];
+use crate::dtypes;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
@@ -64,153 +41,121 @@ impl fmt::Display for Number {
     }
 }
 
-impl Element {
-    pub const F32: Self = Self::Float(4);
-
-    /// The safe crate and the runtime each have a `DType`, and print them alike.
-    pub fn of(dtype: impl fmt::Display) -> Result<Self> {
-        let name = dtype.to_string();
-        let known = DTYPES.into_iter().map(|(_, element)| element).find(|element| element.to_string() == name);
-        known.with_context(|| format!("the command cannot handle {name}"))
-    }
-
-    pub fn size(self) -> usize {
-        match self {
-            Self::Bool => 1,
-            Self::Bfloat16 => 2,
-            Self::Signed(size) | Self::Unsigned(size) | Self::Float(size) => size,
-        }
-    }
-
-    pub fn is_float(self) -> bool {
-        matches!(self, Self::Float(_) | Self::Bfloat16)
-    }
-
-    pub fn bytes_for(self, shape: &[usize]) -> Result<usize> {
-        let size = shape.iter().try_fold(self.size(), |size, &length| size.checked_mul(length));
-        size.with_context(|| format!("the shape {shape:?} is too large"))
-    }
-
-    fn decode(self, bytes: &[u8]) -> Number {
-        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        match self {
-            Self::Bool => Number::Integer((bits != 0).into()),
-            Self::Unsigned(_) => Number::Integer(bits.into()),
-            Self::Signed(size) => Number::Integer(i128::from(bits) << (128 - 8 * size) >> (128 - 8 * size)),
-            Self::Bfloat16 => Number::Real(bf16::from_bits(bits as u16).into()),
-            Self::Float(2) => Number::Real(f16::from_bits(bits as u16).into()),
-            Self::Float(4) => Number::Real(f32::from_bits(bits as u32).into()),
-            Self::Float(_) => Number::Real(f64::from_bits(bits)),
-        }
-    }
-
-    /// A real number may round to a narrower float, but not overflow. Every other value must stay exact.
-    fn encode(self, number: Number) -> Option<[u8; 8]> {
-        let bits = match self {
-            Self::Bool | Self::Signed(_) | Self::Unsigned(_) => number.integer()? as u64,
-            Self::Bfloat16 => bf16::from_f64(number.real()).to_bits().into(),
-            Self::Float(2) => f16::from_f64(number.real()).to_bits().into(),
-            Self::Float(4) => (number.real() as f32).to_bits().into(),
-            Self::Float(_) => number.real().to_bits(),
-        };
-        let stored = self.decode(&bits.to_le_bytes()[..self.size()]);
-        let fits = match number {
-            Number::Real(value) if self.is_float() => stored.real().is_finite() == value.is_finite(),
-            _ => stored.integer() == number.integer(),
-        };
-        fits.then_some(bits.to_le_bytes())
+fn decode(dtype: DType, bytes: &[u8]) -> Number {
+    let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    let unused_bits = 128 - 8 * dtype.size();
+    match dtype {
+        DType::Bool => Number::Integer((bits != 0).into()),
+        DType::BF16 => Number::Real(bf16::from_bits(bits as u16).into()),
+        DType::F16 => Number::Real(f16::from_bits(bits as u16).into()),
+        DType::F32 => Number::Real(f32::from_bits(bits as u32).into()),
+        DType::F64 => Number::Real(f64::from_bits(bits)),
+        _ if dtype.is_signed_integer() => Number::Integer(i128::from(bits) << unused_bits >> unused_bits),
+        _ => Number::Integer(bits.into()),
     }
 }
 
-impl fmt::Display for Element {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Bool => write!(out, "bool"),
-            Self::Bfloat16 => write!(out, "bf16"),
-            Self::Signed(size) => write!(out, "i{}", 8 * size),
-            Self::Unsigned(size) => write!(out, "u{}", 8 * size),
-            Self::Float(size) => write!(out, "f{}", 8 * size),
-        }
-    }
+/// A real number may round to a narrower float, but not overflow. Every other value must stay exact.
+fn encode(dtype: DType, number: Number) -> Option<[u8; 8]> {
+    let bits = match dtype {
+        DType::BF16 => bf16::from_f64(number.real()).to_bits().into(),
+        DType::F16 => f16::from_f64(number.real()).to_bits().into(),
+        DType::F32 => (number.real() as f32).to_bits().into(),
+        DType::F64 => number.real().to_bits(),
+        _ => number.integer()? as u64,
+    };
+    let stored = decode(dtype, &bits.to_le_bytes()[..dtype.size()]);
+    let fits = match number {
+        Number::Real(value) if dtype.is_float() => stored.real().is_finite() == value.is_finite(),
+        _ => stored.integer() == number.integer(),
+    };
+    fits.then_some(bits.to_le_bytes())
 }
 
 /// Row-major and little-endian.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
-    pub element: Element,
+    pub dtype: DType,
     pub shape: Vec<usize>,
     pub bytes: Vec<u8>,
 }
 
 impl Array {
     /// Takes as many of `numbers` as the shape holds.
-    pub fn collect(element: Element, shape: &[usize], numbers: impl Iterator<Item = Number>) -> Result<Self> {
-        let size = element.bytes_for(shape)?;
+    pub fn collect(dtype: DType, shape: &[usize], numbers: impl Iterator<Item = Number>) -> Result<Self> {
+        let size = TensorType::new(dtype, shape).context("the array is too large")?.bytes();
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(size).map_err(|_| anyhow!("there is no memory for the shape {shape:?}"))?;
-        for number in numbers.take(size / element.size()) {
-            let encoded = element.encode(number).with_context(|| format!("{number} does not fit in {element}"))?;
-            bytes.extend_from_slice(&encoded[..element.size()]);
+        for number in numbers.take(size / dtype.size()) {
+            let encoded = encode(dtype, number).with_context(|| format!("{number} does not fit in {dtype}"))?;
+            bytes.extend_from_slice(&encoded[..dtype.size()]);
         }
-        Ok(Self { element, shape: shape.to_vec(), bytes })
+        Ok(Self { dtype, shape: shape.to_vec(), bytes })
     }
 
     /// Values that suit most models: floats in -1..1, any bytes, and 1 for whatever may be an index or a mask.
-    pub fn generate(element: Element, shape: &[usize]) -> Result<Self> {
+    pub fn generate(dtype: DType, shape: &[usize]) -> Result<Self> {
         let mut random = fastrand::Rng::with_seed(0);
-        let number = || match element {
-            _ if element.is_float() => Number::Real(2.0 * random.f64() - 1.0),
-            Element::Unsigned(1) => Number::Integer(random.u8(..).into()),
+        let number = || match dtype {
+            _ if dtype.is_float() => Number::Real(2.0 * random.f64() - 1.0),
+            DType::U8 => Number::Integer(random.u8(..).into()),
             _ => Number::Integer(1),
         };
-        Self::collect(element, shape, std::iter::repeat_with(number))
+        Self::collect(dtype, shape, std::iter::repeat_with(number))
     }
 
     pub fn from_tensor(tensor: &TensorRef) -> Result<Self> {
-        let (element, shape) = (Element::of(tensor.dtype())?, tensor.shape().to_vec());
-        Ok(Self { element, shape, bytes: tensor.as_bytes()?.to_vec() })
+        let (dtype, shape) = (dtypes::to_runtime(tensor.dtype())?, tensor.shape().to_vec());
+        Ok(Self { dtype, shape, bytes: tensor.as_bytes()?.to_vec() })
     }
 
     pub fn to_tensor(&self) -> Result<DynTensor> {
-        let (dtype, _) = DTYPES.into_iter().find(|pair| pair.1 == self.element).context("no tensor has this type")?;
-        Ok(DynTensor::from_bytes(dtype, &self.shape, &self.bytes)?)
+        Ok(DynTensor::from_bytes(dtypes::to_public(self.dtype), &self.shape, &self.bytes)?)
+    }
+
+    pub fn from_runtime(tensor: &Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.bytes().to_vec() }
+    }
+
+    pub fn to_runtime(&self) -> Result<Tensor> {
+        Ok(Tensor::from_bytes(TensorType::new(self.dtype, &*self.shape)?, &self.bytes)?)
     }
 
     pub fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
-        self.bytes.chunks_exact(self.element.size()).map(|bytes| self.element.decode(bytes))
+        self.bytes.chunks_exact(self.dtype.size()).map(|bytes| decode(self.dtype, bytes))
     }
 
-    pub fn convert(&self, element: Element) -> Result<Self> {
-        Self::collect(element, &self.shape, self.numbers())
+    pub fn convert(&self, dtype: DType) -> Result<Self> {
+        Self::collect(dtype, &self.shape, self.numbers())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Element::*;
+    use super::DType::*;
     use super::Number::*;
 
     #[test]
     fn only_values_that_fit_convert() {
-        for (element, number, fits) in [
-            (Signed(4), Integer(-1 << 31), true),
-            (Signed(4), Integer(1 << 31), false),
-            (Unsigned(8), Integer(-1), false),
-            (Signed(8), Integer(u64::MAX.into()), false),
-            (Signed(1), Real(-3.0), true),
-            (Signed(4), Real(0.5), false),
-            (Signed(8), Real(f64::NAN), false),
-            (Signed(8), Real(1e300), false),
+        for (dtype, number, fits) in [
+            (I32, Integer(-1 << 31), true),
+            (I32, Integer(1 << 31), false),
+            (U64, Integer(-1), false),
+            (I64, Integer(u64::MAX.into()), false),
+            (I8, Real(-3.0), true),
+            (I32, Real(0.5), false),
+            (I64, Real(f64::NAN), false),
+            (I64, Real(1e300), false),
             (Bool, Integer(1), true),
             (Bool, Integer(2), false),
-            (Float(4), Real(0.1), true),
-            (Float(4), Real(1e39), false),
-            (Float(4), Real(f64::NEG_INFINITY), true),
-            (Float(4), Integer((1 << 24) + 1), false),
-            (Float(2), Real(70000.0), false),
-            (Bfloat16, Real(70000.0), true),
+            (F32, Real(0.1), true),
+            (F32, Real(1e39), false),
+            (F32, Real(f64::NEG_INFINITY), true),
+            (F32, Integer((1 << 24) + 1), false),
+            (F16, Real(70000.0), false),
+            (BF16, Real(70000.0), true),
         ] {
-            assert_eq!(element.encode(number).is_some(), fits, "{number:?} as {element}");
+            assert_eq!(super::encode(dtype, number).is_some(), fits, "{number:?} as {dtype}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod atomic;
 pub mod image;
+pub mod json;
 pub mod labels;
 pub mod npy;
 pub mod npz;
@@ -10,7 +11,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
+use megenginelite_engine::formats::npy::MAGIC;
 
 use crate::array::Array;
 
@@ -20,6 +22,8 @@ pub enum Data {
     /// A member that cannot be read matters only if it is used.
     Archive(Vec<(String, Result<Array>)>),
     Picture(::image::DynamicImage),
+    /// Numbers written out, which have no dtype of their own.
+    Literal(json::Literal),
 }
 
 pub fn read(path: &Path) -> Result<Data> {
@@ -27,16 +31,23 @@ pub fn read(path: &Path) -> Result<Data> {
         let (mut file, mut start) = (File::open(path)?, Vec::new());
         (&mut file).take(32).read_to_end(&mut start)?;
         let mut whole = start.as_slice().chain(file);
-        if start.starts_with(npy::MAGIC) {
+        if start.starts_with(MAGIC) {
             return npy::read(whole).map(Data::Array);
         }
-        let is_archive = start.starts_with(b"PK");
-        ensure!(!start.is_empty(), "it is empty");
-        ensure!(!start.starts_with(b"version https://git-lfs"), "it is a Git LFS pointer; run `git lfs pull`");
-        ensure!(is_archive || ::image::guess_format(&start).is_ok(), "it is not a .npy, .npz, PNG or JPEG file");
+        let parse_whole: fn(&[u8]) -> Result<Data> = match &start[..] {
+            [] => bail!("it is empty"),
+            [b'P', b'K', ..] => |bytes| npz::read(bytes).map(Data::Archive),
+            _ if start.starts_with(b"version https://git-lfs") => bail!("it is a Git LFS pointer; run `git lfs pull`"),
+            _ if json::is_json(&start) => json::read,
+            _ if ::image::guess_format(&start).is_ok() => |bytes| image::decode(bytes).map(Data::Picture),
+            _ => bail!(
+                "it is not a .npy, .npz, JSON, PNG, JPEG or PPM file; it starts with \"{}\"",
+                start.escape_ascii()
+            ),
+        };
         let mut bytes = Vec::new();
         whole.read_to_end(&mut bytes)?;
-        if is_archive { npz::read(&bytes).map(Data::Archive) } else { image::decode(&bytes).map(Data::Picture) }
+        parse_whole(&bytes)
     };
     parse().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,12 +1,16 @@
 //! Turns `--input` arguments into arrays of the types that the model takes.
 
-use std::ffi::OsStr;
-use std::path::Path;
+mod argument;
+pub mod embedded;
 
 use anyhow::{Context, Result, bail, ensure};
+use megenginelite::Network;
+use megenginelite_engine::DType;
 
+use self::argument::Content;
+pub use self::argument::Given;
 use crate::args::{self, Pixels};
-use crate::array::{Array, Element};
+use crate::array::Array;
 use crate::files::{self, Data};
 use crate::shapes::{self, Declared, Known};
 use crate::text::{self, note, quoted_list};
@@ -18,68 +22,92 @@ pub enum Missing {
     Generate,
 }
 
-/// Splits `NAME=FILE`. Either side may hold an equals sign, so the model's own names decide.
-pub fn split<'a>(inputs: &[Declared], argument: &'a OsStr) -> Result<(Option<usize>, &'a Path)> {
-    let bytes = argument.as_encoded_bytes();
-    let file_after = |(index, input): (usize, &Declared)| {
-        Some((index, bytes.strip_prefix(input.name.as_bytes())?.strip_prefix(b"=")?))
-    };
-    if let Some((index, file)) = inputs.iter().enumerate().filter_map(file_after).min_by_key(|(_, file)| file.len()) {
-        // SAFETY: the bytes are an `OsStr`'s, split just after UTF-8 text.
-        return Ok((Some(index), Path::new(unsafe { OsStr::from_encoded_bytes_unchecked(file) })));
-    }
-    match argument.to_string_lossy().split_once('=') {
-        Some((name, _)) if !Path::new(argument).exists() => Err(shapes::no_such_input(inputs, name)),
-        _ => Ok((None, Path::new(argument))),
+/// Reads what the arguments give.
+pub fn read<'a>(network: &Network, args: &'a args::Session) -> Result<Vec<Given<'a>>> {
+    let required = network.inputs().iter().map(|input| &input.name);
+    let names: Vec<_> = required.chain(&network.metadata().inputs_with_defaults).map(String::as_str).collect();
+    let lists = args.inputs.iter().map(|argument| argument::read(&names, argument)).collect::<Result<Vec<_>>>()?;
+    Ok(lists.into_iter().flatten().collect())
+}
+
+/// Whether an argument sets the input of this name.
+pub fn sets(given: &Given, input: &str) -> bool {
+    match (&given.name, &given.content) {
+        (None, Content::Data(Data::Archive(arrays))) => arrays.iter().any(|(name, _)| name == input),
+        (name, _) => name.as_deref() == Some(input),
     }
 }
 
-/// One array for each of the model's inputs.
-pub fn gather(inputs: &[Declared], args: &args::Session, missing: Missing) -> Result<Vec<Array>> {
+/// One array for each of the model's inputs, of which the first `required` have no default.
+pub fn gather(
+    inputs: &[Declared],
+    required: usize,
+    given: Vec<Given>,
+    args: &args::Session,
+    missing: Missing,
+) -> Result<Vec<Array>> {
     let mut known = shapes::from_flags(inputs, &args.model.shapes)?;
-    let mut given: Vec<Option<Array>> = vec![None; inputs.len()];
-    for argument in &args.inputs {
-        let (index, path) = split(inputs, argument)?;
-        let found = assign(inputs, index, files::read(path)?, &known, args.pixels);
-        for (index, array) in found.with_context(|| format!("cannot use {}", path.display()))? {
+    let mut arrays: Vec<Option<Array>> = vec![None; inputs.len()];
+    for Given { name, text, content } in given {
+        let origin = text::shorten(&text.to_string_lossy(), 200);
+        let target = match (name, &content) {
+            (Some(name), _) => Some(shapes::position(inputs, &name)?),
+            (None, Content::Data(Data::Archive(_))) => (inputs.len() == 1).then_some(0),
+            // `load_and_run` takes the name "data" for granted.
+            (None, _) => (required == 1).then_some(0).or(shapes::position(inputs, "data").ok()),
+        };
+        let found = assign(inputs, target, content, &known, args.pixels);
+        for (index, array) in found.with_context(|| format!("cannot use {origin}"))? {
             let name = &inputs[index].name;
-            ensure!(given[index].is_none(), "the input {name:?} is given twice");
+            ensure!(arrays[index].is_none(), "the input {name:?} is given twice");
             let shape = known[index].get_or_insert_with(|| array.shape.clone());
             let [asked, actual] = [shape, &array.shape].map(text::shape);
-            ensure!(asked == actual, "--shape makes {name:?} {asked}, but {} holds {actual}", path.display());
-            given[index] = Some(convert(&inputs[index], array)?);
+            ensure!(asked == actual, "--shape makes {name:?} {asked}, but {origin} holds {actual}");
+            arrays[index] = Some(convert(&inputs[index], array)?);
         }
     }
-    let absent: Vec<_> = inputs.iter().zip(&given).filter(|(_, array)| array.is_none()).map(|it| &it.0.name).collect();
+    let absent: Vec<_> = inputs.iter().zip(&arrays).filter(|(_, array)| array.is_none()).map(|it| &it.0.name).collect();
     if missing == Missing::Refuse && !absent.is_empty() {
         bail!("no value was given for {}; use --input NAME=FILE", quoted_list(absent));
     }
-    let filled = given.into_iter().zip(inputs).zip(shapes::complete(inputs, &known)?);
-    let generate = |input: &Declared, shape: &[usize]| Array::generate(input.element.unwrap_or(Element::F32), shape);
-    filled.map(|((array, input), shape)| array.map_or_else(|| generate(input, &shape), Ok)).collect()
+    let filled = arrays.into_iter().zip(inputs).zip(shapes::complete(inputs, &known)?);
+    filled.map(|((array, input), shape)| array.map_or_else(|| Array::generate(dtype_of(input), &shape), Ok)).collect()
 }
 
-/// Says which input each of a file's arrays is for. `named` is the one that the argument named.
+fn dtype_of(input: &Declared) -> DType {
+    input.dtype.unwrap_or(DType::F32)
+}
+
+/// Says which input each of an argument's arrays is for. `target` is the one that it names or implies.
 fn assign(
     inputs: &[Declared],
-    named: Option<usize>,
-    data: Data,
+    target: Option<usize>,
+    content: Content,
     known: &Known,
     pixels: Option<Pixels>,
 ) -> Result<Vec<(usize, Array)>> {
-    let target = named.or((inputs.len() == 1).then_some(0));
     let required = || target.with_context(|| format!("write NAME=FILE; the inputs are {}", shapes::names(inputs)));
+    let data = match content {
+        Content::Data(data) => data,
+        Content::Shape(shape) => Data::Array(Array::generate(dtype_of(&inputs[required()?]), &shape)?),
+    };
     match (data, target) {
         (Data::Array(array), _) => Ok(vec![(required()?, array)]),
+        (Data::Literal(literal), _) => {
+            let index = required()?;
+            // `sr=16000` suits an input of shape [1] too.
+            let missing_axes = inputs[index].dims.as_ref().map_or(0, Vec::len).saturating_sub(literal.shape.len());
+            let shape = known[index].clone().unwrap_or([&vec![1; missing_axes][..], &literal.shape].concat());
+            Ok(vec![(index, literal.to_array(dtype_of(&inputs[index]), &shape)?)])
+        }
         (Data::Picture(picture), _) => {
             let index = required()?;
-            let Declared { name, element, dims } = &inputs[index];
+            let Declared { name, dims, .. } = &inputs[index];
             let lengths: Vec<_> = match &known[index] {
                 Some(shape) => shape.iter().copied().map(Some).collect(),
                 None => dims.iter().flatten().map(shapes::fixed_length).collect(),
             };
-            let (array, treatment) =
-                files::image::to_array(&picture, element.unwrap_or(Element::F32), &lengths, pixels)?;
+            let (array, treatment) = files::image::to_array(&picture, dtype_of(&inputs[index]), &lengths, pixels)?;
             note(format!("{name:?}: the picture becomes {}, {treatment} (see --pixels)", text::shape(&array.shape)));
             Ok(vec![(index, array)])
         }
@@ -104,9 +132,9 @@ fn assign(
     }
 }
 
-fn convert(Declared { name, element, .. }: &Declared, array: Array) -> Result<Array> {
-    let Some(wanted) = element.filter(|element| *element != array.element) else { return Ok(array) };
-    let given = array.element;
+fn convert(Declared { name, dtype, .. }: &Declared, array: Array) -> Result<Array> {
+    let Some(wanted) = dtype.filter(|dtype| *dtype != array.dtype) else { return Ok(array) };
+    let given = array.dtype;
     let converted = array.convert(wanted).with_context(|| format!("the input {name:?} is {wanted}, not {given}"))?;
     note(format!("{name:?}: converted from {given} to {wanted}"));
     Ok(converted)

@@ -3,9 +3,11 @@
 mod args;
 mod array;
 mod commands;
+mod dtypes;
 mod feedback;
 mod files;
 mod inputs;
+mod nodes;
 mod profile;
 mod session;
 mod shapes;

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use megenginelite::{Binding, Device, DynTensor, Library, Network, NetworkBuilder};
-use megenginelite_engine::{self as engine, DType, Model, TensorType};
+use megenginelite_engine::formats::{self, ModelFile, UnpackOptions};
+use megenginelite_engine::{self as engine, DType, Limits, Model, TensorType};
 
 use crate::args;
 use crate::array::Array;
 use crate::files::atomic;
-use crate::inputs::{self, Missing};
+use crate::inputs::{self, Missing, embedded};
 use crate::shapes::{self, Declared};
 use crate::text::note;
 
@@ -23,30 +24,72 @@ pub struct Session {
     pub network: Network,
     pub load_time: Duration,
     pub inputs: Vec<DynTensor>,
+    /// Where the inputs are the model's own first test case, its others.
+    pub other_cases: Vec<Vec<DynTensor>>,
+}
+
+/// The files of a subcommand's own flags.
+#[derive(Default)]
+pub struct Files<'a> {
+    pub read: Vec<&'a Path>,
+    pub written: Vec<&'a Path>,
 }
 
 impl Session {
-    /// `output` is a file that the command means to write.
-    pub fn open(args: &args::Session, missing: Missing, output: Option<&Path>) -> Result<Self> {
+    pub fn open<'a>(args: &'a args::Session, missing: Missing, mut files: Files<'a>) -> Result<Self> {
         let library = library(args)?;
-        let builder = builder(args, library)?;
-        let start = Instant::now();
-        let network = builder.load(&args.model.path)?;
-        let load_time = start.elapsed();
+        let mut builder = builder(args, library)?;
+        let (mut network, mut load_time) = timed_load(&builder, &args.model)?;
         if args.placement.device == "auto" {
             // Upstream's library gives no reasons.
             let reasons = (network.device() == Device::Cpu).then(|| library.missing_devices().unwrap_or_default());
             announce(network.device(), &reasons.unwrap_or_default());
         }
-        let declared = network.inputs().iter().map(Declared::from_info).collect::<Result<Vec<_>>>()?;
-        let files = args.inputs.iter().map(|argument| Ok(inputs::split(&declared, argument)?.1));
-        let sources = files.chain([Ok(args.model.path.as_path())]).collect::<Result<Vec<_>>>()?;
-        for target in output.into_iter().chain(args.profile.as_deref()) {
-            atomic::check_target(target, sources.iter().copied())?;
+        let given = inputs::read(&network, args)?;
+        files.read.extend(given.iter().map(|given| given.text).chain(args.library.as_deref()));
+        files.written.extend(args.profile.as_deref());
+        atomic::check_targets(&files.written, || {
+            Ok(files.read.iter().map(PathBuf::from).chain(model_files(&args.model)?).collect())
+        })?;
+
+        let (required, mut overridden) = (network.inputs().len(), network.metadata().inputs_with_defaults.clone());
+        overridden.retain(|name| given.iter().any(|given| inputs::sets(given, name)));
+        if !overridden.is_empty() {
+            drop(network);
+            builder = overridden.into_iter().fold(builder, NetworkBuilder::override_default);
+            (network, load_time) = timed_load(&builder, &args.model)?;
         }
-        let inputs = inputs::gather(&declared, args, missing)?.iter().map(Array::to_tensor).collect::<Result<_>>()?;
-        Ok(Self { library, builder, network, load_time, inputs })
+
+        let declared = network.inputs().iter().map(Declared::from_info).collect::<Result<Vec<_>>>()?;
+        let nothing_is_given = args.inputs.is_empty() && args.model.shapes.is_empty();
+        let mut cases = if nothing_is_given { embedded::test_cases(&declared, &args.model)? } else { Vec::new() };
+        match cases.len() {
+            0 => cases.push(inputs::gather(&declared, required, given, args, missing)?),
+            1 => note("using the test case that the model carries"),
+            count => note(format!("using the first of the {count} test cases that the model carries")),
+        }
+        let to_tensors = |case: Vec<Array>| case.iter().map(Array::to_tensor).collect();
+        let mut other_cases = cases.into_iter().map(to_tensors).collect::<Result<Vec<_>>>()?;
+        Ok(Self { library, builder, network, load_time, inputs: other_cases.remove(0), other_cases })
     }
+}
+
+fn timed_load(builder: &NetworkBuilder, model: &args::Model) -> Result<(Network, Duration)> {
+    let start = Instant::now();
+    Ok((builder.load(&model.path)?, start.elapsed()))
+}
+
+/// Reads the model's file again, and shows it to `read` unpacked and decrypted.
+pub fn with_plain_model<T>(model: &args::Model, read: impl FnOnce(&[u8]) -> engine::Result<T>) -> Result<T> {
+    let (_, bytes) = ModelFile::read(&model.path, &Limits::default())?;
+    let options = UnpackOptions { cryption: model.cryption.clone(), ..UnpackOptions::default() };
+    Ok(read(&formats::unpack(&bytes, &options)?.model)?)
+}
+
+/// The model, and the files that hold its weights.
+fn model_files(model: &args::Model) -> Result<Vec<PathBuf>> {
+    let external = if model.path.is_file() { with_plain_model(model, formats::external_files)? } else { Vec::new() };
+    Ok(external.iter().map(|file| model.path.with_file_name(file)).chain([model.path.clone()]).collect())
 }
 
 pub fn bind<'a>(network: &'a mut Network, inputs: &'a [DynTensor]) -> Binding<'a> {
@@ -103,7 +146,7 @@ pub fn precision(args: &args::Model) -> Option<DType> {
 
 /// The type of each input, with the shapes that `--shape` gives or implies.
 pub fn input_types(model: &Model, args: &args::Model) -> Result<Vec<TensorType>> {
-    let declared = model.inputs().iter().map(Declared::from_port).collect::<Result<Vec<_>>>()?;
+    let declared = model.inputs().iter().map(Declared::from_port).collect::<Vec<_>>();
     let shapes = shapes::complete(&declared, &shapes::from_flags(&declared, &args.shapes)?)?;
     let of_input = |(port, shape): (&engine::Port, Vec<usize>)| {
         Ok(TensorType::new(port.dtype.with_context(|| format!("the input {:?} has no dtype", port.name))?, shape)?)

@@ -4,31 +4,35 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use megenginelite::{Dim, IoInfo};
-use megenginelite_engine::{self as engine, Port};
+use megenginelite_engine::{self as engine, DType, Port};
 
-use crate::array::Element;
+use crate::dtypes;
 use crate::text::{self, note, quoted_list};
 
 /// An input, as the model declares it.
 pub struct Declared {
     pub name: String,
-    pub element: Option<Element>,
+    pub dtype: Option<DType>,
     pub dims: Option<Vec<Dim>>,
 }
 
 impl Declared {
     pub fn from_info(info: &IoInfo) -> Result<Self> {
-        Ok(Self { name: info.name.clone(), element: info.dtype.map(Element::of).transpose()?, dims: info.dims.clone() })
+        Ok(Self {
+            name: info.name.clone(),
+            dtype: info.dtype.map(dtypes::to_runtime).transpose()?,
+            dims: info.dims.clone(),
+        })
     }
 
-    pub fn from_port(port: &Port) -> Result<Self> {
+    pub fn from_port(port: &Port) -> Self {
         let dim = |dim: &engine::Dim| match dim {
             engine::Dim::Fixed(length) | engine::Dim::Usual(length) => Dim::Fixed(*length),
             engine::Dim::Named(name) if name.is_empty() => Dim::Unknown,
             engine::Dim::Named(name) => Dim::Named(name.clone()),
         };
         let dims = port.shape.as_ref().map(|dims| dims.iter().map(dim).collect());
-        Ok(Self { name: port.name.clone(), element: port.dtype.map(Element::of).transpose()?, dims })
+        Self { name: port.name.clone(), dtype: port.dtype, dims }
     }
 }
 
@@ -87,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_named_length_carries_over_to_other_inputs() {
-        let input = |name: &str, dims: &[Dim]| Declared { name: name.into(), element: None, dims: Some(dims.to_vec()) };
+        let input = |name: &str, dims: &[Dim]| Declared { name: name.into(), dtype: None, dims: Some(dims.to_vec()) };
         let length = Dim::Named("length".into());
         let inputs = [input("mask", &[Dim::Unknown, Dim::Fixed(4), length.clone()]), input("ids", &[length])];
         let known = from_flags(&inputs, &[("ids".into(), vec![128])]).unwrap();

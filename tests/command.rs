@@ -1,10 +1,11 @@
 //! The command, as a user runs it, on the CPU.
 
 use std::fs;
-use std::io::{Cursor, Read, Write};
+use std::io::{Cursor, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
+use megenginelite_engine::formats::npy;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -12,7 +13,7 @@ const DIGITS: &[u8] = include_bytes!("../examples/models/digits.mge");
 const SCALE: &[u8] = include_bytes!("../megenginelite/tests/models/scale.onnx");
 const SAMPLE: &[u8] = include_bytes!("../examples/models/digit.png");
 
-/// A folder holding `model.mge` and `digit.png`, in which commands run with no HIP library.
+/// A folder holding `model.mge`, `digit.png` and `scale.onnx`, in which commands run with no HIP library.
 struct Folder(TempDir);
 
 impl Folder {
@@ -20,6 +21,7 @@ impl Folder {
         let folder = Self(tempfile::tempdir().unwrap());
         folder.write("model.mge", DIGITS);
         folder.write("digit.png", SAMPLE);
+        folder.write("scale.onnx", SCALE);
         folder
     }
 
@@ -56,11 +58,16 @@ impl Folder {
     /// The probabilities that the model gives for an input file.
     fn classify(&self, input: &str) -> Vec<f32> {
         self.expect(0, &format!("run model.mge --input {input} --output out.npz"));
-        let mut archive = zip::ZipArchive::new(fs::File::open(self.path("out.npz")).unwrap()).unwrap();
-        let mut bytes = Vec::new();
-        archive.by_name("probabilities.npy").unwrap().read_to_end(&mut bytes).unwrap();
-        let data = &bytes[10 + usize::from(u16::from_le_bytes([bytes[8], bytes[9]]))..];
-        data.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
+        self.floats("out.npz", "probabilities")
+    }
+
+    fn archive(&self, file: &str) -> zip::ZipArchive<fs::File> {
+        zip::ZipArchive::new(fs::File::open(self.path(file)).unwrap()).unwrap()
+    }
+
+    fn floats(&self, file: &str, array: &str) -> Vec<f32> {
+        let (_, bytes) = npy::read(self.archive(file).by_name(&format!("{array}.npy")).unwrap()).unwrap();
+        bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
     }
 }
 
@@ -93,9 +100,23 @@ fn every_ordinary_file_gives_the_same_answer() {
     folder.write("both.npz", archive.finish().unwrap().into_inner());
     image::load_from_memory(SAMPLE).unwrap().into_rgba16().save(folder.path("deep.png")).unwrap();
 
+    let grey = image::load_from_memory(SAMPLE).unwrap().into_luma8();
+    folder.write("digit.pgm", [b"P5\n# a comment\n8 8\n255\n", &grey.as_raw()[..]].concat());
+    folder.write("digit.json", json!({"image": {"shape": [1, 1, 8, 8], "type": "float32", "raw": ink}}).to_string());
+
     let expected = folder.classify("image=plain.npy");
     assert!(expected.len() == 10 && expected[2] > 0.9, "{expected:?}");
-    for input in ["plain.npy", "image=数字~a=b.NPY", "数字~a=b.NPY", "both.npz", "digit.png", "image=deep.png"] {
+    for input in [
+        "plain.npy",
+        "image=数字~a=b.NPY",
+        "数字~a=b.NPY",
+        "both.npz",
+        "digit.png",
+        "image=deep.png",
+        "image:plain.npy",
+        "image:digit.pgm",
+        "digit.json",
+    ] {
         assert_eq!(folder.classify(input), expected, "{input}");
     }
     let (_, notes) = folder.expect(0, "run model.mge --input 数字~a=b.NPY");
@@ -120,6 +141,10 @@ fn mistakes_are_named_and_lose_nothing() {
     folder.write("huge.npy", npy("<f8", "False", "1,", 1e300_f64.to_le_bytes()));
     folder.write("three.txt", "a\nb\nc\n");
     folder.write("out.npz", "precious");
+    folder.write("locked.npz", "precious");
+    let mut permissions = fs::metadata(folder.path("locked.npz")).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(folder.path("locked.npz"), permissions).unwrap();
     for (line, cause) in [
         ("run absent.mge", "absent.mge"),
         ("run digit.png", "digit.png"),
@@ -132,6 +157,15 @@ fn mistakes_are_named_and_lose_nothing() {
         ("run model.mge -i wide.npy -o out.npz", "[1, 2, 8, 8]"),
         ("run model.mge -i wide.npy --shape image=1x1x8x8", "holds 1x2x8x8"),
         ("run model.mge -i digit.png -o model.mge", "also reads it"),
+        ("run model.mge -i digit.png -o locked.npz", "read-only"),
+        ("bench model.mge --profile locked.npz", "read-only"),
+        ("run model.mge -i digit.png -o new --profile ./new", "two of the flags"),
+        ("run model.mge -i digit.png -o out.npz --save-nodes out.npz", "two of the flags"),
+        ("run model.mge -i digit.png --labels three.txt --profile three.txt", "also reads it"),
+        ("run three.txt", r#"starts with "a\nb"#),
+        ("run scale.onnx -i x=[[1],[2,3]]", "differ in length"),
+        ("run scale.onnx -i x:[1,,2]", "a list is written"),
+        ("run scale.onnx -i z:1", "no input \"z\""),
         ("run model.mge -i digit.png -o absent/out.npz", "folder does not exist"),
         ("run model.mge -i digit.png --labels three.txt", "3 labels"),
         ("run model.mge -i digit.png --labels three.txt -o three.txt", "also reads it"),
@@ -147,7 +181,90 @@ fn mistakes_are_named_and_lose_nothing() {
         assert!(error.contains(cause) && error.lines().count() <= 3, "{line}: {stderr}");
     }
     assert_eq!(fs::read(folder.path("out.npz")).unwrap(), b"precious");
+    assert_eq!(fs::read(folder.path("locked.npz")).unwrap(), b"precious");
     assert_eq!(fs::read(folder.path("model.mge")).unwrap(), DIGITS);
+}
+
+#[test]
+fn external_weights_are_never_overwritten() {
+    let (folder, weights) = (Folder::new(), include_bytes!("../megenginelite/tests/models/scale_external.bin"));
+    fs::create_dir(folder.path("in")).unwrap();
+    folder.write("in/model.onnx", include_bytes!("../megenginelite/tests/models/scale_external.onnx"));
+    folder.write("in/scale_external.bin", weights);
+    for flag in ["--output", "--profile", "--save-nodes"] {
+        let (_, error) = folder.expect(1, &format!("run in/model.onnx -i 1 {flag} in/../in/scale_external.bin"));
+        assert!(error.contains("also reads it"), "{error}");
+    }
+    assert_eq!(fs::read(folder.path("in/scale_external.bin")).unwrap(), weights);
+    folder.expect(0, "run in/model.onnx -i 1 --output digit.png");
+}
+
+#[test]
+fn part_of_a_jpeg_is_refused_and_bytes_after_a_whole_one_are_not() {
+    let folder = Folder::new();
+    let noise = image::GrayImage::from_fn(64, 64, |x, y| [(x * x * 31 + y * y * 17 + x * y) as u8].into());
+    noise.save(folder.path("noise.jpg")).unwrap();
+    let plain = fs::read(folder.path("noise.jpg")).unwrap();
+    // A segment that holds a thumbnail's start and end.
+    let whole = [&plain[..2], b"\xff\xe5\x00\x06\xff\xd8\xff\xd9", &plain[2..]].concat();
+    folder.write("half.jpg", &whole[..whole.len() / 2]);
+    assert!(folder.expect(1, "run model.mge -i half.jpg").1.contains("cut off"));
+    folder.write("padded.jpg", [&whole[..], b"trailer"].concat());
+    assert_eq!(folder.classify("padded.jpg"), folder.classify("noise.jpg"));
+}
+
+#[test]
+fn values_can_be_written_out_and_defaults_overridden() {
+    let folder = Folder::new();
+    let entry = |shape: &[usize], raw: &[i32]| json!({"shape": shape, "type": "int32", "raw": raw});
+    folder.write("both.json", json!({"x": entry(&[2], &[1, 2]), "scale": entry(&[], &[5])}).to_string());
+    for (inputs, expected) in [
+        ("x=3", &[7.0][..]),
+        ("[1,2.5]", &[3.0, 6.0]),
+        ("x:1,2 -i scale=10", &[11.0, 21.0]),
+        ("scale:-0.5;x:[2,~4];", &[0.0, -1.0]),
+        ("[1,2] -i scale=3", &[4.0, 7.0]),
+        ("both.json", &[6.0, 11.0]),
+        ("x:{3};scale:0", &[1.0; 3]),
+    ] {
+        folder.expect(0, &format!("run scale.onnx -o out.npz -i {inputs}"));
+        assert_eq!(folder.floats("out.npz", "y"), expected, "{inputs}");
+    }
+}
+
+#[test]
+fn every_node_can_be_saved() {
+    let folder = Folder::new();
+    folder.expect(0, "run scale.onnx -i x=1,2 -i scale=3 --save-nodes nodes.npz");
+    assert_eq!(folder.archive("nodes.npz").len(), 2);
+    assert_eq!(["scaled", "y"].map(|name| folder.floats("nodes.npz", name)), [[3.0, 6.0], [4.0, 7.0]]);
+
+    folder.expect(0, "run model.mge -i digit.png --save-nodes nodes.npz");
+    assert!(folder.archive("nodes.npz").len() > 5);
+    let pairs = folder.floats("nodes.npz", "probabilities").into_iter().zip(folder.classify("digit.png"));
+    assert!(pairs.map(|(unfused, fused)| (unfused - fused).abs()).sum::<f32>() < 1e-5);
+}
+
+#[test]
+fn a_model_that_carries_test_cases_runs_on_them() {
+    let folder = Folder::new();
+    folder.write("v1.mge", include_bytes!("corpus/formats/v1_testcases/model.mge"));
+    folder.write("v2.mge", include_bytes!("corpus/formats/v2_testcases/model.mge"));
+    for model in ["v1.mge", "v2.mge"] {
+        assert!(folder.expect(0, &format!("run {model}")).1.contains("the 2 test cases"));
+    }
+    let mut checked = include_bytes!("models/checked.mge").to_vec();
+    folder.write("checked.mge", &checked);
+    folder.expect(0, "bench checked.mge --runs 1");
+    folder.expect(0, "run checked.mge -o out.npz");
+
+    // With another expected output, the model's own check fails, and the nodes are still saved.
+    let first = folder.floats("out.npz", "assert_eq(y0:expect,y0)[46]")[0].to_le_bytes();
+    let at = checked.windows(4).position(|window| window == first).unwrap();
+    checked[at..][..4].copy_from_slice(&9f32.to_le_bytes());
+    folder.write("checked.mge", checked);
+    assert!(folder.expect(1, "run checked.mge --save-nodes nodes.npz").1.contains("own check failed"));
+    assert!(folder.archive("nodes.npz").len() > 2);
 }
 
 #[test]
@@ -189,7 +306,6 @@ fn info_shows_the_plan_for_the_shapes_asked() {
 #[test]
 fn info_shows_the_metadata() {
     let folder = Folder::new();
-    folder.write("scale.onnx", SCALE);
     let metadata = &folder.json("info scale.onnx --json")["metadata"];
     assert_eq!(metadata["properties"], json!({"character": "a\nb\n字", "blank": "\0 "}));
     assert_eq!((&metadata["version"], &metadata["inputs_with_defaults"]), (&json!(7), &json!(["scale"])));
@@ -212,7 +328,7 @@ fn names_from_a_model_stay_text() {
         let (stdout, stderr) = folder.expect(0, line);
         assert!(!(stdout + &stderr).contains(['\x1b', '\u{9b}']), "{line}");
     }
-    let mut archive = zip::ZipArchive::new(fs::File::open(folder.path("o")).unwrap()).unwrap();
+    let mut archive = folder.archive("o");
     assert!(archive.by_index(0).unwrap().name_raw().starts_with(b"__/"));
 }
 

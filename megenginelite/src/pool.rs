@@ -1,12 +1,14 @@
 //! Lends networks or tensors to threads and tasks, one each at a time.
 
-use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
-use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::pin::pin;
+use std::sync::Arc;
 
-use crate::{Error, Network, Result, Tensor, lock};
+use async_channel::{Receiver, Sender};
+use futures_core::Stream;
+
+use crate::{Error, Network, Result, Tensor};
 
 /// Networks that take turns serving callers. Made by [`NetworkBuilder::load_pool`](crate::NetworkBuilder::load_pool).
 ///
@@ -47,30 +49,26 @@ pub type TensorPool<T> = Pool<Tensor<T>>;
 /// ```
 pub struct Pool<T>(Arc<Shared<T>>);
 
+/// The idle values wait in a channel, oldest first, so that the load spreads over the devices.
 struct Shared<T> {
-    state: Mutex<State<T>>,
-    returned: Condvar,
+    returns: Sender<T>,
+    idle: Receiver<T>,
     capacity: usize,
 }
 
-struct State<T> {
-    /// Oldest first, so that the load spreads over the devices.
-    idle: VecDeque<T>,
-    /// Tasks in the order that they came, by ticket.
-    waiting: VecDeque<(u64, Waker)>,
-    next_ticket: u64,
-}
+const NEVER_CLOSED: &str = "a pool holds both ends of its channel";
 
 impl<T: 'static> Pool<T> {
     /// Pools the values. There must be at least one.
     pub fn new(values: impl IntoIterator<Item = T>) -> Result<Self> {
-        let idle: VecDeque<T> = values.into_iter().collect();
-        if idle.is_empty() {
+        let values = Vec::from_iter(values);
+        if values.is_empty() {
             return Err(Error::invalid("a pool needs at least one member"));
         }
-        let capacity = idle.len();
-        let state = Mutex::new(State { idle, waiting: VecDeque::new(), next_ticket: 0 });
-        Ok(Self(Arc::new(Shared { state, returned: Condvar::new(), capacity })))
+        let (returns, idle) = async_channel::bounded(values.len());
+        let pool = Self(Arc::new(Shared { returns, idle, capacity: values.len() }));
+        values.into_iter().for_each(|value| pool.give_back(value));
+        Ok(pool)
     }
 
     /// How many values there are in all.
@@ -80,43 +78,32 @@ impl<T: 'static> Pool<T> {
 
     /// How many are not lent out now.
     pub fn available(&self) -> usize {
-        lock(&self.0.state).idle.len()
+        self.0.idle.len()
     }
 
     /// Borrows a value, if one is free.
     pub fn try_get(&self) -> Option<Lease<T>> {
-        let value = lock(&self.0.state).idle.pop_front();
-        value.map(|value| self.lease(value))
+        self.0.idle.try_recv().ok().map(|value| self.lease(value))
     }
 
     /// Borrows a value, blocking the thread until one is free.
     pub fn get(&self) -> Lease<T> {
-        let mut state = lock(&self.0.state);
-        loop {
-            if let Some(value) = state.idle.pop_front() {
-                return self.lease(value);
-            }
-            state = self.0.returned.wait(state).unwrap_or_else(PoisonError::into_inner);
-        }
+        self.lease(self.0.idle.recv_blocking().expect(NEVER_CLOSED))
     }
 
     /// Borrows a value when one is free, on any executor.
     pub async fn get_async(&self) -> Lease<T> {
-        Waiter { pool: self, ticket: None }.await
+        // A value wakes every stream but only one `recv`, which may have been forgotten, or no longer be polled.
+        let mut stream = pin!(self.0.idle.clone());
+        self.lease(poll_fn(|context| stream.as_mut().poll_next(context)).await.expect(NEVER_CLOSED))
     }
 
     fn lease(&self, value: T) -> Lease<T> {
         Lease { pool: self.clone(), value: Some(value) }
     }
 
-    /// Wakes every task, not only the first: that one may have been forgotten, or no longer be polled.
     fn give_back(&self, value: T) {
-        let mut state = lock(&self.0.state);
-        state.idle.push_back(value);
-        let waiting = std::mem::take(&mut state.waiting);
-        drop(state);
-        self.0.returned.notify_one();
-        waiting.into_iter().for_each(|(_, waker)| waker.wake());
+        self.0.returns.try_send(value).expect("the channel has room for every value");
     }
 }
 
@@ -129,43 +116,6 @@ impl<T> Clone for Pool<T> {
 impl<T: 'static> std::fmt::Debug for Pool<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Pool").field("capacity", &self.capacity()).field("available", &self.available()).finish()
-    }
-}
-
-struct Waiter<'a, T> {
-    pool: &'a Pool<T>,
-    ticket: Option<u64>,
-}
-
-impl<T> State<T> {
-    fn leave_queue(&mut self, ticket: Option<u64>) -> Option<(u64, Waker)> {
-        let place = self.waiting.binary_search_by_key(&ticket?, |entry| entry.0).ok()?;
-        self.waiting.remove(place)
-    }
-}
-
-impl<T: 'static> Future for Waiter<'_, T> {
-    type Output = Lease<T>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Lease<T>> {
-        let pool = self.pool;
-        let _old_waker;
-        let mut state = lock(&pool.0.state);
-        _old_waker = state.leave_queue(self.ticket.take());
-        if let Some(value) = state.idle.pop_front() {
-            return Poll::Ready(pool.lease(value));
-        }
-        let ticket = state.next_ticket;
-        state.next_ticket += 1;
-        state.waiting.push_back((ticket, context.waker().clone()));
-        self.ticket = Some(ticket);
-        Poll::Pending
-    }
-}
-
-impl<T> Drop for Waiter<'_, T> {
-    fn drop(&mut self) {
-        let _waker = lock(&self.pool.0.state).leave_queue(self.ticket);
     }
 }
 

@@ -154,6 +154,23 @@ fn a_pool_makes_tasks_wait_and_hides_each_callers_data() {
 }
 
 #[test]
+fn a_task_that_stops_waiting_for_a_pool_holds_up_nobody() {
+    struct Flag(std::sync::atomic::AtomicBool);
+    impl std::task::Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, std::sync::atomic::Ordering::SeqCst);
+        }
+    }
+    let pool = megenginelite::Pool::new([()]).unwrap();
+    let (lease, woken) = (pool.get(), Arc::new(Flag(false.into())));
+    let (mut neglected, mut waiting) = (pin!(pool.get_async()), pin!(pool.get_async()));
+    assert!(neglected.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    assert!(waiting.as_mut().poll(&mut Context::from_waker(&woken.clone().into())).is_pending());
+    drop(lease);
+    assert!(woken.0.load(std::sync::atomic::Ordering::SeqCst));
+}
+
+#[test]
 fn networks_that_share_working_memory_take_turns() {
     let first = linear();
     let second = builder().share_runtime_memory(&first).load(LINEAR).unwrap();

@@ -46,28 +46,6 @@ fn on_each_thread(networks: &mut [Network], work: impl Fn(usize, &mut Network) +
     });
 }
 
-/// An ONNX model, `y = x @ w`, whose square `w` is large and shifts each row of `x` by one place.
-#[cfg(feature = "onnx")]
-fn shifting_model(size: usize) -> Vec<u8> {
-    fn varint(value: usize) -> Vec<u8> {
-        if value < 128 { vec![value as u8] } else { [vec![value as u8 | 128], varint(value >> 7)].concat() }
-    }
-    let number = |field: usize, value| [varint(field << 3), varint(value)].concat();
-    let message = |field: usize, parts: &[&[u8]]| {
-        let body = parts.concat();
-        [varint(field << 3 | 2), varint(body.len()), body].concat()
-    };
-    let text = |field, text: &str| message(field, &[text.as_bytes()]);
-    let one_hot = |index: usize| f32::from(index % size == (index / size + 1) % size).to_le_bytes();
-    let values: Vec<u8> = (0..size * size).flat_map(one_hot).collect();
-    let weights =
-        message(5, &[&number(1, size), &number(1, size), &number(2, 1), &text(8, "w"), &message(9, &[&values])]);
-    let node = message(1, &[&text(1, "x"), &text(1, "w"), &text(2, "y"), &text(4, "MatMul")]);
-    let port = |field, name| message(field, &[&text(1, name), &message(2, &[&message(1, &[&number(1, 1)])])]);
-    [number(1, 8), message(7, &[&node, &weights, &port(11, "x"), &port(12, "y")]), message(8, &[&number(2, 13)])]
-        .concat()
-}
-
 #[test]
 #[cfg(feature = "onnx")]
 fn eight_threads_share_one_copy_of_the_weights() {

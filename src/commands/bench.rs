@@ -19,7 +19,7 @@ const FEWEST_RUNS: f64 = 10.0;
 const MOST_RUNS: f64 = 100_000.0;
 
 pub fn bench(args: &Bench) -> Result<()> {
-    let mut session = Session::open(&args.session, Missing::Generate, None)?;
+    let mut session = Session::open(&args.session, Missing::Generate, session::Files::default())?;
     let first = timed_run(&mut session, &mut [])?;
     let mut outputs = if args.resident { move_to_device(&mut session)? } else { Vec::new() };
     let times = measure(args.runs, || timed_run(&mut session, &mut outputs))?;

@@ -11,7 +11,7 @@ use megenginelite_engine::{Kernel, Model, Options, Plan, Port, Session, Tensor, 
 use serde_json::{Value, json};
 
 use crate::args::Info;
-use crate::array::{Array, Element};
+use crate::array::Array;
 use crate::session;
 use crate::shapes::{self, Declared};
 use crate::text::{self, note, say, say_json, say_table};
@@ -40,7 +40,7 @@ pub fn info(args: &Info) -> Result<()> {
     };
     match planned {
         Some(planned) if args.graph => graph::draw(&model, &planned.segments),
-        planned if args.json => Ok(say_json(&to_json(&model, planned.as_ref())?)?),
+        planned if args.json => Ok(say_json(&to_json(&model, planned.as_ref()))?),
         planned => show(&model, planned.as_ref()),
     }
 }
@@ -62,28 +62,28 @@ fn plan(model: &Arc<Model>, args: &Info) -> Result<Planned> {
 }
 
 fn generate(ty: &TensorType) -> Result<Tensor> {
-    Ok(Tensor::from_bytes(ty.clone(), &Array::generate(Element::of(ty.dtype())?, ty.shape())?.bytes)?)
+    Array::generate(ty.dtype(), ty.shape())?.to_runtime()
 }
 
 /// An input or output: what the model declares, with the gaps filled from the plan, and the shape that was planned.
 type Terminal<'a> = (Declared, Option<&'a [usize]>);
 
-fn describe<'a>(ports: &[Port], types: &'a [TensorType]) -> Result<Vec<Terminal<'a>>> {
+fn describe<'a>(ports: &[Port], types: &'a [TensorType]) -> Vec<Terminal<'a>> {
     let terminal = |(index, port): (usize, _)| {
-        let mut declared = Declared::from_port(port)?;
+        let mut declared = Declared::from_port(port);
         let ty = types.get(index);
         if let Some(ty) = ty {
-            declared.element = Some(Element::of(ty.dtype())?);
+            declared.dtype = Some(ty.dtype());
             declared.dims.get_or_insert_with(|| ty.shape().iter().copied().map(Dim::Fixed).collect());
         }
-        Ok((declared, ty.map(TensorType::shape)))
+        (declared, ty.map(TensorType::shape))
     };
     ports.iter().enumerate().map(terminal).collect()
 }
 
-fn sides<'a>(model: &Model, planned: Option<&'a Planned>) -> Result<[(&'static str, Vec<Terminal<'a>>); 2]> {
+fn sides<'a>(model: &Model, planned: Option<&'a Planned>) -> [(&'static str, Vec<Terminal<'a>>); 2] {
     let (inputs, outputs) = planned.map(|planned| (&planned.inputs[..], &planned.outputs[..])).unwrap_or_default();
-    Ok([("input", describe(model.inputs(), inputs)?), ("output", describe(model.outputs(), outputs)?)])
+    [("input", describe(model.inputs(), inputs)), ("output", describe(model.outputs(), outputs))]
 }
 
 fn result_of(kernel: &Kernel) -> String {
@@ -96,16 +96,16 @@ fn operations(planned: &Planned) -> u64 {
     steps.map(|step| step.operations()).fold(0, u64::saturating_add)
 }
 
-fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
+fn to_json(model: &Model, planned: Option<&Planned>) -> Value {
     let device = model.device().id().to_string();
     let mut report = json!({"device": device, "weight_bytes": model.weight_bytes(), "plan": null});
     report["metadata"] = metadata::to_json(model.metadata());
-    for (side, terminals) in sides(model, planned)? {
+    for (side, terminals) in sides(model, planned) {
         let length =
             |dim: &Dim| if let Dim::Named(name) = dim { json!(name) } else { json!(shapes::fixed_length(dim)) };
-        let entry = |(Declared { name, element, dims }, planned)| {
+        let entry = |(Declared { name, dtype, dims }, planned)| {
             let shape = dims.map(|dims| dims.iter().map(length).collect::<Value>());
-            json!({"name": name, "dtype": element.map(|it| it.to_string()), "shape": shape, "planned_shape": planned})
+            json!({"name": name, "dtype": dtype.map(|it| it.to_string()), "shape": shape, "planned_shape": planned})
         };
         report[format!("{side}s")] = terminals.into_iter().map(entry).collect();
     }
@@ -119,18 +119,14 @@ fn to_json(model: &Model, planned: Option<&Planned>) -> Result<Value> {
         report["operations"] = json!(operations(planned));
         report["cpu_operators"] = json!(planned.cpu_operators);
     }
-    Ok(report)
+    report
 }
 
 fn show(model: &Model, planned: Option<&Planned>) -> Result<()> {
-    for (side, terminals) in sides(model, planned)? {
-        let row = |(Declared { name, element, dims }, planned): (_, Option<&[usize]>)| {
-            let cells = [
-                Some(name),
-                element.map(|it| it.to_string()),
-                dims.as_deref().map(text::dims),
-                planned.map(text::shape),
-            ];
+    for (side, terminals) in sides(model, planned) {
+        let row = |(Declared { name, dtype, dims }, planned): (_, Option<&[usize]>)| {
+            let cells =
+                [Some(name), dtype.map(|it| it.to_string()), dims.as_deref().map(text::dims), planned.map(text::shape)];
             cells.map(|cell| cell.unwrap_or("?".to_owned()))
         };
         say_table([side, "dtype", "shape", "planned"], terminals.into_iter().map(row))?;

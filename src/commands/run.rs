@@ -4,14 +4,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use megenginelite::Dyn;
+use megenginelite_engine::DType;
 use serde_json::{Value, json};
 
 use crate::args::Run;
-use crate::array::{Array, Element};
+use crate::array::Array;
 use crate::files::{atomic, labels, npy, npz};
 use crate::inputs::Missing;
+use crate::nodes;
 use crate::profile::Profile;
-use crate::session::{self, Session};
+use crate::session::{self, Files, Session};
 use crate::text::{self, note, say, say_json, say_table};
 
 const VALUES_SHOWN: usize = 10;
@@ -21,11 +23,17 @@ type Outputs = [(String, Array)];
 
 pub fn run(args: &Run) -> Result<()> {
     let labels = args.labels.as_deref().map(labels::read).transpose()?;
-    if let Some(path) = &args.output {
-        atomic::check_target(path, args.labels.as_deref())?;
+    let written = [&args.output, &args.save_nodes].into_iter().filter_map(Option::as_deref).collect();
+    let files = Files { read: args.labels.as_deref().into_iter().collect(), written };
+    let mut session = Session::open(&args.session, Missing::Refuse, files)?;
+    // First, since the run itself may fail the check that the model carries.
+    if let Some(path) = &args.save_nodes {
+        nodes::save(path, &session, &args.session)?;
     }
-    let mut session = Session::open(&args.session, Missing::Refuse, args.output.as_deref())?;
     let network = &mut session.network;
+    for (number, case) in (2..).zip(&session.other_cases) {
+        session::bind(network, case).run().with_context(|| format!("test case {number}"))?;
+    }
     session::bind(network, &session.inputs).run()?;
     let mut outputs = Vec::new();
     for (index, info) in network.outputs().iter().enumerate() {
@@ -57,7 +65,7 @@ pub fn run(args: &Run) -> Result<()> {
 }
 
 fn save(path: &Path, outputs: &Outputs) -> Result<()> {
-    for (name, _) in outputs.iter().filter(|(_, array)| array.element == Element::Bfloat16) {
+    for (name, _) in outputs.iter().filter(|(_, array)| array.dtype == DType::BF16) {
         note(format!("{name:?}: saved as f32, as NumPy has no bf16"));
     }
     if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
@@ -73,13 +81,14 @@ fn show(outputs: &Outputs) -> Result<()> {
         if array.numbers().len() > VALUES_SHOWN {
             values.push("...".to_owned());
         }
-        [name.clone(), array.element.to_string(), text::shape(&array.shape), values.join(" ")]
+        [name.clone(), array.dtype.to_string(), text::shape(&array.shape), values.join(" ")]
     };
     Ok(say_table(["output", "dtype", "shape", "values"], outputs.iter().map(row))?)
 }
 
 fn describe(outputs: &Outputs) -> Value {
-    let one = |(name, array): &(String, Array)| json!({"name": name, "dtype": array.element.to_string(), "shape": array.shape});
+    let one =
+        |(name, array): &(String, Array)| json!({"name": name, "dtype": array.dtype.to_string(), "shape": array.shape});
     outputs.iter().map(one).collect()
 }
 

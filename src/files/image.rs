@@ -1,21 +1,37 @@
-//! PNG and JPEG pictures as a model's input.
+//! PNG, JPEG, PPM and PGM pictures as a model's input.
 
 use std::io::Cursor;
 
 use anyhow::{Result, bail, ensure};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Rgb, RgbImage};
+use megenginelite_engine::DType;
 
 use crate::args::Pixels;
-use crate::array::{Array, Element, Number};
+use crate::array::{Array, Number};
 
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_DEVIATION: [f64; 3] = [0.229, 0.224, 0.225];
 const IMAGENET_CROP: f64 = 0.875;
 const MAX_SIDE: usize = 1 << 14;
 
+/// The decoder fills in what is missing with grey. A thumbnail has an end marker too, so segments are stepped over.
+fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
+    let Some(mut rest) = bytes.strip_prefix(b"\xff\xd8") else { return false };
+    loop {
+        let step = match *rest {
+            [] => return true,
+            [0xff, 0xd9, ..] => return false,
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => 2 + usize::from(u16::from_be_bytes([high, low])),
+            _ => 1,
+        };
+        rest = rest.get(step..).unwrap_or_default();
+    }
+}
+
 /// Turns the picture upright, and shows white through what is transparent.
 pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
+    ensure!(!is_cut_off_jpeg(bytes), "the JPEG picture is cut off");
     let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
@@ -32,7 +48,7 @@ pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
 /// Fits a picture to an input whose open lengths are `None`. Also returns words for what was done.
 pub fn to_array(
     picture: &DynamicImage,
-    element: Element,
+    dtype: DType,
     shape: &[Option<usize>],
     pixels: Option<Pixels>,
 ) -> Result<(Array, &'static str)> {
@@ -45,7 +61,7 @@ pub fn to_array(
     };
     let (width, height) = (width.unwrap_or(picture.width() as usize), height.unwrap_or(picture.height() as usize));
     ensure!([width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)), "a side must be 1 to {MAX_SIDE} pixels");
-    let pixels = pixels.unwrap_or(match (element.is_float(), channels) {
+    let pixels = pixels.unwrap_or(match (dtype.is_float(), channels) {
         (false, _) => Pixels::Raw,
         (true, 3) => Pixels::Imagenet,
         (true, _) => Pixels::Unit,
@@ -69,7 +85,7 @@ pub fn to_array(
         Pixels::Unit => "scaled to 0..1",
         Pixels::Raw => "left at 0..255",
     };
-    Ok((Array::collect(element, &shape, (0..levels.len()).map(number))?, treatment))
+    Ok((Array::collect(dtype, &shape, (0..levels.len()).map(number))?, treatment))
 }
 
 fn fit(picture: &DynamicImage, width: u32, height: u32, pixels: Pixels) -> DynamicImage {
@@ -99,7 +115,7 @@ mod tests {
         encoder.set_exif_metadata(b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".to_vec()).unwrap();
         encoder.write_image(&[1, 2, 3, 255, 9, 9, 9, 0], 2, 1, ExtendedColorType::Rgba8).unwrap();
         let picture = decode(&png).unwrap();
-        let convert = |shape: &[_]| to_array(&picture, Element::Unsigned(1), shape, None).unwrap().0;
+        let convert = |shape: &[_]| to_array(&picture, DType::U8, shape, None).unwrap().0;
         let planar = convert(&[None, Some(3), None, None]);
         assert_eq!((planar.shape, planar.bytes), (vec![1, 3, 2, 1], vec![1, 255, 2, 255, 3, 255]));
         let packed = convert(&[None, None, Some(3)]);

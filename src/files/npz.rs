@@ -59,12 +59,13 @@ pub fn write(out: &mut dyn Write, arrays: &[(String, Array)]) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use megenginelite_engine::DType;
+
     use super::*;
-    use crate::array::Element;
 
     #[test]
     fn names_survive_unless_they_are_unsafe_or_repeated() {
-        let array = Array { element: Element::Unsigned(1), shape: vec![], bytes: vec![7] };
+        let array = Array { dtype: DType::U8, shape: vec![], bytes: vec![7] };
         let arrays = ["/head/概率:0", "../../x", "a\0\x1b", "y", "y"].map(|name| (name.to_owned(), array.clone()));
         let mut bytes = Vec::new();
         write(&mut bytes, &arrays).unwrap();

@@ -3,9 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use half::f16;
-use megenginelite::{DType, Device, Dyn, DynTensor, Network, NetworkBuilder, TensorRef};
+use megenginelite::{Device, Dyn, DynTensor, Network, NetworkBuilder, TensorRef};
+use megenginelite_engine::formats::npy;
+use megenginelite_engine::{Tensor, TensorType};
 use serde_json::Value;
+
+use crate::dtypes;
 
 pub struct Case {
     pub name: String,
@@ -83,42 +86,12 @@ impl Case {
     }
 }
 
-/// NumPy's code and width for each dtype, and how to read one element.
-macro_rules! dtypes {
-    ($($code:literal $dtype:ident $type:ty, $widen:expr;)*) => {
-        [$(($code, DType::$dtype, size_of::<$type>(), |bytes| $widen(<$type>::from_le_bytes(bytes.try_into().unwrap())))),*]
-    };
-}
-
-type Decode = fn(&[u8]) -> f64;
-
-const DTYPES: [(&str, DType, usize, Decode); 12] = dtypes! {
-    "b1" Bool u8, f64::from;
-    "u1" U8 u8, f64::from;
-    "i1" I8 i8, f64::from;
-    "u2" U16 u16, f64::from;
-    "i2" I16 i16, f64::from;
-    "u4" U32 u32, f64::from;
-    "i4" I32 i32, f64::from;
-    "u8" U64 u64, |x| x as f64;
-    "i8" I64 i64, |x| x as f64;
-    "f2" F16 f16, f64::from;
-    "f4" F32 f32, f64::from;
-    "f8" F64 f64, f64::from;
-};
-
 fn numbers(tensor: &TensorRef) -> impl Iterator<Item = f64> {
-    let (.., width, decode) = DTYPES.into_iter().find(|entry| entry.1 == tensor.dtype()).unwrap();
-    tensor.as_bytes().unwrap().chunks(width).map(decode)
+    let ty = TensorType::new(dtypes::to_runtime(tensor.dtype()).unwrap(), tensor.shape()).unwrap();
+    Tensor::from_bytes(ty, tensor.as_bytes().unwrap()).unwrap().to_vec().unwrap().into_iter()
 }
 
-/// Only as NumPy writes a small little-endian array in C order.
 fn read_npy(path: &Path) -> DynTensor {
-    let bytes = fs::read(path).unwrap();
-    let (header, data) = bytes[10..].split_at(u16::from_le_bytes([bytes[8], bytes[9]]).into());
-    let header = str::from_utf8(header).unwrap();
-    assert!(header.contains("'fortran_order': False"), "{path:?}");
-    let dtype = DTYPES.iter().find(|entry| header[12..].starts_with(entry.0)).unwrap().1;
-    let sizes = header.split(['(', ')']).nth(1).unwrap().split(',').filter_map(|size| size.trim().parse().ok());
-    DynTensor::from_bytes(dtype, sizes.collect::<Vec<_>>(), data).unwrap()
+    let (ty, bytes) = npy::read(fs::File::open(path).unwrap()).unwrap();
+    DynTensor::from_bytes(dtypes::to_public(ty.dtype()), ty.shape(), &bytes).unwrap()
 }

@@ -5,6 +5,8 @@
 
 mod case;
 mod damaged;
+#[path = "../../src/dtypes.rs"]
+mod dtypes;
 mod memory_cap;
 
 use self::case::Case;

@@ -2,20 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use megenginelite_engine::{DType, Model, Options, Session, Tensor, TensorType};
+use megenginelite_engine::formats::npy;
+use megenginelite_engine::{Model, Options, Session, Tensor};
 use serde_json::Value;
 
 /// A quantized network may be this much further from its f32 original than ONNX Runtime is.
 const QUANTIZED_ERROR: f64 = 1.2;
 
 fn read_npy(path: &Path) -> Tensor {
-    let bytes = std::fs::read(path).unwrap();
-    let (header, data) = bytes[10..].split_at(u16::from_le_bytes([bytes[8], bytes[9]]).into());
-    let header = str::from_utf8(header).unwrap();
-    let dtypes = [("<f4", DType::F32), ("<i4", DType::I32), ("<i8", DType::I64)];
-    let (_, dtype) = dtypes.into_iter().find(|(code, _)| header.contains(code)).unwrap();
-    let sizes = header.split(['(', ')']).nth(1).unwrap().split(',').filter_map(|size| size.trim().parse().ok());
-    Tensor::from_bytes(TensorType::new(dtype, sizes.collect::<Vec<_>>()).unwrap(), data).unwrap()
+    let (ty, bytes) = npy::read(std::fs::File::open(path).unwrap()).unwrap();
+    Tensor::from_bytes(ty, &bytes).unwrap()
 }
 
 /// The error as a share of what the case allows.

@@ -1,16 +1,10 @@
-//! The command's `.npy` reader: whatever it accepts must survive being written and read again.
+//! The `.npy` reader: whatever it accepts must survive being written and read again.
 #![no_main]
-#![allow(dead_code)]
 
-#[path = "../../../src/array.rs"]
-mod array;
-#[path = "../../../src/files/npy.rs"]
-mod npy;
+use megenginelite_formats::npy;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(array) = npy::read(bytes) else { return };
-    let (mut first, mut second) = (Vec::new(), Vec::new());
-    npy::write(&mut first, &array).unwrap();
-    npy::write(&mut second, &npy::read(&first[..]).unwrap()).unwrap();
-    assert_eq!(first, second);
+    let Ok((ty, elements)) = npy::read(bytes) else { return };
+    let written = [&npy::header(ty.dtype(), ty.shape())[..], &elements].concat();
+    assert_eq!(npy::read(&written[..]).unwrap(), (ty, elements));
 });

@@ -4,10 +4,14 @@ use std::ffi::c_char;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 
+use megenginelite_common::Process;
 use megenginelite_sys::lite::*;
 
 use crate::ffi::{array, call, text};
-use crate::{DType, Device, Dim, DynTensor, IoInfo, Library, Memory, Metadata, ModelInfo, NetworkBuilder, Result};
+use crate::{
+    DType, Device, Dim, DynTensor, Error, ErrorKind, IoInfo, Library, Memory, Metadata, ModelInfo, NetworkBuilder,
+    Result,
+};
 
 /// A network that we must destroy.
 pub(super) struct RawNetwork {
@@ -39,6 +43,7 @@ pub(super) struct Handle {
     pub(super) device: Device,
     pub(super) threads: usize,
     pub(super) extra_info: String,
+    loaded_in: Process,
 }
 
 /// The network's own input and output tensors, each with the memory that the library keeps it in.
@@ -63,7 +68,16 @@ impl Handle {
         let info = ModelInfo { inputs, outputs, metadata: Metadata::of(&raw)? };
         let device = Device::from_lite(device_type, device_id)?;
         let tensors = [raw.locate(input_tensors, device)?, raw.locate(output_tensors, device)?];
-        Ok((Self { raw, options, turn, info, device, threads, extra_info }, tensors))
+        Ok((Self { raw, options, turn, info, device, threads, extra_info, loaded_in: Process::current() }, tensors))
+    }
+
+    /// A forked child does not even inherit the pinned memory that a GPU network's inputs and outputs are in.
+    pub(super) fn check_not_forked(&self) -> Result<()> {
+        if self.device == Device::Cpu || self.loaded_in.is_current() {
+            return Ok(());
+        }
+        let message = format!("a network on {} cannot be used after fork; fork before using any GPU", self.device);
+        Err(Error::new(ErrorKind::Device, message))
     }
 
     /// Does nothing with upstream's library, whose runs cannot be stopped.

@@ -10,6 +10,7 @@ use megenginelite_sys::lite::*;
 use super::handle::{Handle, RawNetwork};
 use super::hints::Tuning;
 use super::runner::Runner;
+use super::worker::Background;
 use crate::callbacks::allocator_trampolines;
 use crate::ffi::{c_path, c_string, call};
 use crate::{DType, Device, DynTensor, Error, ErrorKind, Library, Network, NetworkBuilder, Result, lock};
@@ -57,7 +58,7 @@ impl NetworkBuilder {
         }
         let handle = Arc::new(handle);
         let runner = Some(Box::new(Runner::new(handle.clone(), tensors)));
-        Ok(Network { worker: None, runner, clear_on_return: false, handle })
+        Ok(Network { background: Background::new(), runner, clear_on_return: false, handle })
     }
 
     fn destination(&self, source: Source<'_>) -> Result<(Library, Device)> {

@@ -25,8 +25,8 @@ pub use info::{Dim, IoInfo, IoKey, ModelInfo};
 pub use metadata::Metadata;
 pub use options::{Limit, Precision};
 use runner::Runner;
+use worker::Background;
 pub use worker::Run;
-use worker::Worker;
 
 use crate::{Device, Element, Error, Result, TensorRef, TensorView, TensorViewMut, Typing};
 
@@ -35,6 +35,9 @@ use crate::{Device, Element, Error, Result, TensorRef, TensorView, TensorViewMut
 /// Set the inputs, [`run`](Self::run), and read the outputs. An input may change shape from run to run, and a network
 /// still works after a run fails. To run on several threads at once, give each a [`try_clone`](Self::try_clone) or
 /// use a [`NetworkPool`](crate::NetworkPool).
+///
+/// A network on the CPU goes on working in a forked child, unless it was running at the fork. A GPU that the parent has
+/// used gives an error there.
 ///
 /// ```
 /// use megenginelite::Network;
@@ -49,7 +52,7 @@ use crate::{Device, Element, Error, Result, TensorRef, TensorView, TensorViewMut
 /// ```
 pub struct Network {
     /// Dropped first, which ends a run that is in flight.
-    worker: Option<Worker>,
+    background: Background,
     /// `None` while the worker has it.
     runner: Option<Box<Runner>>,
     /// Whether to clear the runner when it comes back.
@@ -146,6 +149,7 @@ impl Network {
     /// An output of the last run, which must have succeeded. `T` is its element type, or [`Dyn`](crate::Dyn).
     pub fn output<T: Typing>(&self, output: impl IoKey) -> Result<TensorView<'_, T>> {
         let index = self.handle.info.output_index(&output)?;
+        self.handle.check_not_forked()?;
         let runner = self.runner.as_ref().ok_or_else(|| Error::invalid("the last run was not awaited to its end"))?;
         let view = runner.output(index).and_then(|tensor| Ok(tensor.downcast_ref()?.view()));
         view.map_err(|error| error.about(format_args!("output {:?}", self.outputs()[index].name)))
@@ -180,12 +184,15 @@ impl Network {
         self.runner()?.dump_model(path.as_ref())
     }
 
-    /// Takes the runner back from a run that was dropped or forgotten, if need be.
     fn runner(&mut self) -> Result<&mut Runner> {
-        if let (None, Some(worker)) = (&self.runner, &self.worker) {
-            self.runner = Some(worker.wait());
-        }
-        let runner = self.runner.as_mut().ok_or_else(worker::lost)?;
+        let runner = self.take_runner()?;
+        Ok(self.runner.insert(runner))
+    }
+
+    /// Waits for a run that was dropped or forgotten, if need be.
+    fn take_runner(&mut self) -> Result<Box<Runner>> {
+        self.handle.check_not_forked()?;
+        let mut runner = self.runner.take().map_or_else(|| self.background.wait(), Ok)?;
         if std::mem::take(&mut self.clear_on_return) {
             runner.clear();
         }

@@ -2,10 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
-use std::thread::{self, JoinHandle};
+use std::thread;
+
+use megenginelite_common::Worker;
 
 use super::runner::Runner;
 use crate::{Error, ErrorKind, Network, Result, lock};
@@ -17,58 +18,48 @@ struct Mailbox {
     waker: Option<Waker>,
 }
 
-pub(super) struct Worker {
-    /// `None` only while being dropped.
-    thread: Option<(Sender<Box<Runner>>, JoinHandle<()>)>,
-    mailbox: Arc<(Mutex<Mailbox>, Condvar)>,
+type SharedMailbox = Arc<(Mutex<Mailbox>, Condvar)>;
+
+/// A network's thread, and where it leaves a finished run.
+pub(super) struct Background {
+    worker: Worker<(Box<Runner>, SharedMailbox)>,
+    mailbox: SharedMailbox,
 }
 
-pub(super) fn lost() -> Error {
-    Error::new(ErrorKind::Internal, "the network's worker thread has died")
+fn serve((mut runner, shared): (Box<Runner>, SharedMailbox)) {
+    let outcome = catch_unwind(AssertUnwindSafe(|| runner.run(&[], &mut [])));
+    let mut mailbox = lock(&shared.0);
+    mailbox.finished = Some((runner, outcome));
+    let waker = mailbox.waker.take();
+    drop(mailbox);
+    shared.1.notify_one();
+    // A waker that panics must not take the worker with it.
+    let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
 }
 
-impl Worker {
-    fn spawn() -> Result<Self> {
-        let (jobs, queue) = channel::<Box<Runner>>();
-        let mailbox = Arc::<(Mutex<Mailbox>, Condvar)>::default();
-        let shared = mailbox.clone();
-        let serve = move || {
-            for mut runner in queue {
-                let outcome = catch_unwind(AssertUnwindSafe(|| runner.run(&[], &mut [])));
-                let mut mailbox = lock(&shared.0);
-                mailbox.finished = Some((runner, outcome));
-                let waker = mailbox.waker.take();
-                drop(mailbox);
-                shared.1.notify_one();
-                // A waker that panics must not take the worker with it.
-                let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
-            }
-        };
-        let thread = thread::Builder::new().name("megenginelite-run".into()).spawn(serve);
-        let thread = thread.map_err(|error| Error::new(ErrorKind::OutOfMemory, format!("no new thread: {error}")))?;
-        Ok(Self { thread: Some((jobs, thread)), mailbox })
+impl Background {
+    pub(super) fn new() -> Self {
+        Self { worker: Worker::new("megenginelite-run", serve), mailbox: SharedMailbox::default() }
+    }
+
+    /// Fails if the run that was handed over can never end, as its thread stayed in the parent of this process.
+    fn check_alive(&self) -> Result<()> {
+        if self.worker.is_inherited() && !self.mailbox.0.try_lock().is_ok_and(|mailbox| mailbox.finished.is_some()) {
+            return Err(Error::invalid("the network was running when this process was forked; load it again"));
+        }
+        Ok(())
     }
 
     /// Waits for a run whose result nobody will ask for.
-    pub(super) fn wait(&self) -> Box<Runner> {
+    pub(super) fn wait(&self) -> Result<Box<Runner>> {
+        self.check_alive()?;
         let mut mailbox = lock(&self.mailbox.0);
         loop {
             if let Some((mut runner, _)) = mailbox.finished.take() {
                 runner.forget_outputs();
-                return runner;
+                return Ok(runner);
             }
             mailbox = self.mailbox.1.wait(mailbox).unwrap_or_else(PoisonError::into_inner);
-        }
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let Some((jobs, thread)) = self.thread.take() else { return };
-        drop(jobs);
-        // An executor that polls inside `wake` can drop the network on the worker itself.
-        if thread.thread().id() != thread::current().id() {
-            let _ = thread.join();
         }
     }
 }
@@ -106,15 +97,12 @@ impl<'a> Run<'a> {
     }
 
     fn hand_over(network: &mut Network) -> Result<()> {
-        network.runner()?.prepare();
-        let worker = match &mut network.worker {
-            Some(worker) => worker,
-            empty => empty.insert(Worker::spawn()?),
-        };
-        let ((jobs, _), runner) = worker.thread.as_ref().zip(network.runner.take()).ok_or_else(lost)?;
-        jobs.send(runner).map_err(|unsent| {
-            network.runner = Some(unsent.0);
-            lost()
+        let mut runner = network.take_runner()?;
+        runner.prepare();
+        let Background { worker, mailbox } = &mut network.background;
+        worker.submit((runner, mailbox.clone())).map_err(|((runner, _), cause)| {
+            network.runner = Some(runner);
+            Error::new(ErrorKind::OutOfMemory, format!("no thread to run on: {cause}"))
         })
     }
 }
@@ -125,7 +113,8 @@ impl Future for Run<'_> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { network, started } = self.get_mut();
         started.take().unwrap_or_else(|| Err(Error::invalid("the run was polled after it ended")))?;
-        let mut mailbox = lock(&network.worker.as_ref().ok_or_else(lost)?.mailbox.0);
+        network.background.check_alive()?;
+        let mut mailbox = lock(&network.background.mailbox.0);
         let Some((runner, outcome)) = mailbox.finished.take() else {
             mailbox.waker = Some(context.waker().clone());
             *started = Some(Ok(()));

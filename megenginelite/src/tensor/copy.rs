@@ -1,6 +1,8 @@
 //! Copies elements between any two layouts and kinds of memory.
 
-use super::raw::{Axes, Place, Raw};
+use megenginelite_common::strided;
+
+use super::raw::{Place, Raw};
 use crate::ffi::{TensorHandle, call};
 use crate::{DType, DynTensor, Error, Library, Memory, Result};
 
@@ -70,20 +72,5 @@ pub(crate) unsafe fn fill_zero(raw: &Raw) -> Result<()> {
 
 /// Visits the longest runs of bytes that are contiguous in both tensors, which have one shape and type.
 fn for_each_run(a: &Raw, b: &Raw, visit: &mut dyn FnMut(*mut u8, *mut u8, usize) -> Result<()>) -> Result<()> {
-    if a.len() == 0 {
-        return Ok(());
-    }
-    let (outer, inner) = a.shape.split_at(a.shape.len() - a.contiguous_axes().min(b.contiguous_axes()));
-    let run_bytes = inner.iter().product::<usize>() * a.dtype.size();
-    let mut index = Axes::from_elem(0, outer.len());
-    loop {
-        let address = |raw: &Raw| {
-            let offset: isize = index.iter().zip(&raw.strides).map(|(&at, stride)| at as isize * stride).sum();
-            raw.data.wrapping_offset(offset * raw.dtype.size() as isize)
-        };
-        visit(address(a), address(b), run_bytes)?;
-        let Some(axis) = (0..outer.len()).rfind(|&axis| index[axis] + 1 < outer[axis]) else { return Ok(()) };
-        index[axis] += 1;
-        index[axis + 1..].fill(0);
-    }
+    strided::for_each_run(&a.shape, a.dtype.size(), [(a.data, &a.strides), (b.data, &b.strides)], visit)
 }

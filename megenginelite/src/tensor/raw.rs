@@ -1,5 +1,6 @@
 //! Describes elements in memory, without owning or borrowing them.
 
+use megenginelite_common::strided;
 use ndarray::Slice;
 use smallvec::SmallVec;
 
@@ -85,19 +86,8 @@ impl Raw {
         self.len().saturating_mul(self.dtype.size())
     }
 
-    /// How many of the last axes lie in row-major order.
-    pub(crate) fn contiguous_axes(&self) -> usize {
-        let mut expected = 1;
-        let in_order = |&(&size, &stride): &(&usize, &isize)| {
-            let fits = size == 1 || stride == expected;
-            expected *= size as isize;
-            fits
-        };
-        self.shape.iter().zip(&self.strides).rev().take_while(in_order).count()
-    }
-
     pub(crate) fn is_contiguous(&self) -> bool {
-        self.len() == 0 || self.contiguous_axes() == self.shape.len()
+        self.len() == 0 || strided::contiguous_axes(&self.shape, &self.strides) == self.shape.len()
     }
 
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {

@@ -1,4 +1,7 @@
-"""Writes scale.onnx: y = x * scale + 1, where the input `scale` is 2 by default. It has every kind of metadata."""
+"""Writes scale.onnx: y = x * scale + 1, where the input `scale` is 2 by default. It has every kind of metadata.
+
+scale_external.onnx is the same with its weights in another file.
+"""
 
 from pathlib import Path
 
@@ -28,3 +31,6 @@ model = helper.make_model(
 )
 helper.set_model_props(model, {"character": "a\nb\n字", "blank": "\0 "})
 onnx.save(model, Path(__file__).with_name("scale.onnx"))
+weights = Path(__file__).with_name("scale_external.bin")
+weights.unlink(missing_ok=True)
+onnx.save(model, weights.with_suffix(".onnx"), save_as_external_data=True, location=weights.name, size_threshold=0)

@@ -5,10 +5,11 @@ use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use megenginelite_common::Process;
 use megenginelite_graph::{Result, bail};
 
 /// Called once on each worker as it starts, with its number (from 1: the caller is thread 0).
@@ -62,7 +63,21 @@ pub struct ThreadPool {
     busy: AtomicBool,
     start: Option<ThreadStart>,
     /// Spawned by the first step that is worth sharing, so a tiny model never pays for them.
-    workers: OnceLock<Vec<JoinHandle<()>>>,
+    workers: Mutex<Workers>,
+}
+
+#[derive(Default)]
+struct Workers {
+    handles: Vec<JoinHandle<()>>,
+    spawned_in: Option<Process>,
+}
+
+impl Workers {
+    /// A forked child has none of its parent's threads, and can neither join nor detach them.
+    fn forget_inherited(&mut self) -> bool {
+        let inherited = self.spawned_in.take_if(|process| !process.is_current());
+        inherited.map(|_| std::mem::forget(std::mem::take(&mut self.handles))).is_some()
+    }
 }
 
 impl ThreadPool {
@@ -80,8 +95,8 @@ impl ThreadPool {
             stop: AtomicBool::new(false),
             panic: Mutex::new(None),
         });
-        let pool = Self { shared, busy: AtomicBool::new(false), start, workers: OnceLock::new() };
-        if pool.start.is_some() && pool.workers().len() + 1 < threads {
+        let pool = Self { shared, busy: AtomicBool::new(false), start, workers: Mutex::default() };
+        if pool.start.is_some() && pool.workers().handles.len() + 1 < threads {
             bail!(InvalidArgument, "the system refused to start {threads} threads");
         }
         Ok(pool)
@@ -93,8 +108,12 @@ impl ThreadPool {
     }
 
     /// Workers that the system refuses to start are left out; the others take their shares.
-    fn workers(&self) -> &[JoinHandle<()>] {
-        self.workers.get_or_init(|| {
+    fn workers(&self) -> MutexGuard<'_, Workers> {
+        let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
+        if workers.forget_inherited() {
+            self.shared.sleepers.store(0, SeqCst);
+        }
+        if workers.spawned_in.is_none() {
             let (started, all_started) = std::sync::mpsc::channel::<()>();
             let spawn = |number| {
                 let (shared, start, started) = (self.shared.clone(), self.start.clone(), started.clone());
@@ -107,14 +126,17 @@ impl ThreadPool {
                 };
                 thread::Builder::new().name(format!("megenginelite-{number}")).spawn(body).ok()
             };
-            let workers = (1..self.threads()).map_while(spawn).collect();
+            *workers = Workers {
+                handles: (1..self.threads()).map_while(spawn).collect(),
+                spawned_in: Some(Process::current()),
+            };
             drop(started);
             if self.start.is_some() {
                 // Nothing is ever sent: this returns when the last sender is dropped.
                 let _ = all_started.recv();
             }
-            workers
-        })
+        }
+        workers
     }
 
     /// Calls `job(task, thread)` for each task below `tasks`. No two calls in progress have the same `thread`, which
@@ -134,8 +156,9 @@ impl ThreadPool {
         unsafe { *shared.job.get() = Some(std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job)) };
         shared.gate.fetch_add(SERIAL | OPEN, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
-            workers.iter().take(tasks - 1).for_each(|worker| worker.thread().unpark());
+            workers.handles.iter().take(tasks - 1).for_each(|worker| worker.thread().unpark());
         }
+        drop(workers);
         shared.work(job, 0);
         // Only workers that came in are waited for, never one that is asleep or has no core.
         shared.gate.fetch_and(!OPEN, SeqCst);
@@ -154,7 +177,9 @@ impl ThreadPool {
 impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.shared.stop.store(true, SeqCst);
-        for worker in self.workers.take().into_iter().flatten() {
+        let workers = self.workers.get_mut().unwrap_or_else(PoisonError::into_inner);
+        workers.forget_inherited();
+        for worker in workers.handles.drain(..) {
             worker.thread().unpark();
             // A worker can only have panicked in the start callback, which the panic hook has reported.
             let _ = worker.join();
@@ -286,7 +311,7 @@ mod tests {
     fn workers_start_late_unless_they_have_a_callback() {
         let pool = ThreadPool::new(4, None).unwrap();
         assert_each_task_runs_once(&pool, 1);
-        assert!(pool.workers.get().is_none());
+        assert!(pool.workers.lock().unwrap().handles.is_empty());
 
         let sum = Arc::new(AtomicUsize::new(0));
         let seen = sum.clone();

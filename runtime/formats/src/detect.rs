@@ -107,21 +107,32 @@ fn looks_random(head: &[u8]) -> bool {
     head.len() >= 256 && counts.iter().all(|&count| count < 12 + head.len() / 128)
 }
 
+const SHOWN_BYTES: usize = 24;
+
 /// Says what `bytes` are, given that they are no [`Format`].
 pub(crate) fn not_a_model(bytes: &[u8]) -> Error {
     let head = &bytes[..bytes.len().min(4096)];
-    let what = match known_mistake(bytes) {
-        Some(what) => what,
-        None if bytes.is_empty() => "empty",
-        None if head.iter().all(|&byte| byte == 0) => "filled with zeros; its download or copy may not have finished",
-        None if looks_random(head) && pack::aes_parts(bytes).is_some() => {
-            "encrypted with AES; name its cipher, such as AES_default"
+    let known = match known_mistake(bytes) {
+        None if bytes.is_empty() => Some("empty"),
+        None if head.iter().all(|&byte| byte == 0) => {
+            Some("filled with zeros; its download or copy may not have finished")
         }
-        None if looks_random(head) => {
+        known => known,
+    };
+    if let Some(what) = known {
+        return error!(InvalidModel, "the file is {what}");
+    }
+    let guess = match looks_random(head) {
+        true if pack::aes_parts(bytes).is_some() => "encrypted with AES; name its cipher, such as AES_default",
+        true => {
             "not a plain .mge or ONNX model and looks encrypted; name its cipher, such as RC4_default or \
              SIMPLE_FAST_RC4_default"
         }
-        None => text_mistake(head).unwrap_or("neither a .mge nor an ONNX model"),
+        false => text_mistake(head).unwrap_or("neither a .mge nor an ONNX model"),
     };
-    error!(InvalidModel, "the file is {what}")
+    error!(
+        InvalidModel,
+        "the file is {guess}; it starts with \"{}\"",
+        head[..head.len().min(SHOWN_BYTES)].escape_ascii()
+    )
 }

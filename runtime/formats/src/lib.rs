@@ -6,11 +6,13 @@
 
 mod detect;
 mod flatbuffer;
+mod intermediates;
 #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
 mod lower;
 mod mge;
 mod missing;
 mod model_file;
+pub mod npy;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod pack;
@@ -21,8 +23,9 @@ use std::sync::Arc;
 use megenginelite_graph::{Limits, Program, Result};
 
 pub use detect::Format;
+pub use mge::{TEST_CARRIER, test_cases};
 pub use model_file::ModelFile;
-pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, UnpackOptions, Unpacked, unpack};
+pub use pack::{Ciphers, Decrypt, Package, PackedInfo, PackedIo, TAG as PACKED_TAG, UnpackOptions, Unpacked, unpack};
 
 /// What [`read`] needs from its caller.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +39,8 @@ pub struct ReadOptions {
     pub limits: Limits,
     /// Inputs with a default value that stay inputs, instead of becoming constants. Other names are ignored.
     pub overridden: Vec<String>,
-    /// Adds an output for each value that a node of the main graph computes, after the model's own.
+    /// Adds an output for each value that a node of the main graph computes, after the model's own. One that is not
+    /// a tensor comes out empty.
     pub intermediates: bool,
 }
 
@@ -51,6 +55,15 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
             Err(megenginelite_graph::error!(Unsupported, "this is an ONNX model, and the `onnx` feature is off"))
         }
         None => Err(detect::not_a_model(bytes)),
+    }
+}
+
+/// The paths of the other files that a plain model keeps its weights in, from its own folder.
+pub fn external_files(bytes: &[u8]) -> Result<Vec<PathBuf>> {
+    match Format::of(bytes) {
+        #[cfg(feature = "onnx")]
+        Some(Format::Onnx) => onnx::external_files(bytes),
+        _ => Ok(Vec::new()),
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::compile::Modules;
 use crate::driver::{self, Driver, Handle};
+use crate::fork::{check_not_forked, note_driver_started};
 use crate::{Error, ErrorKind, Result, Target};
 
 /// A way of talking to GPUs.
@@ -46,7 +47,8 @@ impl DeviceInfo {
 
 /// The GPUs that `api` can use. The list is never empty: the error says why there are none.
 pub fn devices(api: Api) -> Result<Vec<DeviceInfo>> {
-    driver::devices(api)
+    check_not_forked()?;
+    driver::devices(api).inspect(|_| note_driver_started())
 }
 
 /// An open GPU. Any thread may use it, and keeps the current device that it had.
@@ -67,6 +69,7 @@ impl Gpu {
     /// Opens a device, or shares it if this process has it open.
     pub fn open(api: Api, index: usize) -> Result<Arc<Gpu>> {
         static OPEN: Mutex<Vec<Weak<Gpu>>> = Mutex::new(Vec::new());
+        check_not_forked()?;
         let mut open = lock(&OPEN);
         open.retain(|gpu| gpu.strong_count() > 0);
         if let Some(gpu) = open.iter().filter_map(Weak::upgrade).find(|g| (g.info.api, g.info.index) == (api, index)) {
@@ -96,6 +99,7 @@ impl Gpu {
     }
 
     pub(crate) fn enter(&self) -> Result<Current<'_>> {
+        check_not_forked()?;
         Current::enter(&*self.driver)
     }
 
@@ -107,6 +111,10 @@ impl Gpu {
 
     /// Gives something back to the driver, in a `drop` that has nobody to report to.
     pub(crate) fn release(&self, call: impl Fn(&dyn Driver) -> Result<()>) {
+        // What a forked child holds is its parent's.
+        if check_not_forked().is_err() {
+            return;
+        }
         let _alone = lock(&self.capture);
         // Both drivers free by handle, so it is worth trying even if the device could not be made current.
         let warn = |error| tracing::warn!("{}: {error}", self.info.id());

@@ -13,6 +13,7 @@ mod compile;
 mod device;
 mod driver;
 mod executable;
+mod fork;
 mod instance;
 mod lower;
 mod memory;
@@ -32,6 +33,7 @@ pub use compile::{
 };
 pub use device::{Api, DeviceInfo, Gpu, devices};
 pub use executable::{Compiler, Executable};
+pub use fork::check_not_forked;
 pub use instance::{Input, Instance, Output};
 use megenginelite_graph::{Error, ErrorKind, Result};
 pub use memory::{DeviceBuffer, PinnedBuffer};

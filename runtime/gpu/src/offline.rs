@@ -3,10 +3,11 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use megenginelite_common::atomic_file;
 use megenginelite_graph::{DType, Mode, Schedule, TensorType, ensure, error};
 use serde_json::{Value, json};
 
-use crate::compile::{self, Cache, write_atomically};
+use crate::compile::{self, Cache};
 use crate::lower::{self, type_name};
 use crate::plan::{Callee, KernelInfo, Launch, Plan, Slot};
 use crate::{Api, Result, Target, tuner};
@@ -37,7 +38,7 @@ pub fn compile(schedule: &Schedule, target: &Target, emit: Option<&Path>) -> Res
     let objects = compile::objects(target, &kernels, &cache)?;
     if let Some(folder) = emit {
         let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());
-        let write = |name: &str, bytes: &[u8]| write_atomically(&folder.join(name), bytes).map_err(failed);
+        let write = |name: &str, bytes: &[u8]| atomic_file::write(&folder.join(name), bytes).map_err(failed);
         std::fs::create_dir_all(folder).map_err(failed)?;
         let stems: Vec<_> = objects.iter().map(|object| format!("kernels_{:016x}", object.hash as u64)).collect();
         for (position, stem) in stems.iter().enumerate().filter(|(position, stem)| !stems[..*position].contains(stem)) {

@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use megenginelite_formats::npy;
 use megenginelite_graph::{DType, Result, Tensor};
 
 use super::ports::Port;
@@ -54,7 +55,8 @@ impl Diagnostics {
                 write_text(file, &label, &port.setup.name, &tensor).map_err(files::failure("write", path))?;
             }
             if let Some(folder) = &self.folder {
-                write_npy(&folder.join(label + ".npy"), &tensor)?;
+                let header = npy::header(tensor.dtype(), tensor.shape());
+                files::write(&folder.join(label + ".npy"), &[&header, tensor.bytes()].concat())?;
             }
         }
         Ok(())
@@ -72,23 +74,4 @@ fn write_text(file: &mut impl Write, label: &str, name: &str, tensor: &Tensor) -
     }
     writeln!(file)?;
     file.flush()
-}
-
-fn write_npy(path: &Path, tensor: &Tensor) -> Result<()> {
-    let dtype = tensor.dtype();
-    let kind = match dtype {
-        DType::Bool => 'b',
-        // NumPy has no bf16.
-        DType::BF16 => 'V',
-        _ if dtype.is_float() => 'f',
-        _ if dtype.is_signed_integer() => 'i',
-        _ => 'u',
-    };
-    let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
-    let fields = format!("{{'descr': '={kind}{}', 'fortran_order': False, 'shape': ({shape})}}", dtype.size());
-    const MAGIC: &[u8] = b"\x93NUMPY\x02\x00";
-    let before = MAGIC.len() + size_of::<u32>();
-    let padding = (before + fields.len() + 1).next_multiple_of(64) - (before + fields.len() + 1);
-    let header = format!("{fields}{}\n", " ".repeat(padding));
-    files::write(path, &[MAGIC, &(header.len() as u32).to_le_bytes(), header.as_bytes(), tensor.bytes()].concat())
 }

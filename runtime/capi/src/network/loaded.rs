@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::Setup;
 use super::diagnostics::Diagnostics;
+use super::overlap::OutputRanges;
 use super::ports::Port;
 use super::weights::Weights;
 use crate::tensor::{NetworkTensor, View};
@@ -173,6 +174,7 @@ impl Loaded {
             Ok(Input { dtype: source.dtype(), shape: input_shape(port, source)?, place })
         });
         let inputs = inputs.collect::<Result<Few<_>>>()?;
+        let mut written = OutputRanges::default();
         let mut sink = |index: usize, ty: &TensorType| {
             let (port, target) = (&self.outputs[index], &mut *targets[index]);
             let fits = !(self.outputs_stay_put && target.is_borrowed()) || ty.bytes() <= target.extent().len();
@@ -183,9 +185,10 @@ impl Loaded {
                 port.setup.name
             );
             target.set_layout(ty.dtype(), ty.shape())?;
-            self.place(port, target)
+            let place = self.place(port, target)?;
+            written.claim(port, place.pointer, ty.bytes()).map(|()| place)
         };
-        // SAFETY: each place holds its tensor and outlives the run, and no input overlaps an output.
+        // SAFETY: each place holds its tensor and outlives the run, and an output overlaps nothing else.
         unsafe { session.run(&inputs, &mut sink, Some(cancelled)) }
     }
 

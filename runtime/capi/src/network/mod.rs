@@ -7,6 +7,7 @@ mod hooks;
 mod loaded;
 mod metadata;
 mod operator;
+mod overlap;
 mod ports;
 mod queue;
 mod setup;
@@ -15,6 +16,7 @@ mod weights;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use megenginelite_common::Process;
 use megenginelite_graph::{Result, ensure, error};
 use megenginelite_sys::lite::*;
 
@@ -41,10 +43,15 @@ struct Network {
     diagnostics: Mutex<Diagnostics>,
     cancelled: AtomicBool,
     queue: Queue,
+    /// Set while a run holds the network's locks, which a forked child would wait on for ever.
+    computing_in: Mutex<Option<Process>>,
 }
 
 impl Network {
     fn loaded(&self) -> Result<&Loaded> {
+        if lock(&self.computing_in).as_ref().is_some_and(|process| !process.is_current()) {
+            return Err(queue::forked_while_running());
+        }
         self.loaded.get().ok_or_else(|| error!(InvalidArgument, "the network has no model yet"))
     }
 
@@ -102,15 +109,23 @@ impl Network {
         Ok(loaded)
     }
 
+    fn compute(&self, loaded: &Loaded) -> Result<()> {
+        let mut diagnostics = self.diagnostics();
+        *lock(&self.computing_in) = Some(Process::current());
+        let outcome = catch_panic(&mut || loaded.run(&mut diagnostics, &self.cancelled));
+        *lock(&self.computing_in) = None;
+        outcome
+    }
+
     fn run(&self) -> Result<()> {
-        self.begin()?.run(&mut self.diagnostics(), &self.cancelled)?;
+        self.compute(self.begin()?)?;
         self.observe(self.hooks().finish, LITE_OUTPUT)
     }
 
     fn forward(self: Arc<Self>) -> Result<()> {
         let loaded = self.begin()?;
         if lock(&self.setup).inplace && self.hooks().completion.is_none() {
-            return loaded.run(&mut self.diagnostics(), &self.cancelled).map(|()| self.queue.finish(Ok(())));
+            return self.compute(loaded).map(|()| self.queue.finish(Ok(())));
         }
         // Planning here lets `LITE_forward` itself report a wrong input, as upstream's does.
         let inputs = loaded.input_types()?;
@@ -119,7 +134,7 @@ impl Network {
     }
 
     fn run_queued(&self) {
-        let outcome = catch_panic(&mut || self.loaded()?.run(&mut self.diagnostics(), &self.cancelled));
+        let outcome = self.loaded().and_then(|loaded| self.compute(loaded));
         let Hooks { completion, finish, .. } = self.hooks();
         // The run is over before the callbacks, so that they can wait for it or start the next.
         self.queue.finish(outcome.clone());

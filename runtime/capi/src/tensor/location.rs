@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use megenginelite_engine::{Device, DeviceId, Memory};
+use megenginelite_engine::{Device, DeviceId, Memory, gpu};
 use megenginelite_graph::Result;
 use megenginelite_sys::lite::*;
 
@@ -18,7 +18,9 @@ pub(crate) struct Location {
 }
 
 pub(crate) fn open_device(code: LiteDeviceType, index: c_int) -> Result<Device> {
-    from_lite_device(code, index)?.map_or_else(|| Ok(Device::auto()), Device::open)
+    // Where a fork has cost the process its GPU, `auto` must not take the CPU in silence.
+    let auto = || gpu::check_not_forked().map(|()| Device::auto());
+    from_lite_device(code, index)?.map_or_else(auto, Device::open)
 }
 
 impl Location {
@@ -45,6 +47,11 @@ impl Location {
     /// The device whose addresses the memory has.
     pub(crate) fn holder(&self) -> &Device {
         if self.is_pinned { &Device::Cpu } else { &self.device }
+    }
+
+    /// A forked child inherits neither a GPU's memory nor what was pinned for it.
+    pub(super) fn check_reachable(&self) -> Result<()> {
+        if matches!(self.device, Device::Cpu) { Ok(()) } else { gpu::check_not_forked() }
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Memory> {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use megenginelite_common::strided;
 use megenginelite_engine::Memory;
 use megenginelite_graph::{DType, Result, TensorType, ensure, error, shape};
 
@@ -99,6 +100,7 @@ impl View {
 
     /// The first element. Memory that is allocated here holds zeros.
     pub(crate) fn data(&mut self) -> Result<*mut u8> {
+        self.location.check_reachable()?;
         if self.data.is_null() {
             let bytes = self.ty()?.bytes();
             let memory = self.location.allocate(bytes.max(1))?;
@@ -150,8 +152,10 @@ impl View {
     }
 
     pub(crate) fn fill_zero(&mut self) -> Result<()> {
-        if self.data.is_null() {
-            return self.data().map(drop);
+        let is_new = self.data.is_null();
+        self.data()?;
+        if is_new {
+            return Ok(());
         }
         // SAFETY: each run lies within the tensor.
         for_each_run(self, self, &mut |run, _, bytes| unsafe { Memory::zero(self.location.holder(), run, bytes) })
@@ -223,18 +227,10 @@ impl View {
 /// Visits the runs of bytes that are contiguous in both tensors, which have one layout and have memory.
 fn for_each_run(a: &View, b: &View, visit: &mut dyn FnMut(*mut u8, *mut u8, usize) -> Result<()>) -> Result<()> {
     let ty = a.ty()?;
-    if ty.count() == 0 {
-        return Ok(());
-    }
-    if a.is_contiguous() && b.is_contiguous() {
+    if a.is_contiguous() && b.is_contiguous() && ty.count() > 0 {
         return visit(a.data, b.data, ty.bytes());
     }
-    let (sizes, strides) = shape::coalesce(ty.shape(), &[&a.strides()?, &b.strides()?]);
-    let innermost_is_dense = strides.iter().all(|strides| strides.last() == Some(&1));
-    let run = sizes.last().copied().filter(|_| innermost_is_dense).unwrap_or(1);
-    let size = ty.dtype().size();
-    (0..ty.count()).step_by(run).try_for_each(|position| {
-        let address = |view: &View, strides| view.data.wrapping_add(shape::offset_of(position, &sizes, strides) * size);
-        visit(address(a, &strides[0]), address(b, &strides[1]), run * size)
-    })
+    let signed =
+        |view: &View| view.strides().map(|strides| Vec::from_iter(strides.into_iter().map(usize::cast_signed)));
+    strided::for_each_run(ty.shape(), ty.dtype().size(), [(a.data, &signed(a)?), (b.data, &signed(b)?)], visit)
 }

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use crate::flatbuffer::{Field, Table, Vector};
 use megenginelite_graph::{Error, Limits, Result, error};
 
-const TEST_CARRIER: &[u8] = b"mgbtest0";
+/// The start of a dump with test cases. A count follows, then the model, then a graph of constants for each case.
+pub const TEST_CARRIER: &[u8] = b"mgbtest0";
 const TEST_HEADER_LEN: usize = 12;
 
 /// The positions of an operator's fields, which the second version of the schema reordered.
@@ -26,6 +27,8 @@ const V2: OperatorFields = OperatorFields { type_id: 1, name: 2, param: 3, input
 pub(super) struct File<'a> {
     pub operators: Vec<Operator<'a>>,
     pub outputs: Vec<Output<'a>>,
+    /// Where the next graph starts, if there is one.
+    end: u64,
 }
 
 /// An output's value, and its name where that is not the value's own.
@@ -86,6 +89,10 @@ fn size_prefixed(bytes: &[u8], at: u64) -> Result<&[u8]> {
 struct Budget(Cell<usize>);
 
 impl Budget {
+    fn of(file: &[u8]) -> Self {
+        Self(Cell::new(file.len().saturating_mul(2)))
+    }
+
     fn spend(&self, bytes: usize) -> Result<()> {
         let left = self.0.get().checked_sub(bytes);
         self.0.set(left.ok_or_else(|| error!(InvalidModel, "the file is damaged: it describes more than it holds"))?);
@@ -130,13 +137,26 @@ impl<'a> File<'a> {
     /// Reads the first graph. Whatever follows it, such as test cases, is ignored.
     pub fn read(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
         let start = if bytes.starts_with(TEST_CARRIER) { TEST_HEADER_LEN as u64 } else { 0 };
-        let budget = Budget(Cell::new(bytes.len().saturating_mul(2)));
+        Self::read_at(bytes, start, limits, &Budget::of(bytes))
+    }
+
+    /// Reads the graphs that hold the test cases, if there are any.
+    pub fn read_test_cases(bytes: &'a [u8], limits: &Limits) -> Result<Vec<Self>> {
+        if !bytes.starts_with(TEST_CARRIER) {
+            return Ok(Vec::new());
+        }
+        let count = u32::read(section(bytes, TEST_CARRIER.len() as u64, 4)?, 0)?;
+        let (budget, mut start) = (Budget::of(bytes), Self::read(bytes, limits)?.end);
+        (0..count).map(|_| Self::read_at(bytes, start, limits, &budget).inspect(|graph| start = graph.end)).collect()
+    }
+
+    fn read_at(bytes: &'a [u8], start: u64, limits: &Limits, budget: &Budget) -> Result<Self> {
         let head = section(bytes, start, 12)?;
         let file = match &head[..4] {
-            b"MGBC" => Self::read_v1(bytes, start + 16, &budget),
-            b"MGBS" => Self::read_v1(bytes, start + 8, &budget),
-            _ if is_v2(head) => Self::read_v2(size_prefixed(bytes, start)?, &budget),
-            _ => Err(error!(InvalidModel, "the file has a header for test cases, but no model after it")),
+            b"MGBC" => Self::read_v1(bytes, start + 16, budget),
+            b"MGBS" => Self::read_v1(bytes, start + 8, budget),
+            _ if is_v2(head) => Self::read_v2(bytes, start, budget),
+            _ => Err(error!(InvalidModel, "the file has a header for test cases, but not the graphs that it promises")),
         }?;
         limits.check_nodes(file.operators.len())?;
         for (_, name) in &file.outputs {
@@ -149,7 +169,8 @@ impl<'a> File<'a> {
     fn read_v1(bytes: &'a [u8], at: u64, budget: &Budget) -> Result<Self> {
         let data_len = u64::read(section(bytes, at, 8)?, 0)?;
         let mut data = section(bytes, at + 8, data_len)?;
-        let graph = Table::root(size_prefixed(bytes, at + 8 + data_len)?)?;
+        let buffer = size_prefixed(bytes, at + 8 + data_len)?;
+        let graph = Table::root(buffer)?;
         let overrun = || error!(InvalidModel, "the file is damaged: its tensors need more data than it holds");
         let mut operators = Vec::new();
         for table in graph.field::<Vector<Table>>(3)?.iter() {
@@ -167,10 +188,11 @@ impl<'a> File<'a> {
         }
         let outputs = budget.list::<[u8; 8]>(graph, 4)?;
         let outputs = outputs.iter().map(|pair| Ok((u32::read(pair, 0)? as usize, None))).collect::<Result<_>>()?;
-        Ok(Self { operators, outputs })
+        Ok(Self { operators, outputs, end: at + 12 + data_len + buffer.len() as u64 })
     }
 
-    fn read_v2(buffer: &'a [u8], budget: &Budget) -> Result<Self> {
+    fn read_v2(bytes: &'a [u8], at: u64, budget: &Budget) -> Result<Self> {
+        let buffer = size_prefixed(bytes, at)?;
         let model = Table::root(buffer)?;
         let values: Vector<Table> = model.field(3)?;
         let mut operators = Vec::new();
@@ -189,7 +211,7 @@ impl<'a> File<'a> {
             }
             operators.push(operator);
         }
-        Ok(Self { operators, outputs: Self::outputs_v2(model, budget)? })
+        Ok(Self { operators, outputs: Self::outputs_v2(model, budget)?, end: at + 4 + buffer.len() as u64 })
     }
 
     /// Aliases, where there are any, replace the list of outputs. They give one value several names.

@@ -7,17 +7,20 @@ mod node;
 mod ops;
 mod quantize;
 mod registry;
+mod test_cases;
 
 use std::collections::HashSet;
 
-use megenginelite_graph::program::{Dim, Instruction, Port, Slot};
+use megenginelite_graph::program::{Action, Dim, Instruction, Port, Slot};
 use megenginelite_graph::{ErrorKind, Program, Result, bail, ensure, error};
 
 use self::dtype::Quantized;
+pub use self::file::TEST_CARRIER;
 pub(crate) use self::file::is_mge;
 use self::file::{File, Operator, Output};
 use self::node::Node;
 use self::registry::{Role, Spec};
+pub use self::test_cases::test_cases;
 use crate::missing::Missing;
 use crate::{ReadOptions, quoted};
 
@@ -64,6 +67,10 @@ pub(crate) fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
     missing.check()?;
     reader.outputs(&file.outputs)?;
     reader.program.prune();
+    if options.intermediates {
+        let named = |(number, value): (usize, &Variable)| (short_name(value.name, number), value.slot);
+        crate::intermediates::expose(&mut reader.program, reader.variables.iter().enumerate().map(named));
+    }
     Ok(reader.program)
 }
 
@@ -72,13 +79,18 @@ pub(crate) fn operators() -> Vec<(String, bool)> {
     registry::all().map(|spec| (spec.title().into(), spec.on_host)).collect()
 }
 
-/// MegEngine names a value after the whole expression that made it, so only the start is kept.
 fn node_name(operator: &Operator, position: usize) -> String {
-    const LONGEST: usize = 80;
     let names = [operator.name, operator.output_names.last().copied().unwrap_or_default()];
-    match names.into_iter().find(|name| !name.is_empty()) {
-        Some(name) => String::from_utf8_lossy(&name[..name.len().min(LONGEST)]).into_owned(),
-        None => format!("#{position}"),
+    short_name(names.into_iter().find(|name| !name.is_empty()).unwrap_or_default(), position)
+}
+
+/// MegEngine names a value after the whole expression that made it, so only the start is kept.
+fn short_name(name: &[u8], position: usize) -> String {
+    const LONGEST: usize = 80;
+    if name.is_empty() {
+        format!("#{position}")
+    } else {
+        String::from_utf8_lossy(&name[..name.len().min(LONGEST)]).into()
     }
 }
 
@@ -102,7 +114,11 @@ impl<'a> Reader<'a> {
                     inputs.iter().map(|input| input.quantized).collect(),
                     self.options.limits,
                 )?;
-                let action = read(&mut node)?;
+                let mut action = read(&mut node)?;
+                // Whoever wants every value is looking for the cause of a failed check.
+                if self.options.intermediates && spec.title() == "AssertEqual" {
+                    action = Action::host(|inputs| inputs.get(0));
+                }
                 let outputs: Vec<_> = node.outputs.into_iter().map(|kind| (self.program.slot(), kind)).collect();
                 self.program.instructions.push(Instruction {
                     name: name.into(),

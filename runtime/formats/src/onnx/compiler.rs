@@ -9,11 +9,11 @@ use megenginelite_graph::{Error, ErrorKind, Program, Result, bail, ensure, error
 
 use super::element::{ElementType, Narrow};
 use super::operators::{self, Operator};
-use super::order;
 use super::proto::{self, Attribute, Callee, Dimension, Function, Graph, Model, Name, Node, Opsets, ValueInfo};
 use super::qdq::Dequantized;
 use super::site::{Input, Site};
 use super::tensor::{self, Stored};
+use super::{optimised, order};
 use crate::missing::Missing;
 use crate::{ReadOptions, quoted};
 
@@ -51,6 +51,7 @@ pub struct Compiler<'a> {
     frame: Frame<'a>,
     narrow: HashMap<Slot, Narrow>,
     missing: Missing,
+    is_hardware_specific: bool,
     depth: usize,
     nodes: usize,
     stored_bytes: usize,
@@ -79,13 +80,22 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
         frame: Frame { function: None, attributes: HashMap::new(), scopes: vec![HashMap::new()] },
         narrow: HashMap::new(),
         missing: Missing::default(),
+        is_hardware_specific: false,
         depth: 0,
         nodes: 0,
         stored_bytes: 0,
     };
     compiler.main_graph(&graph, model.ir_version)?;
-    compiler.missing.check()?;
+    compiler
+        .missing
+        .check()
+        .map_err(|error| if compiler.is_hardware_specific { optimised::explain(error) } else { error })?;
     compiler.program.prune();
+    if options.intermediates {
+        let mut values: Vec<_> = compiler.scope().iter().map(|(name, &slot)| (name.to_string(), slot)).collect();
+        values.sort_by(|(left_name, left), (right_name, right)| (left, left_name).cmp(&(right, right_name)));
+        crate::intermediates::expose(&mut compiler.program, values);
+    }
     Ok(compiler.program)
 }
 
@@ -336,6 +346,7 @@ impl<'a> Compiler<'a> {
         }
         let operator =
             operators::all().find_map(|(own, operator)| (operator.name == name && own == domain).then_some(operator));
+        self.is_hardware_specific |= operator.is_none() && optimised::is_hardware_specific(node.callee);
         ensure!(operator.is_some() || domain.is_empty() && STRUCTURAL.contains(&name), Unsupported, "");
         let own_version = self.frame.function.as_ref().and_then(|function| function.opsets.version(domain));
         let opset = match own_version.or(self.opsets.version(domain)) {

@@ -1,12 +1,14 @@
 //! Weights kept in files beside the model.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use megenginelite_graph::{Error, Result, error};
 
-use super::proto::External;
+use super::proto::{External, Tensor};
+use super::wire::fields;
 use crate::quoted;
 
 /// Opens the bytes that `external` names, after checking that the file really has `length` of them there.
@@ -32,6 +34,49 @@ pub fn open(folder: Option<&Path>, external: &External, length: u64) -> Result<i
     }
     file.seek(SeekFrom::Start(external.offset)).map_err(|error| unreadable(location, &error))?;
     Ok(file.take(length))
+}
+
+/// The messages that can lead to a tensor.
+#[derive(Clone, Copy)]
+enum Holder {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    Sparse,
+    Tensor,
+}
+
+impl Holder {
+    fn field(self, number: u64) -> Option<Self> {
+        Some(match (self, number) {
+            (Self::Model, 25) => Self::Function,
+            (Self::Model, 7) | (Self::Attribute, 6 | 11) => Self::Graph,
+            (Self::Graph, 1) | (Self::Function, 7) => Self::Node,
+            (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
+            (Self::Graph, 15) | (Self::Attribute, 22 | 23) => Self::Sparse,
+            (Self::Graph, 5) | (Self::Attribute, 5 | 10) | (Self::Sparse, 1 | 2) => Self::Tensor,
+            _ => return None,
+        })
+    }
+}
+
+/// Every file that a tensor anywhere in the model names.
+pub fn external_files(model: &[u8]) -> Result<Vec<PathBuf>> {
+    let (mut pending, mut locations) = (vec![(Holder::Model, model)], BTreeSet::new());
+    while let Some((holder, message)) = pending.pop() {
+        if let Holder::Tensor = holder {
+            locations.extend(Tensor::decode(message)?.external.map(|external| external.location));
+        }
+        for field in fields(message) {
+            let (number, field) = field?;
+            if let Some(inner) = holder.field(number) {
+                pending.push((inner, field.bytes()?));
+            }
+        }
+    }
+    Ok(locations.into_iter().map(PathBuf::from).collect())
 }
 
 pub fn unreadable(location: &str, error: &std::io::Error) -> Error {

@@ -9,6 +9,7 @@ mod element;
 mod external;
 mod metadata;
 mod operators;
+mod optimised;
 mod order;
 mod proto;
 mod qdq;
@@ -19,6 +20,7 @@ mod tests;
 mod wire;
 
 pub use compiler::read;
+pub use external::external_files;
 
 /// Every supported operator: its name, with its domain unless that is the default one, and whether it is a host function.
 pub(crate) fn operators() -> Vec<(String, bool)> {

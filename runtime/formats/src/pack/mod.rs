@@ -14,7 +14,7 @@ use crate::Format;
 use crate::flatbuffer::{Table, Vector};
 use megenginelite_graph::{Result, bail, error};
 
-pub(crate) const TAG: &[u8] = b"packed_model";
+pub const TAG: &[u8] = b"packed_model";
 
 /// What [`unpack`] needs from its caller.
 #[derive(Clone, Debug, Default)]

@@ -4,11 +4,12 @@
 //! written means compiling again next time.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use megenginelite_common::atomic_file;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
@@ -99,21 +100,10 @@ impl Cache {
     pub fn write(&self, entry: Entry, key: u128, content: &[u8]) -> bool {
         let Some(path) = self.path(entry, key) else { return false };
         let file = [MAGIC, &(xxh3_128(content) ^ key).to_le_bytes()[..], content].concat();
-        let written = write_atomically(&path, &file).map_err(|error| warn_once(&path, &error)).is_ok();
+        let written = atomic_file::write(&path, &file).map_err(|error| warn_once(&path, &error)).is_ok();
         CHOICES_WRITTEN.fetch_add(matches!(entry, Entry::Choice).into(), Ordering::Relaxed);
         written
     }
-}
-
-/// Writes under a name that nobody else uses and then renames, so that a reader sees all of the file or none.
-pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    static WRITES: AtomicU64 = AtomicU64::new(0);
-    // The time tells apart processes in different containers, which may have the same id.
-    let time = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
-    let draft =
-        path.with_extension(format!("{}-{time}-{}.tmp", std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed)));
-    let written = fs::File::create_new(&draft)?.write_all(bytes).and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Creates the folder for this user alone. The cache holds code that we run, so one that others can write is refused.

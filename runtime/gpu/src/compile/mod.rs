@@ -9,7 +9,7 @@ use std::collections::hash_map::Entry as Slot;
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use cache::{Cache, Entry, write_atomically};
+pub(crate) use cache::{Cache, Entry};
 pub use cache::{cache_folder, choices_written, set_cache_folder};
 pub use choices::{export_choices, import_choices};
 pub(crate) use kernel::{Block, Configuration, Family, Header, Kernel, header, preamble, program};

@@ -89,3 +89,11 @@ fn no_operator_panics_on_wrong_inputs() {
     }
     assert!(ran > 1000, "only {ran} cases got as far as running");
 }
+
+#[test]
+fn a_file_optimised_for_other_hardware_says_how_to_save_it() {
+    let with = |domain, operator| read(&single(17, node(operator, "x", "y").bytes(7, domain)));
+    assert_fails(with("com.microsoft.nchwc", "ReorderInput"), "save it again");
+    assert_fails(with("com.microsoft", "NhwcFusedConv"), "com.microsoft.NhwcFusedConv");
+    assert!(!with("org.example", "Conv").unwrap_err().to_string().contains("save it again"));
+}
