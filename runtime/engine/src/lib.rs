@@ -10,9 +10,11 @@ mod device;
 mod memory;
 mod model;
 mod plan;
+mod pool;
 mod profile;
 mod session;
 mod signature;
+mod workspace;
 
 pub use device::{Description, Device, DeviceId, Survey, survey};
 pub use megenginelite_cpu::{ThreadStart, default_threads};
@@ -24,10 +26,12 @@ pub use megenginelite_graph::{DType, Error, ErrorKind, Limits, Result, Tensor, T
 pub use memory::Memory;
 pub use model::{Model, Options};
 pub use plan::{Kernel, Plan};
+pub use pool::Pooled;
 pub use profile::{Event, chrome_trace};
-pub use session::{Input, Place, Session, Workspace};
+pub use session::{Input, Place, Session};
+pub use workspace::Workspace;
 
 /// Our locks guard caches and scratch memory, which a panic elsewhere leaves usable.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

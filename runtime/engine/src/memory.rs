@@ -33,6 +33,13 @@ impl Memory {
         }
     }
 
+    /// As [`Self::new`], but a GPU's are not set to zeros.
+    pub(crate) fn unfilled(device: &Device, len: usize) -> Result<Self> {
+        let Device::Gpu(gpu) = device else { return Self::new(device, len) };
+        let buffer = DeviceBuffer::new(gpu, len)?;
+        Ok(Self { pointer: buffer.as_ptr(), len, _owner: Box::new(buffer) })
+    }
+
     /// `len` bytes of host memory that `device` copies quickly.
     pub fn pinned(device: &Device, len: usize) -> Result<Self> {
         let Device::Gpu(gpu) = device else { return Self::new(device, len) };

@@ -1,7 +1,7 @@
 //! What a run changes.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use megenginelite_cpu::{ThreadPool, ThreadStart, default_threads};
@@ -9,8 +9,7 @@ use megenginelite_graph::program::{Action, Executor, Instruction};
 use megenginelite_graph::{AlignedBytes, DType, Graph, Result, Tensor, TensorType, Watch, ensure};
 use smallvec::SmallVec;
 
-use crate::backend::Scratch;
-use crate::{Device, DeviceId, Event, Memory, Model, Plan, lock};
+use crate::{Device, DeviceId, Event, Memory, Model, Plan, Workspace};
 
 /// Holds the usual number of inputs or outputs without allocating.
 pub(crate) type Few<T> = SmallVec<[T; 8]>;
@@ -34,20 +33,6 @@ pub struct Input<'a> {
     pub dtype: DType,
     pub shape: &'a [usize],
     pub place: Place,
-}
-
-/// Working memory. Sessions that share one take turns.
-#[derive(Clone, Default)]
-pub struct Workspace(Arc<Mutex<Scratch>>);
-
-impl Workspace {
-    /// Working memory that comes from `allocate`.
-    ///
-    /// # Safety
-    /// It must give as many bytes as it is asked for, on the device of every model that runs in this workspace.
-    pub unsafe fn with_allocator(allocate: impl Fn(usize) -> Result<Memory> + Send + 'static) -> Self {
-        Self(Arc::new(Mutex::new(Scratch::with_allocator(Box::new(allocate)))))
-    }
 }
 
 pub struct Session {
@@ -220,7 +205,7 @@ impl Runner<'_> {
         watch.check()?;
         let start = self.profile.as_ref().map(|profile| profile.began.elapsed());
         // SAFETY: the caller's promise.
-        unsafe { lock(&self.workspace.0).run(plan, self.pool, inputs, outputs, &mut watch) }?;
+        unsafe { self.workspace.run(plan, self.pool, inputs, outputs, &mut watch) }?;
         if let (Some(profile), Some(mut start)) = (&mut self.profile, start) {
             for (kernel, duration) in plan.kernels().into_iter().zip(times) {
                 let (name, operator, device) = (kernel.node(), kernel.operator(), self.model.device().id());

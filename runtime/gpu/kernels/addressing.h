@@ -128,5 +128,5 @@ struct Window {
     }
 };
 
-// Where a kernel reports an index out of range. It lies in host memory, and `step` is 0 until then.
-struct Fault { i64 index; u32 step; };
+// Where a kernel reports an index out of range. It lies in host memory, and `raised` is 0 until then.
+struct Fault { i64 index; u32 raised; };

@@ -7,7 +7,7 @@ template <class K> struct GatherArguments {
     Rows<K::RANK> rows;
     Divisor row_runs;
     i32 size, axis_stride;
-    u32 count, step;
+    u32 count;
 };
 
 template <class K> DEVICE void gather(const GatherArguments<K>& args) {
@@ -24,7 +24,7 @@ template <class K> DEVICE void gather(const GatherArguments<K>& args) {
         data.data += (index < 0 ? index + args.size : index) * args.axis_stride * sizeof(typename K::T);
         values = data.template read<typename K::T, K::V, COLUMNS>(place);
     } else {
-        *args.fault = {index, args.step};
+        *args.fault = {index, 1};
     }
     args.out.template write<COLUMNS>(place, values);
 }

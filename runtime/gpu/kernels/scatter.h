@@ -7,7 +7,7 @@ template <class K> struct ScatterArguments {
     const i64 *targets, *order;  // Negative targets have had the number of rows added.
     Fault* fault;
     Divisor width;
-    u32 count, rows, update_count, step;
+    u32 count, rows, update_count;
 };
 
 template <class K> DEVICE void scatter(const ScatterArguments<K>& args) {
@@ -17,7 +17,7 @@ template <class K> DEVICE void scatter(const ScatterArguments<K>& args) {
     auto target = [&](u32 rank) { return args.targets[args.order[rank]]; };
     if (element == 0) {
         i64 least = target(0), most = target(args.update_count - 1);
-        if (least < 0 || most >= args.rows) *args.fault = {least < 0 ? least - args.rows : most, args.step};
+        if (least < 0 || most >= args.rows) *args.fault = {least < 0 ? least - args.rows : most, 1};
     }
     u32 row = element, low = 0;
     const i32 column = args.width.split(row);

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use crate::compile::Modules;
 use crate::driver::{self, Driver, Handle};
 use crate::fork::{check_not_forked, note_driver_started};
+use crate::pinned::PinnedPool;
 use crate::{Error, ErrorKind, Result, Target};
 
 /// A way of talking to GPUs.
@@ -63,6 +64,7 @@ pub struct Gpu {
     /// False if `MEGENGINELITE_GRAPHS` is 0, and once a recording has failed.
     pub(crate) uses_graphs: AtomicBool,
     pub(crate) modules: Modules,
+    pub(crate) pinned: PinnedPool,
 }
 
 impl Gpu {
@@ -84,8 +86,8 @@ impl Gpu {
         let driver = driver::open(&info)?;
         let transfers = Current::enter(&*driver)?.create_stream()?;
         let uses_graphs = AtomicBool::new(std::env::var_os("MEGENGINELITE_GRAPHS").is_none_or(|value| value != "0"));
-        let (capture, modules) = (Mutex::new(()), Modules::default());
-        let gpu = Arc::new(Gpu { info, target, driver, transfers, capture, uses_graphs, modules });
+        let (capture, modules, pinned) = Default::default();
+        let gpu = Arc::new(Gpu { info, target, driver, transfers, capture, uses_graphs, modules, pinned });
         open.push(Arc::downgrade(&gpu));
         Ok(gpu)
     }
@@ -133,6 +135,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
+        self.pinned.release_spare(self);
         for module in self.modules.take_all() {
             // SAFETY: whatever could launch one of its kernels held this `Gpu`.
             self.release(|driver| unsafe { driver.unload_module(module.handle) });

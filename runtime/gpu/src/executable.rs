@@ -1,21 +1,41 @@
 //! From a schedule to kernels and weights on a device.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use megenginelite_graph::{Schedule, TensorType};
+use rustc_hash::FxHashMap;
 
-use crate::driver::Handle;
+use crate::compile::{Kernel, KernelSet, distinct};
+use crate::device::lock;
+use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Plan};
-use crate::weights::{Resident, Weights};
-use crate::{Gpu, Result, lower, tuner};
+use crate::tuner::Choices;
+use crate::weights::{Weight, Weights};
+use crate::{DeviceBuffer, Gpu, Result};
 
-/// Compiles the schedules of one model for one GPU. They share their weights.
+/// Compiles the schedules of one model for one GPU. They share their weights, and the launches of equal steps.
 pub struct Compiler {
     gpu: Arc<Gpu>,
+    planning: Mutex<Planning>,
     weights: Weights,
+    required: Mutex<Required>,
     tunes: bool,
     #[cfg(feature = "miopen")]
     trials: crate::miopen::Trials,
+}
+
+struct Planning {
+    planner: Planner,
+    choices: Choices,
+}
+
+/// What [`Compiler::require`] has noted.
+#[derive(Default)]
+struct Required {
+    kernels: KernelSet,
+    weights: FxHashMap<u128, Weight>,
+    loaded_weights: Vec<Arc<DeviceBuffer>>,
 }
 
 impl Compiler {
@@ -24,7 +44,9 @@ impl Compiler {
         let tunes = std::env::var_os("MEGENGINELITE_TUNE").is_some_and(|value| value == "1");
         Self {
             gpu: gpu.clone(),
+            planning: Mutex::new(Planning { planner: Planner::new(gpu.target()), choices: Choices::new(gpu.target()) }),
             weights: Weights::default(),
+            required: Mutex::default(),
             tunes,
             #[cfg(feature = "miopen")]
             trials: Default::default(),
@@ -32,7 +54,8 @@ impl Compiler {
     }
 
     /// Times several tilings of each convolution and matrix product that the cache has no choice for, and keeps the
-    /// fastest. Choices that were kept are used with or without this.
+    /// fastest. Choices that were kept are used with or without this. Tuning compiles, so it ends with
+    /// [`Self::load_required`].
     #[must_use]
     pub fn with_tuning(mut self) -> Self {
         self.tunes = true;
@@ -44,22 +67,83 @@ impl Compiler {
     }
 
     pub fn compile(&self, schedule: &Schedule) -> Result<Executable> {
-        let mut choices = tuner::Choices::new(self.gpu.target());
-        // Holds the weights while the final plan is loaded.
-        let _trial = if self.tunes { choices.tune(self, schedule)? } else { None };
         #[cfg(feature = "miopen")]
         let forwarded = self.trials.forwarded(self, schedule);
         #[cfg(not(feature = "miopen"))]
-        let forwarded = lower::Forwarded::new();
-        self.load(lower::plan_forwarding(schedule, self.gpu.target(), &forwarded, &mut |problem| {
-            choices.tiling(problem)
-        })?)
+        let forwarded = Forwarded::new();
+
+        let mut planning = lock(&self.planning);
+        let Planning { planner, choices } = &mut *planning;
+        let (stale, start) = (choices.refresh(), Instant::now());
+        // Holds the weights while the final plan is loaded.
+        let trial = if self.tunes && !planner.prefers_loaded { choices.tune(self, schedule)? } else { None };
+        let tuning_time = trial.as_ref().map_or(Duration::ZERO, |_| start.elapsed());
+        if stale || trial.is_some() {
+            planner.forget_steps();
+        }
+        let plan = planner.plan(schedule, &forwarded, &mut |problem| choices.tiling(problem))?;
+        drop(planning);
+
+        let mut executable = self.load(plan)?;
+        executable.compile_time += tuning_time;
+        Ok(executable)
+    }
+
+    /// Notes the kernels and the forms of weights that `schedule` needs, for [`Self::load_required`]. Returns whether
+    /// any had not been noted before.
+    pub fn require(&self, schedule: &Schedule) -> Result<bool> {
+        let plan = {
+            let Planning { planner, choices } = &mut *lock(&self.planning);
+            if choices.refresh() {
+                planner.forget_steps();
+            }
+            let prefers_loaded = std::mem::take(&mut planner.prefers_loaded);
+            let plan = planner.link(schedule, &Forwarded::new(), &mut |problem| choices.tiling(problem));
+            planner.prefers_loaded = prefers_loaded;
+            plan?
+        };
+        let mut required = lock(&self.required);
+        let (new_kernels, weights) = (required.kernels.add(plan.kernels()), required.weights.len());
+        required.weights.extend(Weight::list(&plan).map(|weight| (weight.key, weight)));
+        Ok(new_kernels || required.weights.len() > weights)
+    }
+
+    /// Compiles and loads all that was [required](Self::require), and keeps it for as long as `self` lives. From then
+    /// on, a product whose best tiling is not loaded takes the best one that is.
+    pub fn load_required(&self) -> Result<()> {
+        let mut required = lock(&self.required);
+        self.load_kernels(required.kernels.iter())?;
+        let weights: Vec<_> = required.weights.values().cloned().collect();
+        (required.loaded_weights, _) = self.weights.load(&self.gpu, &weights)?;
+        let planner = &mut lock(&self.planning).planner;
+        planner.prefers_loaded = true;
+        // Steps that made do with another tiling may now have their best.
+        planner.forget_steps();
+        Ok(())
+    }
+
+    /// Returns how long that took, if any was not on the device.
+    fn load_kernels<'a>(&self, kernels: impl Iterator<Item = &'a Arc<Kernel>>) -> Result<Duration> {
+        let missing: Vec<_> = kernels.filter(|kernel| !kernel.is_loaded()).collect();
+        if missing.is_empty() {
+            return Ok(Duration::ZERO);
+        }
+        let (start, modules, wanted) = (Instant::now(), &self.gpu.modules, distinct(missing.iter().copied()));
+        let waits = !modules.has_all(&wanted);
+        let functions = modules.functions(&self.gpu, &wanted)?;
+        let by_name: FxHashMap<_, _> = wanted.iter().map(|kernel| &kernel.name).zip(functions).collect();
+        missing.iter().for_each(|kernel| kernel.set_function(by_name[&kernel.name]));
+        Ok(if waits { start.elapsed() } else { Duration::ZERO })
     }
 
     pub(crate) fn load(&self, plan: Plan) -> Result<Executable> {
-        let functions = self.gpu.modules.functions(&self.gpu, &plan.kernel_list())?;
-        let resident = self.weights.load(&self.gpu, &plan, &functions)?;
-        Ok(Executable { gpu: self.gpu.clone(), plan, functions, resident })
+        let compile_time = self.load_kernels(plan.kernels())?;
+        let (weights, added_weight_bytes) = self.weights.load(&self.gpu, &Weight::list(&plan).collect::<Vec<_>>())?;
+        let mut weight_addresses = vec![0; plan.slots.len()];
+        for (&slot, buffer) in plan.weights.iter().zip(&weights) {
+            weight_addresses[slot] = buffer.as_ptr() as u64;
+        }
+        Ok(Executable { gpu: self.gpu.clone(), plan, weights, weight_addresses, added_weight_bytes, compile_time })
     }
 }
 
@@ -67,8 +151,11 @@ impl Compiler {
 pub struct Executable {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) plan: Plan,
-    pub(crate) functions: Vec<Handle>,
-    pub(crate) resident: Resident,
+    weights: Vec<Arc<DeviceBuffer>>,
+    /// By slot.
+    pub(crate) weight_addresses: Vec<u64>,
+    added_weight_bytes: usize,
+    compile_time: Duration,
 }
 
 impl Executable {
@@ -84,22 +171,32 @@ impl Executable {
         &self.plan.outputs
     }
 
-    /// What a run does, in order. A watched run gives one time for each.
-    pub fn kernels(&self) -> impl ExactSizeIterator<Item = &KernelInfo> {
-        self.plan.stages.iter().map(|stage| &stage.info)
+    /// What a run does, in order. A watched run gives one time for each, which in a loop is the sum of its trips.
+    pub fn kernels(&self) -> impl ExactSizeIterator<Item = KernelInfo> {
+        self.plan.stages.iter().map(|stage| self.plan.info(stage))
     }
 
     pub fn kernel_names(&self) -> Vec<String> {
-        self.kernels().map(|kernel| kernel.name.clone()).collect()
+        self.kernels().map(|kernel| kernel.name).collect()
     }
 
-    /// The device memory of an instance, apart from its copies of inputs and outputs.
+    /// The device memory that a run needs, apart from the weights and its copies of inputs and outputs.
     pub fn workspace_bytes(&self) -> usize {
-        self.plan.arena_bytes
+        self.plan.arena_bytes + self.plan.table_bytes
     }
 
     /// The device memory of the weights.
     pub fn weight_bytes(&self) -> usize {
-        self.resident.values().map(|buffer| buffer.len()).sum()
+        self.weights.iter().map(|buffer| buffer.len()).sum()
+    }
+
+    /// The host memory that only this plan holds, and the device memory of the weights that it was the first to need.
+    pub fn own_bytes(&self) -> usize {
+        self.plan.host_bytes() + 8 * (self.weights.len() + self.weight_addresses.len()) + self.added_weight_bytes
+    }
+
+    /// How long making it waited for the kernel compiler, the tuner or the kernel cache.
+    pub fn compile_time(&self) -> Duration {
+        self.compile_time
     }
 }

@@ -1,7 +1,7 @@
 //! The GPU back end of the megenginelite runtime: HIP and CUDA kernels, generated and compiled at run time.
 //!
 //! A [`Compiler`] turns a [`Schedule`](megenginelite_graph::Schedule) into an [`Executable`], which threads share.
-//! Each caller runs it through an [`Instance`] of its own. The kernels' text is in `kernels/`; `lower` chooses and
+//! Each caller runs them through an [`Instance`] of its own. The kernels' text is in `kernels/`; `lower` chooses and
 //! configures them.
 //!
 //! This crate promises no stable interface: applications use `megenginelite`.
@@ -21,8 +21,10 @@ mod memory;
 mod miopen;
 pub mod offline;
 mod parallel;
+mod pinned;
 mod plan;
 pub mod selftest;
+mod spares;
 mod stream;
 mod target;
 mod tuner;
@@ -34,9 +36,11 @@ pub use compile::{
 pub use device::{Api, DeviceInfo, Gpu, devices};
 pub use executable::{Compiler, Executable};
 pub use fork::check_not_forked;
-pub use instance::{Input, Instance, Output};
+pub use instance::{Allocator, Input, Instance, Output};
 use megenginelite_graph::{Error, ErrorKind, Result};
-pub use memory::{DeviceBuffer, PinnedBuffer};
+pub use memory::DeviceBuffer;
+pub use pinned::PinnedBuffer;
 pub use plan::KernelInfo;
-pub use stream::Stream;
+pub use spares::Spares;
+use stream::Stream;
 pub use target::Target;

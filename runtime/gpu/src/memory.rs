@@ -1,11 +1,10 @@
-//! Device memory and pinned host memory.
+//! Device memory.
 
-use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
+use std::any::Any;
 use std::sync::Arc;
 
 use crate::driver::Transfer;
-use crate::{Error, ErrorKind, Gpu, Result};
+use crate::{Error, ErrorKind, Gpu, PinnedBuffer, Result};
 
 /// Bytes on a GPU. Copies and fills are checked against its length, and are complete when they return.
 #[derive(Debug)]
@@ -13,7 +12,17 @@ pub struct DeviceBuffer {
     gpu: Arc<Gpu>,
     address: u64,
     len: usize,
-    owned: bool,
+    owner: Owner,
+}
+
+#[derive(Debug)]
+enum Owner {
+    Buffer,
+    Caller,
+    /// Frees the memory when it is dropped.
+    Guard {
+        _guard: Box<dyn Any + Send + Sync>,
+    },
 }
 
 impl DeviceBuffer {
@@ -22,7 +31,7 @@ impl DeviceBuffer {
         let address = gpu.exclusively(|driver| driver.allocate(len.max(1))).map_err(|error| {
             Error::new(error.kind(), format!("cannot allocate {len} bytes on {}: {error}", gpu.info().id()))
         })?;
-        Ok(Self { gpu: gpu.clone(), address, len, owned: true })
+        Ok(Self { gpu: gpu.clone(), address, len, owner: Owner::Buffer })
     }
 
     /// Allocates a copy of `bytes`.
@@ -37,7 +46,15 @@ impl DeviceBuffer {
     /// # Safety
     /// `address` must be that of `len` bytes on `gpu`, which outlive the result.
     pub unsafe fn from_raw(gpu: &Arc<Gpu>, address: *mut u8, len: usize) -> Self {
-        Self { gpu: gpu.clone(), address: address as u64, len, owned: false }
+        Self { gpu: gpu.clone(), address: address as u64, len, owner: Owner::Caller }
+    }
+
+    /// Wraps memory that is given back by dropping `guard`.
+    ///
+    /// # Safety
+    /// `address` must be that of `len` bytes on `gpu`, which last as long as `guard`.
+    pub unsafe fn external(gpu: &Arc<Gpu>, address: *mut u8, len: usize, guard: impl Any + Send + Sync) -> Self {
+        Self { gpu: gpu.clone(), address: address as u64, len, owner: Owner::Guard { _guard: Box::new(guard) } }
     }
 
     pub fn gpu(&self) -> &Arc<Gpu> {
@@ -111,61 +128,9 @@ impl DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        if self.owned {
+        if let Owner::Buffer = self.owner {
             // SAFETY: we allocated it, and every run that borrowed it has been waited for.
             self.gpu.release(|driver| unsafe { driver.free(self.address) });
         }
-    }
-}
-
-/// Page-locked host memory, which a GPU copies faster. It starts as zeros, and dereferences to its bytes.
-#[derive(Debug)]
-pub struct PinnedBuffer {
-    gpu: Arc<Gpu>,
-    pointer: NonNull<u8>,
-    len: usize,
-}
-
-// SAFETY: it owns its bytes, as a `Box<[u8]>` does.
-unsafe impl Send for PinnedBuffer {}
-// SAFETY: as above.
-unsafe impl Sync for PinnedBuffer {}
-
-impl PinnedBuffer {
-    pub fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
-        let pointer = gpu.exclusively(|driver| driver.allocate_pinned(len.max(1)))?;
-        let pointer = NonNull::new(pointer)
-            .ok_or_else(|| Error::new(ErrorKind::OutOfMemory, format!("cannot pin {len} bytes of host memory")))?;
-        // SAFETY: the driver gave us `len` writable bytes.
-        unsafe { pointer.write_bytes(0, len) };
-        Ok(Self { gpu: gpu.clone(), pointer, len })
-    }
-
-    /// The address of the bytes, for the host and for kernels.
-    pub fn as_raw(&self) -> *mut u8 {
-        self.pointer.as_ptr()
-    }
-}
-
-impl Deref for PinnedBuffer {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        // SAFETY: we own `len` initialised bytes.
-        unsafe { std::slice::from_raw_parts(self.pointer.as_ptr(), self.len) }
-    }
-}
-
-impl DerefMut for PinnedBuffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
-        unsafe { std::slice::from_raw_parts_mut(self.pointer.as_ptr(), self.len) }
-    }
-}
-
-impl Drop for PinnedBuffer {
-    fn drop(&mut self) {
-        // SAFETY: we allocated it, and nothing borrows it.
-        self.gpu.release(|driver| unsafe { driver.free_pinned(self.pointer.as_ptr()) });
     }
 }

@@ -1,5 +1,6 @@
-//! What can be done with no GPU: compiling a schedule for a named target, and writing out kernel source.
+//! What can be done with no GPU: compiling schedules for a named target, and writing out kernel source.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -7,103 +8,152 @@ use megenginelite_common::atomic_file;
 use megenginelite_graph::{DType, Mode, Schedule, TensorType, ensure, error};
 use serde_json::{Value, json};
 
-use crate::compile::{self, Cache};
-use crate::lower::{self, type_name};
-use crate::plan::{Callee, KernelInfo, Launch, Plan, Slot};
-use crate::{Api, Result, Target, tuner};
+use crate::compile::{self, Cache, KernelSet, type_name};
+use crate::lower::{Forwarded, Planner};
+use crate::plan::{KernelInfo, Launch, Plan, Slot};
+use crate::tuner::Choices;
+use crate::{Api, Result, Target};
 
-/// What [`compile`] made.
+/// What a [`Compiler`] made.
 #[derive(Clone, Debug)]
 pub struct Compiled {
+    /// Of the schedule that needs the most working memory, as is `workspace_bytes`.
     pub kernels: Vec<KernelInfo>,
-    /// How many different kernels those use.
+    /// How many different kernels all the schedules use.
     pub distinct_kernels: usize,
     pub workspace_bytes: usize,
 }
 
-/// Compiles every kernel of `schedule` into the cache. `emit` gets each program's source, its `.co` code object, and
-/// `plan.json`.
-///
-/// hiprtc can kill the process when it does not know the target.
+/// Gathers the kernels of any number of schedules, and compiles them together.
+pub struct Compiler {
+    target: Target,
+    planner: Planner,
+    choices: Choices,
+    kernels: KernelSet,
+    /// The plan that needs the most working memory.
+    largest: Option<Plan>,
+}
+
+/// [`Compiler::compile`] for one schedule.
 pub fn compile(schedule: &Schedule, target: &Target, emit: Option<&Path>) -> Result<Compiled> {
-    let cache = Cache::open();
-    ensure!(
-        cache.is_usable() || emit.is_some(),
-        Io,
-        "there is no folder to keep kernels in; set MEGENGINELITE_CACHE_DIR"
-    );
-    let mut choices = tuner::Choices::new(target);
-    let plan = lower::plan(schedule, target, &mut |problem| choices.tiling(problem))?;
-    let kernels = plan.kernel_list();
-    let objects = compile::objects(target, &kernels, &cache)?;
-    if let Some(folder) = emit {
-        let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());
-        let write = |name: &str, bytes: &[u8]| atomic_file::write(&folder.join(name), bytes).map_err(failed);
-        std::fs::create_dir_all(folder).map_err(failed)?;
-        let stems: Vec<_> = objects.iter().map(|object| format!("kernels_{:016x}", object.hash as u64)).collect();
-        for (position, stem) in stems.iter().enumerate().filter(|(position, stem)| !stems[..*position].contains(stem)) {
-            let held: Vec<_> = kernels.iter().zip(&stems).filter(|(_, its)| *its == stem).map(|(k, _)| *k).collect();
-            write(&format!("{stem}.{}", extension(Some(target.api))), compile::program(target, &held).as_bytes())?;
-            write(&format!("{stem}.co"), &objects[position].code)?;
-        }
-        write("plan.json", format!("{:#}\n", describe(&plan, target, &stems)).as_bytes())?;
+    let mut compiler = Compiler::new(target);
+    compiler.require(schedule)?;
+    compiler.compile(emit)
+}
+
+impl Compiler {
+    pub fn new(target: &Target) -> Self {
+        let (planner, choices) = (Planner::new(target), Choices::new(target));
+        Self { target: target.clone(), planner, choices, kernels: KernelSet::default(), largest: None }
     }
-    let (distinct_kernels, workspace_bytes) = (kernels.len(), plan.arena_bytes);
-    Ok(Compiled {
-        kernels: plan.stages.into_iter().map(|stage| stage.info).collect(),
-        distinct_kernels,
-        workspace_bytes,
-    })
+
+    /// Notes the kernels of `schedule`. Returns whether any had not been noted before.
+    pub fn require(&mut self, schedule: &Schedule) -> Result<bool> {
+        let plan = self.planner.plan(schedule, &Forwarded::new(), &mut |problem| self.choices.tiling(problem))?;
+        let is_new = self.kernels.add(plan.kernels());
+        if self.largest.as_ref().is_none_or(|largest| largest.arena_bytes <= plan.arena_bytes) {
+            self.largest = Some(plan);
+        }
+        Ok(is_new)
+    }
+
+    /// Compiles every kernel into the cache. `emit` gets each program's source, its `.co` code object, and the
+    /// `plan.json` of the schedule that needs the most working memory.
+    ///
+    /// hiprtc can kill the process when it does not know the target.
+    pub fn compile(self, emit: Option<&Path>) -> Result<Compiled> {
+        let (target, cache, plan) = (&self.target, Cache::open(), self.largest.unwrap_or_default());
+        ensure!(
+            cache.is_usable() || emit.is_some(),
+            Io,
+            "there is no folder to keep kernels in; set MEGENGINELITE_CACHE_DIR"
+        );
+        let kernels = compile::distinct(self.kernels.iter());
+        let objects = compile::objects(target, &kernels, &cache)?;
+        if let Some(folder) = emit {
+            let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());
+            let write = |name: &str, bytes: &[u8]| atomic_file::write(&folder.join(name), bytes).map_err(failed);
+            std::fs::create_dir_all(folder).map_err(failed)?;
+            let stems: Vec<_> = objects.iter().map(|object| format!("kernels_{:016x}", object.hash as u64)).collect();
+            for (position, stem) in
+                stems.iter().enumerate().filter(|(position, stem)| !stems[..*position].contains(stem))
+            {
+                let held: Vec<_> =
+                    kernels.iter().zip(&stems).filter(|(_, its)| *its == stem).map(|(k, _)| *k).collect();
+                write(&format!("{stem}.{}", extension(Some(target.api))), compile::program(target, &held).as_bytes())?;
+                write(&format!("{stem}.co"), &objects[position].code)?;
+            }
+            let stems = kernels.iter().map(|kernel| kernel.name.as_str()).zip(stems).collect();
+            write("plan.json", format!("{:#}\n", describe(&plan, target, &stems)).as_bytes())?;
+        }
+        Ok(Compiled {
+            kernels: plan.stages.iter().map(|stage| plan.info(stage)).collect(),
+            distinct_kernels: kernels.len(),
+            workspace_bytes: plan.arena_bytes + plan.table_bytes,
+        })
+    }
 }
 
 fn extension(api: Option<Api>) -> &'static str {
     api.map_or("cpp", |api| if api == Api::Hip { "hip" } else { "cu" })
 }
 
-fn describe(plan: &Plan, target: &Target, stems: &[String]) -> Value {
-    let launch = |launch: &Launch| {
-        let Callee::Kernel(number) = launch.callee else { return Value::Null };
-        let kernel = &plan.kernels[number];
-        let bytes = launch.words.iter().flat_map(|word| word.to_le_bytes());
-        let pointers = launch
-            .pointers
-            .iter()
-            .map(|&(word, slot)| json!({"at": 8 * word, "buffer": slot, "offset": launch.words[word]}));
+/// The format has no loops, so each trip's launches are listed. `stems` names the files of each kernel.
+fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Value {
+    let launch = |launch: &Launch, slot_of: &dyn Fn(usize) -> usize, trip: usize| {
+        let Some(kernel) = launch.kernel() else { return Value::Null };
+        let (mut words, mut pointers) = (launch.words.clone(), Vec::new());
+        for &(word, local) in &launch.pointers {
+            let mut slot = slot_of(local);
+            if let Slot::Moving(moving) = &plan.slots[slot] {
+                (slot, words[word]) = (moving.within, words[word] + moving.offset(trip) as u64);
+            }
+            pointers.push(json!({"at": 8 * word, "buffer": slot, "offset": words[word]}));
+        }
+        let bytes = words.iter().flat_map(|word| word.to_le_bytes());
         json!({
             "kernel": kernel.name,
-            "code_object": format!("{}.co", stems[number]),
+            "code_object": format!("{}.co", stems[kernel.name.as_str()]),
             "grid": launch.grid,
             "block": [kernel.block.threads, 1, 1],
             "dynamic_shared_bytes": if target.api == Api::Cuda { kernel.block.shared_bytes } else { 0 },
             "arguments": bytes.map(|byte| format!("{byte:02x}")).collect::<String>(),
-            "pointers": pointers.collect::<Vec<_>>(),
+            "pointers": pointers,
         })
     };
     let tensor = |kind: &str, ty: &TensorType| json!({"kind": kind, "dtype": ty.dtype().name(), "shape": ty.shape()});
-    let buffers = plan.slots.iter().map(|slot| match slot {
+    let temporary = |bytes: usize, offset: usize| json!({"kind": "temporary", "bytes": bytes, "arena_offset": offset});
+    let buffers = plan.slots.iter().enumerate().map(|(position, slot)| match slot {
         Slot::Input(index) => tensor("input", &plan.inputs[*index]),
         Slot::Output(index) => tensor("output", &plan.outputs[*index]),
         Slot::Constant(constant) => tensor("constant", constant.ty()),
-        Slot::Packed { bytes, launch: maker, .. } => {
-            json!({"kind": "packed", "bytes": bytes, "made_by": launch(maker)})
+        Slot::Table { values, .. } => tensor("constant", values.ty()),
+        Slot::Packed { source, packing } => {
+            let slot_of = |local| if local == packing.source { *source } else { position };
+            json!({"kind": "packed", "bytes": packing.bytes, "made_by": launch(&packing.launch, &slot_of, 0)})
         }
-        Slot::Temporary { bytes, offset } => json!({"kind": "temporary", "bytes": bytes, "arena_offset": offset}),
+        Slot::Temporary { bytes, offset } => temporary(*bytes, *offset),
+        // No launch names it.
+        Slot::Moving(_) => temporary(0, 0),
         Slot::Arrivals => json!({"kind": "counters", "bytes": 4 * plan.arrivals, "arena_offset": plan.arena_bytes}),
-        Slot::Fault => json!({"kind": "fault"}),
+        Slot::Fault(_) => json!({"kind": "fault"}),
     });
-    let launches = plan.stages.iter().flat_map(|stage| {
-        stage.launches.iter().map(|each| {
-            let mut entry = launch(each);
-            (entry["node"], entry["operation"]) = (json!(*stage.info.origin), json!(stage.info.name));
-            entry
-        })
-    });
+    let mut launches = Vec::new();
+    for (stage, trip) in plan.order() {
+        let stage = &plan.stages[stage];
+        let (info, slots) = (plan.info(stage), plan.slots_of(stage));
+        for each in &stage.lowered.launches {
+            let mut entry = launch(each, &|local| slots[local], trip);
+            (entry["node"], entry["operation"]) = (json!(*info.origin), json!(info.name));
+            launches.push(entry);
+        }
+    }
     json!({
         "version": 1,
         "target": target.name(),
         "arena_bytes": plan.arena_bytes,
         "buffers": buffers.collect::<Vec<_>>(),
-        "launches": launches.collect::<Vec<_>>(),
+        "launches": launches,
     })
 }
 

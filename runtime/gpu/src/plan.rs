@@ -1,34 +1,73 @@
 //! A schedule as kernel launches. Making one needs no GPU.
+//!
+//! Each step is [`Lowered`] alone, against [`Local`] slots, so that equal steps of any plan share their launches. A
+//! [`Stage`] binds those to the [`Slot`]s of one plan.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use megenginelite_graph::{Constant, TensorType};
+use megenginelite_graph::schedule::{Loop, Moving, Step};
+use megenginelite_graph::{Constant, Tensor, TensorType};
 
 use crate::Result;
 use crate::compile::Kernel;
 use crate::driver::{Driver, Geometry, Handle};
 use crate::lower::Problem;
 
-/// A piece of memory that kernels are pointed at.
+/// Of everything in an arena.
+pub(crate) const ALIGNMENT: usize = 256;
+
+/// A piece of memory that the launches of one step are pointed at.
+pub(crate) enum Local {
+    /// These come first, in the order of the step's operands.
+    Operand {
+        is_constant: bool,
+    },
+    Packed(Arc<Packing>),
+    Temporary {
+        bytes: usize,
+    },
+    /// Counters for a product that is split along k. They are 0 between kernels.
+    Arrivals {
+        count: usize,
+    },
+    /// Where an index out of range is reported.
+    Fault,
+}
+
+/// How a constant gets, once, the form that a kernel wants.
+pub(crate) struct Packing {
+    /// Equal for packings that make the same of the same constant.
+    pub form: u128,
+    pub bytes: usize,
+    /// The local slot that `launch` reads. It writes its only other one.
+    pub source: usize,
+    pub launch: Launch,
+}
+
+/// A piece of memory that the launches of a plan are pointed at.
 pub(crate) enum Slot {
     Input(usize),
     Output(usize),
     Constant(Constant),
-    /// A constant in the form that a kernel wants, which `launch` makes once.
     Packed {
-        key: u128,
-        bytes: usize,
-        launch: Launch,
+        /// The constant's slot.
+        source: usize,
+        packing: Arc<Packing>,
+    },
+    /// `offset` is among the plan's tables, which travel together.
+    Table {
+        values: Tensor,
+        offset: usize,
     },
     Temporary {
         bytes: usize,
         offset: usize,
     },
-    /// Counters for products that are split along k. They are 0 between kernels.
+    Moving(Moving),
     Arrivals,
-    /// Where an index out of range is reported.
-    Fault,
+    /// A position in [`Plan::faults`].
+    Fault(usize),
 }
 
 /// A vendor library's way of doing one convolution, without its epilogue.
@@ -43,8 +82,7 @@ pub(crate) trait LibraryConvolution: Send + Sync {
 }
 
 pub(crate) enum Callee {
-    /// A position in [`Plan::kernels`].
-    Kernel(usize),
+    Kernel(Arc<Kernel>),
     Library(Arc<dyn LibraryConvolution>),
 }
 
@@ -53,13 +91,79 @@ pub(crate) struct Launch {
     pub grid: [u32; 3],
     /// The kernel's struct. A pointer holds its offset in its slot.
     pub words: Vec<u64>,
-    /// The words that are pointers, and their slots.
+    /// The words that are pointers, and their local slots.
     pub pointers: Vec<(usize, usize)>,
 }
 
 impl Launch {
-    pub fn slots(&self) -> impl Iterator<Item = usize> {
-        self.pointers.iter().map(|&(_, slot)| slot)
+    pub fn kernel(&self) -> Option<&Arc<Kernel>> {
+        match &self.callee {
+            Callee::Kernel(kernel) => Some(kernel),
+            Callee::Library(_) => None,
+        }
+    }
+
+    fn label(&self) -> &str {
+        match &self.callee {
+            Callee::Kernel(kernel) => kernel.label(),
+            Callee::Library(library) => library.name(),
+        }
+    }
+
+    /// The arguments are put together in `words`, which launches can share.
+    ///
+    /// # Safety
+    /// The kernel must have been loaded on this driver's device, if at all. `address` must give memory of each local
+    /// slot's size, aligned to 16 bytes, that lasts until the stream has done the work.
+    pub unsafe fn queue(
+        &self,
+        words: &mut Vec<u64>,
+        address: impl Fn(usize) -> u64,
+        driver: &dyn Driver,
+        stream: Handle,
+    ) -> Result<()> {
+        words.clone_from(&self.words);
+        self.pointers.iter().for_each(|&(word, local)| words[word] += address(local));
+        let kernel = match &self.callee {
+            Callee::Kernel(kernel) => kernel,
+            // SAFETY: the lowering gave it these four slots, and the caller vouches for them.
+            Callee::Library(library) => return unsafe { library.queue(words, stream) },
+        };
+        let (threads, shared_bytes) = (kernel.block.threads as u32, kernel.block.shared_bytes as u32);
+        let geometry = Geometry { grid: self.grid, threads, shared_bytes };
+        // SAFETY: the lowering wrote arguments that stay inside their slots, and the caller vouches for those.
+        unsafe { driver.launch(kernel.function()?, geometry, words, stream) }
+            .map_err(|error| error.context(format_args!("kernel {}", kernel.name)))
+    }
+}
+
+/// The launches that do a step, or two merged steps.
+pub(crate) struct Lowered {
+    pub steps: usize,
+    pub output: TensorType,
+    pub locals: Vec<Local>,
+    pub launches: Vec<Launch>,
+    /// What the tuner may choose a tiling for.
+    pub problem: Option<Problem>,
+}
+
+impl Lowered {
+    /// With those that pack constants.
+    fn all_launches(&self) -> impl Iterator<Item = &Launch> {
+        self.launches.iter().chain(self.locals.iter().filter_map(|local| match local {
+            Local::Packed(packing) => Some(&packing.launch),
+            _ => None,
+        }))
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &Arc<Kernel>> {
+        self.all_launches().filter_map(Launch::kernel)
+    }
+
+    pub fn host_bytes(&self) -> usize {
+        let held =
+            |launch: &Launch| size_of::<Launch>() + 8 * launch.words.capacity() + 16 * launch.pointers.capacity();
+        size_of::<Self>() + size_of::<Local>() * self.locals.capacity() + self.all_launches().map(held).sum::<usize>()
     }
 }
 
@@ -73,62 +177,91 @@ pub struct KernelInfo {
     /// The name of the model's operator.
     pub origin: Arc<str>,
     pub output: TensorType,
-    /// As [`Step::operations`](megenginelite_graph::schedule::Step::operations) counts them.
+    /// As [`Step::operations`] counts them, for one trip if it is in a loop.
     pub operations: u64,
 }
 
 pub(crate) struct Stage {
-    pub info: KernelInfo,
-    pub launches: Vec<Launch>,
-    /// What the tuner may choose a tiling for.
-    pub problem: Option<Problem>,
+    pub lowered: Arc<Lowered>,
+    pub first_step: usize,
+    /// Where its part of [`Plan::bindings`] starts.
+    pub first_binding: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Plan {
     pub inputs: Vec<TensorType>,
     pub outputs: Vec<TensorType>,
+    pub steps: Vec<Arc<Step>>,
+    /// The schedule's buffers come first.
     pub slots: Vec<Slot>,
-    /// Each is listed once.
-    pub kernels: Vec<Kernel>,
     pub stages: Vec<Stage>,
+    /// The slot of each local slot of each stage.
+    pub bindings: Vec<usize>,
+    /// All the stages in order, as loops over stages. What is not repeated has one trip.
+    pub sections: Vec<Loop>,
+    /// The constant and packed slots that stages read, each once.
+    pub weights: Vec<usize>,
+    /// The stages that can find an index out of range.
+    pub faults: Vec<usize>,
+    /// Of the temporaries.
     pub arena_bytes: usize,
+    pub table_bytes: usize,
     /// How many counters [`Slot::Arrivals`] has.
     pub arrivals: usize,
+    /// In one run, with every trip.
+    pub launch_count: usize,
+    pub calls_library: bool,
+    /// Of the steps that were lowered for this plan, not found in the cache.
+    pub lowered_bytes: usize,
 }
 
 impl Plan {
-    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
-        self.stages.iter().flat_map(|stage| &stage.launches)
+    /// The slot of each of the stage's local slots.
+    pub fn slots_of(&self, stage: &Stage) -> &[usize] {
+        &self.bindings[stage.first_binding..][..stage.lowered.locals.len()]
     }
 
-    pub fn kernel_list(&self) -> Vec<&Kernel> {
-        self.kernels.iter().collect()
+    /// The stages as a run meets them: the position of each, and its trip.
+    pub fn order(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
+        self.sections.iter().flat_map(|section| {
+            (0..section.trips).flat_map(|trip| section.steps.clone().map(move |stage| (stage, trip)))
+        })
     }
 
-    /// Queues one of this plan's launches.
-    ///
-    /// # Safety
-    /// `functions` must be those of `kernels`, and `address` must give memory of each slot's size, aligned to 16 bytes,
-    /// that lasts until the stream has done the work.
-    pub unsafe fn queue(
-        &self,
-        launch: &Launch,
-        functions: &[Handle],
-        address: impl Fn(usize) -> u64,
-        driver: &dyn Driver,
-        stream: Handle,
-    ) -> Result<()> {
-        let mut words = launch.words.clone();
-        launch.pointers.iter().for_each(|&(word, slot)| words[word] += address(slot));
-        let (kernel, function) = match &launch.callee {
-            &Callee::Kernel(number) => (&self.kernels[number], functions[number]),
-            // SAFETY: the lowering gave it these four slots, and the caller vouches for them.
-            Callee::Library(library) => return unsafe { library.queue(&words, stream) },
-        };
-        let (threads, shared_bytes) = (kernel.block.threads as u32, kernel.block.shared_bytes as u32);
-        let geometry = Geometry { grid: launch.grid, threads, shared_bytes };
-        // SAFETY: the lowering wrote arguments that stay inside their slots, and the caller vouches for those.
-        unsafe { driver.launch(function, geometry, &words, stream) }
-            .map_err(|error| error.context(format_args!("kernel {}", kernel.name)))
+    /// With repeats.
+    pub fn kernels(&self) -> impl Iterator<Item = &Arc<Kernel>> {
+        self.stages.iter().flat_map(|stage| stage.lowered.kernels())
+    }
+
+    /// Each table's offset among the tables, and its values.
+    pub fn tables(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Table { values, offset } => Some((*offset, values.bytes())),
+            _ => None,
+        })
+    }
+
+    pub fn info(&self, stage: &Stage) -> KernelInfo {
+        let steps = stage.first_step..stage.first_step + stage.lowered.steps;
+        let operators: Vec<_> = self.steps[steps.clone()].iter().map(|step| step.op.to_string()).collect();
+        let mut labels: Vec<_> = stage.lowered.launches.iter().map(Launch::label).collect();
+        labels.dedup();
+        let last = &self.steps[steps.end - 1];
+        KernelInfo {
+            name: format!("{}: {}", operators.join(", then "), labels.join(", ")),
+            steps,
+            origin: last.origin.clone(),
+            output: stage.lowered.output.clone(),
+            operations: last.operations(),
+        }
+    }
+
+    /// Apart from the steps and tables, which are the schedule's.
+    pub fn host_bytes(&self) -> usize {
+        let types = self.inputs.iter().chain(&self.outputs).map(|ty| size_of::<TensorType>() + 8 * ty.rank());
+        let numbers = self.steps.len() + self.bindings.capacity() + self.weights.capacity();
+        let lists = size_of::<Slot>() * self.slots.capacity() + size_of::<Stage>() * self.stages.capacity();
+        types.sum::<usize>() + 8 * numbers + lists + self.lowered_bytes
     }
 }

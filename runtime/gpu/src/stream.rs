@@ -9,7 +9,7 @@ use crate::{Gpu, Result};
 
 /// A queue of work on one GPU. Work on different streams may overlap.
 #[derive(Debug)]
-pub struct Stream {
+pub(crate) struct Stream {
     gpu: Arc<Gpu>,
     pub(crate) handle: Handle,
 }

@@ -1,35 +1,50 @@
 //! Chooses tilings by timing them, and keeps the choices in the cache.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use megenginelite_graph::Schedule;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::compile::{Cache, Entry};
+use crate::compile::{Cache, Entry, choices_written, distinct};
+use crate::instance::Bench;
 use crate::lower::{self, Problem, Tiling};
-use crate::{Compiler, Executable, Instance, Result, Target};
+use crate::{Compiler, Executable, Result, Target};
 
 /// How many of the cost model's favourites are timed.
 const TRIALS: usize = 12;
 /// How many of those, the fastest alone, are then timed in the whole network.
 const FINALISTS: usize = 2;
 
-pub(crate) struct Choices<'a> {
-    target: &'a Target,
+pub(crate) struct Choices {
+    target: Target,
     cache: Cache,
-    known: HashMap<Problem, Option<Tiling>>,
+    /// The keys that the cache had, so that other problems cost no look at the disk.
+    stored: HashSet<u128>,
+    /// What [`choices_written`] said then.
+    written: u64,
+    known: HashMap<Problem, Tiling>,
 }
 
-impl<'a> Choices<'a> {
-    pub fn new(target: &'a Target) -> Self {
-        Self { target, cache: Cache::open(), known: HashMap::new() }
+impl Choices {
+    pub fn new(target: &Target) -> Self {
+        let (cache, written) = (Cache::open(), choices_written());
+        let stored = cache.keys(Entry::Choice).into_iter().collect();
+        Self { target: target.clone(), cache, stored, written, known: HashMap::new() }
+    }
+
+    /// Reads the cache again if this process has since added to it. Returns whether it did.
+    pub fn refresh(&mut self) -> bool {
+        let stale = self.written != choices_written();
+        if stale {
+            *self = Self { known: std::mem::take(&mut self.known), ..Self::new(&self.target) };
+        }
+        stale
     }
 
     /// The tuner's choice if there is one, else the cost model's.
     pub fn tiling(&mut self, problem: &Problem) -> Tiling {
-        self.tuned(problem).unwrap_or_else(|| problem.tilings(self.target)[0])
+        self.tuned(problem).unwrap_or_else(|| problem.tilings(&self.target)[0])
     }
 
     fn key(&self, problem: &Problem) -> u128 {
@@ -39,18 +54,21 @@ impl<'a> Choices<'a> {
     /// A choice is stored as text and only ever compared with valid tilings, so a stale one cannot reach a kernel.
     fn tuned(&mut self, problem: &Problem) -> Option<Tiling> {
         if let Some(&known) = self.known.get(problem) {
-            return known;
+            return Some(known);
         }
-        let stored = self.cache.read(Entry::Choice, self.key(problem));
-        let tiling = stored.and_then(|stored| {
-            problem.tilings(self.target).into_iter().find(|tiling| format!("{tiling:?}").as_bytes() == stored)
-        });
-        *self.known.entry(problem.clone()).or_insert(tiling)
+        if self.stored.is_empty() {
+            return None;
+        }
+        let stored = self.cache.read(Entry::Choice, *self.stored.get(&self.key(problem))?)?;
+        let tiling =
+            problem.tilings(&self.target).into_iter().find(|tiling| format!("{tiling:?}").as_bytes() == stored)?;
+        self.known.insert(problem.clone(), tiling);
+        Some(tiling)
     }
 
     /// Times the problems of `schedule` that have no choice yet. Returns the last executable that it tried.
-    pub fn tune(&mut self, compiler: &Compiler, schedule: &Schedule) -> Result<Option<Arc<Executable>>> {
-        let (gpu, target) = (compiler.gpu(), self.target);
+    pub fn tune(&mut self, compiler: &Compiler, schedule: &Schedule) -> Result<Option<Executable>> {
+        let (gpu, target) = (compiler.gpu(), compiler.gpu().target());
         let mut open: HashMap<Problem, Vec<Tiling>> = HashMap::new();
         lower::plan(schedule, target, &mut |problem| {
             self.tuned(problem)
@@ -63,22 +81,20 @@ impl<'a> Choices<'a> {
         });
         let plans = plans.collect::<Result<Vec<_>>>()?;
         // All at once, so that they compile in parallel.
-        let kernels: HashMap<_, _> = plans.iter().flat_map(|plan| &plan.kernels).map(|k| (&k.name, k)).collect();
-        gpu.modules.functions(gpu, &kernels.into_values().collect::<Vec<_>>())?;
+        gpu.modules.functions(gpu, &distinct(plans.iter().flat_map(|plan| plan.kernels())))?;
 
         let mut times: HashMap<&Problem, Vec<(Duration, Tiling)>> = HashMap::new();
         let mut last = None;
         for (round, plan) in plans.into_iter().enumerate() {
-            let executable = &*last.insert(Arc::new(compiler.load(plan)?));
-            let mut instance = Instance::new(executable)?;
-            let addresses = instance.stage_inputs(&[])?;
+            let executable = &*last.insert(compiler.load(plan)?);
+            let (bench, stages) = (Bench::new(executable, &[])?, executable.plan.stages.iter().enumerate());
             let stages: HashMap<_, _> =
-                executable.plan.stages.iter().filter_map(|stage| Some((stage.problem.as_ref()?, stage))).collect();
+                stages.filter_map(|(position, stage)| Some((stage.lowered.problem.as_ref()?, position))).collect();
             for (problem, stage) in stages {
                 let Some(((problem, _), tiling)) = open.get_key_value(problem).zip(trial(round, problem)) else {
                     continue;
                 };
-                let time = instance.time(std::slice::from_ref(stage), &addresses)?;
+                let time = bench.time_stage(stage)?;
                 tracing::debug!("{time:?} for {problem:?} with {tiling:?}");
                 times.entry(problem).or_default().push((time, tiling));
             }
@@ -92,7 +108,7 @@ impl<'a> Choices<'a> {
         let favourites = open.iter().map(|(problem, tilings)| (problem, tilings[0])).collect();
         for (problem, tiling) in self.improve(compiler, schedule, favourites, &finalists)? {
             self.cache.write(Entry::Choice, self.key(problem), format!("{tiling:?}").as_bytes());
-            self.known.insert(problem.clone(), Some(tiling));
+            self.known.insert(problem.clone(), tiling);
         }
         Ok(last)
     }
@@ -109,13 +125,11 @@ impl<'a> Choices<'a> {
         if finalists.is_empty() {
             return Ok(chosen);
         }
-        let target = self.target;
+        let target = compiler.gpu().target();
         let mut time = |tilings: &HashMap<&Problem, Tiling>| {
             let mut choose = |problem: &Problem| tilings.get(problem).copied().unwrap_or_else(|| self.tiling(problem));
-            let executable = Arc::new(compiler.load(lower::plan(schedule, target, &mut choose)?)?);
-            let mut instance = Instance::new(&executable)?;
-            let addresses = instance.stage_inputs(&[])?;
-            instance.time(&executable.plan.stages, &addresses)
+            let executable = compiler.load(lower::plan(schedule, target, &mut choose)?)?;
+            Bench::new(&executable, &[])?.time_plan()
         };
         let mut least = time(&chosen)?;
         for &(problem, tiling) in finalists {

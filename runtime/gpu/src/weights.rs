@@ -1,71 +1,73 @@
 //! Constants on the device, held once however many plans of a model use them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use megenginelite_graph::Constant;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
-use crate::driver::Handle;
 use crate::parallel;
-use crate::plan::{Launch, Plan, Slot};
+use crate::plan::{Packing, Plan, Slot};
 use crate::{DeviceBuffer, Gpu, Result};
 
-/// Buffers by the key of their content and form. Plans keep them alive.
-#[derive(Default)]
-pub(crate) struct Weights(Mutex<HashMap<u128, Weak<DeviceBuffer>>>);
+/// A constant, as it is or packed.
+#[derive(Clone)]
+pub(crate) struct Weight {
+    /// Of its content and form.
+    pub key: u128,
+    constant: Constant,
+    packing: Option<Arc<Packing>>,
+}
 
-/// Buffers by slot.
-pub(crate) type Resident = BTreeMap<usize, Arc<DeviceBuffer>>;
+impl Weight {
+    /// One for each of [`Plan::weights`].
+    pub fn list(plan: &Plan) -> impl Iterator<Item = Self> {
+        plan.weights.iter().filter_map(|&slot| {
+            let (source, packing) = match &plan.slots[slot] {
+                Slot::Packed { source, packing } => (*source, Some(packing.clone())),
+                _ => (slot, None),
+            };
+            let Slot::Constant(constant) = &plan.slots[source] else { return None };
+            let packed_key = |packing: &Arc<Packing>| xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form]));
+            Some(Self { key: packing.as_ref().map_or(constant.key(), packed_key), constant: constant.clone(), packing })
+        })
+    }
 
-impl Weights {
-    /// The constants that the stages of `plan` read. `functions` are its kernels.
-    pub fn load(&self, gpu: &Arc<Gpu>, plan: &Plan, functions: &[Handle]) -> Result<Resident> {
-        let mut known = lock(&self.0);
-        known.retain(|_, buffer| buffer.strong_count() > 0);
-        let read: BTreeSet<_> = plan.launches().flat_map(Launch::slots).collect();
-        let keyed = read.into_iter().filter_map(|slot| match &plan.slots[slot] {
-            Slot::Constant(constant) => Some((slot, constant.key())),
-            Slot::Packed { key, .. } => Some((slot, *key)),
-            _ => None,
-        });
-        let keyed: Vec<_> = keyed.collect();
-
-        let (mut buffers, mut missing) = (HashMap::new(), BTreeMap::new());
-        for &(slot, key) in &keyed {
-            match known.get(&key).and_then(Weak::upgrade) {
-                Some(buffer) => drop(buffers.insert(key, buffer)),
-                None => drop(missing.insert(key, slot)),
-            }
-        }
-        let missing: Vec<_> = missing.into_iter().collect();
-        // Computing a folded weight takes far longer than copying it.
-        let made = parallel::map(&missing, parallel::threads(), |&(_, slot)| make(gpu, plan, functions, slot))?;
-        for (&(key, _), buffer) in missing.iter().zip(made.into_iter().map(Arc::new)) {
-            known.insert(key, Arc::downgrade(&buffer));
-            buffers.insert(key, buffer);
-        }
-        Ok(keyed.into_iter().map(|(slot, key)| (slot, buffers[&key].clone())).collect())
+    fn make(&self, gpu: &Arc<Gpu>) -> Result<DeviceBuffer> {
+        let upload = || DeviceBuffer::from_bytes(gpu, self.constant.tensor()?.bytes());
+        let Some(packing) = &self.packing else { return upload() };
+        let (packed, plain) = (DeviceBuffer::new(gpu, packing.bytes)?, upload()?);
+        let address = |local| if local == packing.source { plain.as_ptr() as u64 } else { packed.as_ptr() as u64 };
+        // SAFETY: these are the launch's slots, its kernel was loaded on this GPU, and `transfer` waits for it.
+        gpu.transfer(|driver, stream| unsafe { packing.launch.queue(&mut Vec::new(), address, driver, stream) })?;
+        Ok(packed)
     }
 }
 
-fn upload(gpu: &Arc<Gpu>, constant: &Constant) -> Result<DeviceBuffer> {
-    DeviceBuffer::from_bytes(gpu, constant.tensor()?.bytes())
-}
+/// Buffers by their weight's key. Plans keep them alive.
+#[derive(Default)]
+pub(crate) struct Weights(Mutex<FxHashMap<u128, Weak<DeviceBuffer>>>);
 
-fn make(gpu: &Arc<Gpu>, plan: &Plan, functions: &[Handle], slot: usize) -> Result<DeviceBuffer> {
-    match &plan.slots[slot] {
-        Slot::Packed { bytes, launch, .. } => {
-            let packed = DeviceBuffer::new(gpu, *bytes)?;
-            let sources = launch.slots().filter(|&source| source != slot);
-            let sources = sources.map(|source| Ok((source, make(gpu, plan, functions, source)?)));
-            let sources: BTreeMap<_, _> = sources.collect::<Result<_>>()?;
-            let address = |slot| sources.get(&slot).unwrap_or(&packed).as_ptr() as u64;
-            // SAFETY: these are the launch's slots, and `transfer` waits for it.
-            gpu.transfer(|driver, stream| unsafe { plan.queue(launch, functions, address, driver, stream) })?;
-            Ok(packed)
+impl Weights {
+    /// A buffer for each of `weights`, and how many bytes are new. The kernels that pack them must be loaded.
+    pub fn load(&self, gpu: &Arc<Gpu>, weights: &[Weight]) -> Result<(Vec<Arc<DeviceBuffer>>, usize)> {
+        let mut known = lock(&self.0);
+        let found: Vec<_> = weights.iter().map(|weight| known.get(&weight.key).and_then(Weak::upgrade)).collect();
+        let missing = weights.iter().zip(&found).filter(|(_, buffer)| buffer.is_none());
+        let missing: BTreeMap<_, _> = missing.map(|(weight, _)| (weight.key, weight)).collect();
+        let mut made = BTreeMap::new();
+        if !missing.is_empty() {
+            let missing: Vec<_> = missing.into_values().collect();
+            // Computing a folded weight takes far longer than copying it.
+            let buffers = parallel::map(&missing, parallel::threads(), |weight| weight.make(gpu).map(Arc::new))?;
+            made.extend(missing.iter().map(|weight| weight.key).zip(buffers));
+            known.retain(|_, buffer| buffer.strong_count() > 0);
+            known.extend(made.iter().map(|(&key, buffer)| (key, Arc::downgrade(buffer))));
         }
-        Slot::Constant(constant) => upload(gpu, constant),
-        _ => Err(megenginelite_graph::error!(Internal, "slot {slot} is not constant")),
+        let buffers =
+            weights.iter().zip(found).map(|(weight, found)| found.unwrap_or_else(|| made[&weight.key].clone()));
+        Ok((buffers.collect(), made.values().map(|buffer| buffer.len()).sum()))
     }
 }

@@ -37,10 +37,15 @@ fn a_convolution_is_forwarded_only_if_that_is_right_and_faster() -> Result<()> {
     } else {
         assert_eq!(*name, offline::compile(&schedule, &Target::parse(gpu.target().name())?, None)?.kernels[0].name);
     }
-    let mut instance = Instance::new(&executable)?;
+    let mut instance = Instance::new(&gpu)?;
     for _ in 0..3 {
         let mut result = vec![0xff; expected.bytes().len()];
-        instance.run(&[Input::Host(input.bytes())], &mut [Output::Host(&mut result)], &mut Watch::default())?;
+        instance.run(
+            &executable,
+            &[Input::Host(input.bytes())],
+            &mut [Output::Host(&mut result)],
+            &mut Watch::default(),
+        )?;
         assert_eq!(result, expected.bytes());
     }
     Ok(())

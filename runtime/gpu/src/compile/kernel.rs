@@ -1,11 +1,18 @@
 //! One kernel's source: a family's template, and the configuration that instantiates it.
 
-use std::fmt::{Display, Write};
+use std::borrow::Cow;
+use std::fmt::{self, Display, Write};
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
 
+use megenginelite_graph::error;
+use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Target;
+use super::ExpressionSource;
+use crate::driver::Handle;
 use crate::target::Unit;
+use crate::{Result, Target};
 
 /// A file of `kernels/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,39 +42,80 @@ pub(crate) struct Family {
     pub cost: usize,
 }
 
-/// The members of the struct `K` that a family's template is given.
-#[derive(Default)]
-pub(crate) struct Configuration(String);
+/// Families are statics, and so are known by their address.
+impl PartialEq for Family {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Family {}
+
+impl Hash for Family {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
+
+/// The members of the struct `K` that a family's template is given. They become text only for a new kernel.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Configuration(Vec<(&'static str, Member)>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Member {
+    Number(usize),
+    Flag(bool),
+    Alias(Cow<'static, str>),
+    Nested(Box<ExpressionSource>),
+}
+
+impl Default for Configuration {
+    fn default() -> Self {
+        Self(Vec::with_capacity(16))
+    }
+}
 
 impl Configuration {
-    pub fn number(mut self, name: &str, value: usize) -> Self {
-        let _ = writeln!(self.0, "    static constexpr int {name} = {value};");
+    fn with(mut self, name: &'static str, member: Member) -> Self {
+        self.0.push((name, member));
         self
     }
 
-    pub fn flag(mut self, name: &str, value: bool) -> Self {
-        let _ = writeln!(self.0, "    static constexpr bool {name} = {value};");
-        self
+    pub fn number(self, name: &'static str, value: usize) -> Self {
+        self.with(name, Member::Number(value))
     }
 
-    pub fn alias(mut self, name: &str, value: impl Display) -> Self {
-        let _ = writeln!(self.0, "    typedef {value} {name};");
-        self
+    pub fn flag(self, name: &'static str, value: bool) -> Self {
+        self.with(name, Member::Flag(value))
+    }
+
+    pub fn alias(self, name: &'static str, value: impl Into<Cow<'static, str>>) -> Self {
+        self.with(name, Member::Alias(value.into()))
     }
 
     /// Adds a nested struct.
-    pub fn nested(mut self, name: &str, members: &str) -> Self {
-        let _ = writeln!(self.0, "    struct {name} {{");
-        for line in members.lines() {
-            let _ = writeln!(self.0, "        {line}");
-        }
-        self.0 += "    };\n";
-        self
+    pub fn nested(self, name: &'static str, members: ExpressionSource) -> Self {
+        self.with(name, Member::Nested(members.into()))
+    }
+}
+
+impl Display for Configuration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(name, member)| match member {
+            Member::Number(value) => writeln!(f, "    static constexpr int {name} = {value};"),
+            Member::Flag(value) => writeln!(f, "    static constexpr bool {name} = {value};"),
+            Member::Alias(value) => writeln!(f, "    typedef {value} {name};"),
+            Member::Nested(members) => {
+                writeln!(f, "    struct {name} {{")?;
+                members.to_string().lines().try_for_each(|line| writeln!(f, "        {line}"))?;
+                writeln!(f, "    }};")
+            }
+        })
     }
 }
 
 /// What a block of a kernel needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Block {
     pub threads: usize,
     /// What `SHARED_TILES` declares.
@@ -82,6 +130,53 @@ impl Block {
     }
 }
 
+/// All that makes a kernel.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Specification {
+    pub family: &'static Family,
+    /// Follows the family's name in the kernel's, for people.
+    pub label: String,
+    pub block: Block,
+    pub configuration: Configuration,
+    /// Lets the compiler check our idea of the layout.
+    pub argument_bytes: usize,
+}
+
+/// The kernels that a planner has written.
+#[derive(Default)]
+pub(crate) struct Kernels(FxHashMap<Specification, Arc<Kernel>>);
+
+impl Kernels {
+    pub fn get(&mut self, specification: Specification) -> Arc<Kernel> {
+        self.0.entry(specification).or_insert_with_key(|new| Arc::new(Kernel::new(new))).clone()
+    }
+}
+
+/// Some of one planner's kernels.
+#[derive(Default)]
+pub(crate) struct KernelSet(FxHashMap<usize, Arc<Kernel>>);
+
+impl KernelSet {
+    /// Returns whether any is new.
+    pub fn add<'a>(&mut self, kernels: impl Iterator<Item = &'a Arc<Kernel>>) -> bool {
+        let before = self.0.len();
+        kernels.for_each(|kernel| _ = self.0.entry(Arc::as_ptr(kernel).addr()).or_insert_with(|| kernel.clone()));
+        self.0.len() > before
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Kernel>> {
+        self.0.values()
+    }
+}
+
+/// One of each name, in their order.
+pub(crate) fn distinct<'a>(kernels: impl Iterator<Item = &'a Arc<Kernel>>) -> Vec<&'a Kernel> {
+    let mut kernels: Vec<&Kernel> = kernels.map(Arc::as_ref).collect();
+    kernels.sort_by_key(|kernel| &kernel.name);
+    kernels.dedup_by_key(|kernel| &kernel.name);
+    kernels
+}
+
 /// An entry point. Its name is unique to its source.
 #[derive(Debug)]
 pub(crate) struct Kernel {
@@ -89,6 +184,8 @@ pub(crate) struct Kernel {
     pub family: &'static Family,
     pub block: Block,
     text: String,
+    /// On the GPU of the plans that use it.
+    function: OnceLock<Handle>,
 }
 
 impl Kernel {
@@ -97,18 +194,25 @@ impl Kernel {
         self.name.rsplit_once('_').map_or(&self.name, |(label, _)| label)
     }
 
-    /// `label` goes into the name, for people. `argument_bytes` lets the compiler check our idea of the layout.
-    pub fn new(
-        family: &'static Family,
-        label: &str,
-        block: Block,
-        members: Configuration,
-        argument_bytes: usize,
-    ) -> Self {
+    pub fn is_loaded(&self) -> bool {
+        self.function.get().is_some()
+    }
+
+    pub fn function(&self) -> Result<Handle> {
+        self.function.get().copied().ok_or_else(|| error!(Internal, "kernel {} is not loaded", self.name))
+    }
+
+    pub fn set_function(&self, function: Handle) {
+        self.function.get_or_init(|| function);
+    }
+
+    fn new(&Specification { family, ref label, block, ref configuration, argument_bytes }: &Specification) -> Self {
         let Family { name: function, arguments, .. } = family;
         let Block { threads, shared_bytes, resident } = block;
-        let members = members.number("THREADS", threads).number("SHARED_BYTES", shared_bytes).0;
-        let name = format!("{label}_{:012x}", xxh3_64(format!("{function} {resident} {members}").as_bytes()) >> 16);
+        let sizes = Configuration::default().number("THREADS", threads).number("SHARED_BYTES", shared_bytes);
+        let members = format!("{configuration}{sizes}");
+        let hash = xxh3_64(format!("{function} {resident} {members}").as_bytes()) >> 16;
+        let name = format!("{function}_{label}_{hash:012x}");
         let text = format!(
             "namespace megenginelite::{name}_space {{\nstruct K {{\n{members}}};\n\
              typedef {arguments}<K> Arguments;\n\
@@ -116,7 +220,7 @@ impl Kernel {
              ENTRY({threads}, {resident}) {name}(const megenginelite::{name}_space::Arguments args) {{\n    \
                  megenginelite::{function}(args);\n}}\n"
         );
-        Self { name, family, block, text }
+        Self { name, family, block, text, function: OnceLock::new() }
     }
 }
 

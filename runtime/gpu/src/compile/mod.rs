@@ -2,6 +2,7 @@
 
 mod cache;
 mod choices;
+mod expression;
 mod kernel;
 
 use std::collections::HashMap;
@@ -12,7 +13,11 @@ use std::sync::{Arc, Mutex};
 pub(crate) use cache::{Cache, Entry};
 pub use cache::{cache_folder, choices_written, set_cache_folder};
 pub use choices::{export_choices, import_choices};
-pub(crate) use kernel::{Block, Configuration, Family, Header, Kernel, header, preamble, program};
+pub(crate) use expression::{ExpressionSource, Read, Value, type_name};
+pub(crate) use kernel::{
+    Block, Configuration, Family, Header, Kernel, KernelSet, Kernels, Specification, distinct, header, preamble,
+    program,
+};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
@@ -150,6 +155,11 @@ pub(crate) struct Modules {
 impl Modules {
     pub fn take_all(&self) -> Vec<Module> {
         lock(&self.modules).drain().map(|(_, module)| module).collect()
+    }
+
+    pub fn has_all(&self, kernels: &[&Kernel]) -> bool {
+        let functions = lock(&self.functions);
+        kernels.iter().all(|kernel| functions.contains_key(&kernel.name))
     }
 
     /// The function of each of `kernels`, which are distinct.

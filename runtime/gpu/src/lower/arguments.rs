@@ -3,11 +3,17 @@
 use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::Operand;
 
-#[derive(Default)]
 pub(super) struct Arguments {
     halves: Vec<u32>,
     /// The 64-bit words that are pointers, and their slots.
     pointers: Vec<(usize, usize)>,
+}
+
+impl Default for Arguments {
+    /// With room for most kernels' structs.
+    fn default() -> Self {
+        Self { halves: Vec::with_capacity(128), pointers: Vec::with_capacity(8) }
+    }
 }
 
 impl Arguments {

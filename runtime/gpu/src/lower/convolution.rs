@@ -14,7 +14,7 @@ use super::walk::Walk;
 use super::{Call, Lowering, check_size, chunk_of};
 use crate::Result;
 use crate::compile::{Configuration, Family, header};
-use crate::plan::{Callee, Launch, LibraryConvolution, Slot};
+use crate::plan::{Callee, Launch, LibraryConvolution, Local};
 
 static DEPTHWISE: Family =
     Family { name: "depthwise", arguments: "DepthwiseArguments", headers: &[header!("depthwise.h")], cost: 2 };
@@ -102,7 +102,7 @@ impl Lowering<'_> {
         step: &Step,
     ) -> Result<()> {
         let sums = self.temporary(step.inputs[0].dtype, &step.output.layout.shape)?;
-        let workspace = self.add_slot(Slot::Temporary { bytes: library.workspace_bytes(), offset: 0 });
+        let workspace = self.add_slot(Local::Temporary { bytes: library.workspace_bytes() });
         let arguments = Arguments::default().pointer(&step.inputs[0]).pointer(&step.inputs[1]).pointer(&sums);
         let (words, pointers) = arguments.slot(workspace, 0).finish();
         self.launches.push(Launch { callee: Callee::Library(library.clone()), grid: [0; 3], words, pointers });
@@ -131,7 +131,7 @@ impl Lowering<'_> {
             .alias("A", type_name(data.dtype))
             .alias("B", type_name(weights.dtype))
             .alias("Sum", type_name(data.dtype.accumulator()))
-            .nested("Epilogue", &epilogue.members())
+            .nested("Epilogue", epilogue.members())
             .number("TAPS_ACROSS", if conv.window[1].size <= 7 { conv.window[1].size } else { 0 });
         let arguments = epilogue
             .bind(Arguments::default().pointer(data).pointer(&weights))

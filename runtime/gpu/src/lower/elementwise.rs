@@ -59,7 +59,7 @@ impl Lowering<'_> {
         // Two runs at a time keep enough loads in flight, where there is work to spare.
         let runs = if count >= 8 * self.full_load() { 2 } else { 1 };
         let expression = Expression { expr, walk, width, is_epilogue: false };
-        let configuration = Configuration::default().nested("Expression", &expression.members()).number("RUNS", runs);
+        let configuration = Configuration::default().nested("Expression", expression.members()).number("RUNS", runs);
         let arguments = expression.bind(Arguments::default()).divisors(&[row_runs]).ints(&[count]);
         self.launch(Call::flat(&MAP, output.dtype, count.div_ceil(runs), configuration, arguments));
     }
@@ -130,8 +130,8 @@ impl Lowering<'_> {
 
         let expression = Expression { expr, walk, width, is_epilogue: false };
         let configuration = Configuration::default()
-            .nested("Expression", &expression.members())
-            .alias("Fold", format_args!("Fold{mode:?}<Value<{}>>", type_name(expr.dtype())))
+            .nested("Expression", expression.members())
+            .alias("Fold", format!("Fold{mode:?}<Value<{}>>", type_name(expr.dtype())))
             .alias("Result", type_name(output.dtype))
             .flag("ALONG_COLUMNS", along_columns);
         let arguments =

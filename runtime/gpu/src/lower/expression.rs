@@ -1,31 +1,12 @@
-//! Writes an elementwise expression as the C++ struct that `Bindings` expects, and its arguments.
-
-use std::fmt::Write;
+//! An elementwise expression as a kernel sees it: what is compiled in, and its arguments.
 
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Expr, Mode, Scalar, Term};
 
 use super::arguments::Arguments;
 use super::walk::Walk;
-
-/// The type of `numbers.h` that stores `dtype`.
-pub(crate) fn type_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "boolean",
-        DType::U8 => "u8",
-        DType::I8 => "i8",
-        DType::U16 => "u16",
-        DType::I16 => "i16",
-        DType::U32 => "u32",
-        DType::I32 => "i32",
-        DType::U64 => "u64",
-        DType::I64 => "i64",
-        DType::F16 => "f16",
-        DType::BF16 => "bf16",
-        DType::F32 => "f32",
-        DType::F64 => "f64",
-    }
-}
+pub(super) use crate::compile::type_name;
+use crate::compile::{ExpressionSource, Read, Value};
 
 /// A dtype of the same size. Kernels that only move data use it, and so serve several dtypes.
 pub(super) fn raw(dtype: DType) -> DType {
@@ -64,58 +45,30 @@ impl<'a> Expression<'a> {
         })
     }
 
-    pub fn members(&self) -> String {
-        let Self { walk, width, .. } = self;
-        let (mut fields, mut reads) = (String::new(), Vec::new());
-        for (operand, input) in walk.operands.iter().enumerate().skip(1) {
-            let (number, name) = (operand - 1, type_name(input.dtype));
-            let (access, varying) = (walk.access(operand, *width), walk.varying(operand));
-            let _ = write!(fields, " Pack<{name}, V> x{number};");
-            reads.push(format!("views[{number}].read<{name}, V, {access}, {varying}>(place)"));
-        }
-        format!(
-            "typedef {out} Out;\n\
-             static constexpr int RANK = {rank}, V = {width}, OPERANDS = {operands}, SCALARS = {scalars};\n\
-             static constexpr Columns OUT_COLUMNS = {access};\n\
-             struct Inputs {{{fields} }};\n\
-             static DEVICE Inputs read(const View<RANK>* views, const Place<RANK>& place) {{\n    \
-                 return {{{reads}}};\n}}\n\
-             template <class Sum>\n\
-             static DEVICE Value<Out> evaluate(const Inputs& in, int j, const u64* scalars, Sum sum) {{\n\
-             {body}}}",
-            out = type_name(self.expr.dtype()),
-            rank = walk.rank(),
-            operands = reads.len(),
-            scalars = self.literals().count(),
-            access = if walk.is_aligned(0, *width) { "ADJACENT" } else { "STRIDED" },
-            reads = reads.join(", "),
-            body = self.body(),
-        )
-    }
-
-    fn body(&self) -> String {
-        let terms = self.expr.terms();
-        let (mut body, mut literals) = (String::new(), 0..);
+    pub fn members(&self) -> ExpressionSource {
+        let (walk, width, terms) = (&self.walk, self.width, self.expr.terms());
+        let read = |operand: usize| Read {
+            dtype: walk.operands[operand].dtype,
+            access: walk.access(operand, width),
+            varying: walk.varying(operand),
+        };
         let is = |term: usize, value: f64| terms[term].0 == Term::Literal(Scalar::Float(value));
-        for (position, (term, dtype)) in terms.iter().enumerate() {
-            let name = type_name(*dtype);
-            let value = match term {
-                Term::Input(0) if self.is_epilogue => "sum".into(),
-                Term::Input(index) => format!("value_of(in.x{}.at[j])", index - usize::from(self.is_epilogue)),
-                Term::Literal(_) => format!("scalar<Value<{name}>>(scalars[{}])", literals.next().unwrap_or(0)),
-                // Storing the result rounds it.
-                Term::Cast(from) if position + 1 == terms.len() => format!("cast<Value<{name}>>(t{from})"),
-                Term::Cast(from) => format!("value_of(cast<{name}>(t{from}))"),
-                Term::Apply(Mode::Pow, of) if is(of[1], 2.0) => format!("t{0} * t{0}", of[0]),
-                Term::Apply(Mode::Pow, of) if is(of[1], 3.0) => format!("t{0} * t{0} * t{0}", of[0]),
-                Term::Apply(mode, of) => {
-                    let arguments: Vec<_> = of.iter().map(|argument| format!("t{argument}")).collect();
-                    format!("mode_{}({})", mode.name(), arguments.join(", "))
-                }
-            };
-            let _ = writeln!(body, "    const Value<{name}> t{position} = {value};");
+        let value = |term: &Term| match term {
+            Term::Input(0) if self.is_epilogue => Value::Sum,
+            Term::Input(index) => Value::Operand(index - usize::from(self.is_epilogue)),
+            Term::Literal(_) => Value::Scalar,
+            Term::Cast(from) => Value::Cast(*from),
+            Term::Apply(Mode::Pow, of) if is(of[1], 2.0) => Value::Square(of[0]),
+            Term::Apply(Mode::Pow, of) if is(of[1], 3.0) => Value::Cube(of[0]),
+            Term::Apply(mode, of) => Value::Apply(*mode, std::array::from_fn(|at| of.get(at).copied().unwrap_or(0))),
+        };
+        ExpressionSource {
+            rank: walk.rank(),
+            width,
+            output_is_aligned: walk.is_aligned(0, width),
+            reads: (1..walk.operands.len()).map(read).collect(),
+            values: terms.iter().map(|(term, dtype)| (value(term), *dtype)).collect(),
         }
-        body + &format!("    return t{};\n", terms.len() - 1)
     }
 
     /// Appends the `Bindings`.

@@ -10,7 +10,7 @@ use super::walk::Walk;
 use super::{Call, Lowering, chunk_of};
 use crate::Result;
 use crate::compile::{Configuration, Family, header};
-use crate::plan::Slot;
+use crate::plan::Local;
 
 static GATHER: Family =
     Family { name: "gather", arguments: "GatherArguments", headers: &[header!("gather.h")], cost: 1 };
@@ -24,11 +24,6 @@ static ARGSORT: Family =
     Family { name: "argsort", arguments: "ArgsortArguments", headers: &[header!("argsort.h")], cost: 1 };
 
 impl Lowering<'_> {
-    /// The fault's slot, and the number by which the stage being made reports there.
-    fn fault(&mut self) -> (usize, usize) {
-        (self.add_slot(Slot::Fault), self.plan.stages.len() + 1)
-    }
-
     pub(super) fn gather(&mut self, axis: usize, step: &Step) {
         let (data, indices, output) = (&step.inputs[0], &step.inputs[1], &step.output);
         let ([outer, size, inner], picks) = (shape::around(&data.layout.shape, axis), indices.layout.count());
@@ -44,7 +39,7 @@ impl Lowering<'_> {
             .alias("Index", type_name(indices.dtype))
             .number("V", width)
             .number("RANK", walk.rank());
-        let (count, (fault, stage)) = (output.layout.count() / width, self.fault());
+        let (count, fault) = (output.layout.count() / width, self.add_slot(Local::Fault));
         let arguments = Arguments::default()
             .view(output, &walk.strides[0])
             .view(data, &walk.strides[1])
@@ -52,7 +47,7 @@ impl Lowering<'_> {
             .slot(fault, 0)
             .divisors(&walk.rows)
             .divisors(&[walk.columns / width])
-            .ints(&[size, inner, count, stage]);
+            .ints(&[size, inner, count]);
         self.launch(Call::flat(&GATHER, raw(data.dtype), count, configuration, arguments));
     }
 
@@ -72,11 +67,11 @@ impl Lowering<'_> {
             Combine::Max => ("FoldMax", data.dtype),
         };
         let configuration =
-            Configuration::default().alias("T", type_name(dtype)).alias("Fold", format_args!("{fold}<Value<T>>"));
-        let (fault, stage) = self.fault();
+            Configuration::default().alias("T", type_name(dtype)).alias("Fold", format!("{fold}<Value<T>>"));
+        let fault = self.add_slot(Local::Fault);
         let pointers = [&step.output, data, updates, &targets, &order];
         let arguments = pointers.into_iter().fold(Arguments::default(), Arguments::pointer).slot(fault, 0);
-        let arguments = arguments.divisors(&[width]).ints(&[rows * width, rows, update_count, stage]);
+        let arguments = arguments.divisors(&[width]).ints(&[rows * width, rows, update_count]);
         self.launch(Call::flat(&SCATTER, dtype, rows * width, configuration, arguments));
         Ok(())
     }

@@ -9,23 +9,24 @@ mod convolution;
 mod elementwise;
 mod expression;
 mod indexing;
+mod memo;
 mod pack;
+mod planner;
 mod product;
 mod rows;
 mod tiling;
 mod walk;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use expression::type_name;
-use megenginelite_graph::schedule::{Buffer, Layout, Operand, Step};
+use megenginelite_graph::schedule::{Layout, Operand, Step};
 use megenginelite_graph::{DType, Op, Schedule, TensorType, bail, ensure};
+pub(crate) use planner::{Forwarded, Planner, plan};
 pub(crate) use tiling::{Problem, Tiling};
 
 use self::arguments::Arguments;
-use crate::compile::{Block, Configuration, Family, Kernel};
-use crate::plan::{Callee, KernelInfo, Launch, LibraryConvolution, Plan, Slot, Stage};
+use crate::compile::{Block, Configuration, Family, Kernels, Specification, type_name};
+use crate::plan::{Callee, Launch, LibraryConvolution, Local, Lowered};
 use crate::{Result, Target};
 
 /// Kernels count elements in 32 bits, with room for a block to overshoot.
@@ -33,77 +34,21 @@ const MOST_ELEMENTS: usize = (1 << 31) - (1 << 16);
 /// The block of the kernels whose threads work alone.
 const THREADS: usize = 256;
 
+/// Picks one of a problem's [tilings](Problem::tilings).
+pub(crate) type Choose<'a> = &'a mut dyn FnMut(&Problem) -> Tiling;
+
+/// The lowering of one step. Its result is reused for equal steps, so it sees nothing of the plan: an operand's
+/// `buffer` is a position in `locals`.
 struct Lowering<'a> {
     target: &'a Target,
-    forwarded: &'a Forwarded,
-    choose: &'a mut dyn FnMut(&Problem) -> Tiling,
-    plan: Plan,
-    kernel_numbers: HashMap<String, usize>,
-    /// Of the stage being made.
+    kernels: &'a mut Kernels,
+    choose: Choose<'a>,
+    locals: Vec<Local>,
     launches: Vec<Launch>,
     problem: Option<Problem>,
 }
 
-/// `choose` picks one of a problem's [tilings](Problem::tilings).
-pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: &mut dyn FnMut(&Problem) -> Tiling) -> Result<Plan> {
-    plan_forwarding(schedule, target, &Forwarded::new(), choose)
-}
-
-/// The convolutions that a library does, by their position among the steps.
-pub(crate) type Forwarded = HashMap<usize, Arc<dyn LibraryConvolution>>;
-
-pub(crate) fn plan_forwarding(
-    schedule: &Schedule,
-    target: &Target,
-    forwarded: &Forwarded,
-    choose: &mut dyn FnMut(&Problem) -> Tiling,
-) -> Result<Plan> {
-    ensure!(schedule.loops.is_empty(), Internal, "a loop reached the GPU back end");
-    let slots = schedule.buffers.iter().map(|buffer| match buffer {
-        Buffer::Input(index) => Ok(Slot::Input(*index)),
-        Buffer::Output(index) => Ok(Slot::Output(*index)),
-        Buffer::Constant(constant) => Ok(Slot::Constant(constant.clone())),
-        &Buffer::Temporary { bytes } => Ok(Slot::Temporary { bytes, offset: 0 }),
-        Buffer::Viewed(_) | Buffer::Table(_) | Buffer::Moving(_) => {
-            bail!(Internal, "a new kind of buffer reached the GPU back end")
-        }
-    });
-    let plan = Plan {
-        inputs: schedule.inputs.clone(),
-        outputs: schedule.outputs.clone(),
-        slots: slots.collect::<Result<_>>()?,
-        kernels: Vec::new(),
-        stages: Vec::new(),
-        arena_bytes: 0,
-        arrivals: 0,
-    };
-    let mut lowering = Lowering {
-        target,
-        forwarded,
-        choose,
-        plan,
-        kernel_numbers: HashMap::new(),
-        launches: Vec::new(),
-        problem: None,
-    };
-
-    let mut uses = vec![0; schedule.buffers.len()];
-    schedule.steps.iter().flat_map(|step| step.operands()).for_each(|operand| uses[operand.buffer] += 1);
-    let mut steps = schedule.steps.iter().peekable();
-    while let Some(step) = steps.next() {
-        let private =
-            matches!(schedule.buffers[step.output.buffer], Buffer::Temporary { .. }) && uses[step.output.buffer] == 2;
-        let merged = steps
-            .peek()
-            .filter(|_| private && !forwarded.contains_key(&(lowering.steps_done() + 1)))
-            .and_then(|next| feeding(step, next));
-        let (step, feed) = merged.and_then(|feed| Some((steps.next()?, Some(feed)))).unwrap_or((step, None));
-        lowering.stage(step, feed.as_ref()).map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
-    }
-    place_temporaries(lowering.plan, schedule)
-}
-
-/// `map` in the shape of the first input of `next`, if it makes that input and `next` can compute it as it reads.
+/// `map` in the shape of the first input of `next`, which it makes, if `next` can compute it as it reads.
 fn feeding(map: &Step, next: &Step) -> Option<Step> {
     let (Op::Map(expr), Some(read)) = (&map.op, next.inputs.first()) else { return None };
     let whole = |layout: &Layout| layout.offset == 0 && layout.is_contiguous() && layout.count() == read.layout.count();
@@ -112,28 +57,11 @@ fn feeding(map: &Step, next: &Step) -> Option<Step> {
         Op::Conv(conv) => convolution::can_absorb(conv, expr, next),
         _ => false,
     };
-    if !wanted || read.buffer != map.output.buffer || !whole(&map.output.layout) || !whole(&read.layout) {
+    if !wanted || !whole(&map.output.layout) || !whole(&read.layout) {
         return None;
     }
     let reshaped = |input: &Operand| Some(Operand { layout: input.layout.reshape(&read.layout.shape)?, ..*input });
     Some(Step { inputs: map.inputs.iter().map(reshaped).collect::<Option<_>>()?, output: read.clone(), ..map.clone() })
-}
-
-fn place_temporaries(mut plan: Plan, schedule: &Schedule) -> Result<Plan> {
-    let buffers = plan.slots.iter().map(|slot| match *slot {
-        Slot::Temporary { bytes, .. } => Buffer::Temporary { bytes },
-        _ => Buffer::Input(0),
-    });
-    let (inputs, outputs, steps, loops) = Default::default();
-    let sizes = Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), limits: schedule.limits };
-    let memory = sizes.plan_memory_for(plan.launches().map(|launch| launch.slots().collect()))?;
-    for (slot, placed) in plan.slots.iter_mut().zip(memory.offsets) {
-        if let Slot::Temporary { offset, .. } = slot {
-            *offset = placed;
-        }
-    }
-    plan.arena_bytes = memory.arena_bytes;
-    Ok(plan)
 }
 
 fn check_size(elements: usize) -> Result<()> {
@@ -151,14 +79,41 @@ fn chunk_of(dtype: DType) -> usize {
 }
 
 impl Lowering<'_> {
-    fn stage(&mut self, step: &Step, feed: Option<&Step>) -> Result<()> {
+    /// Lowers the first of `group`, and with it the second if there is one and the two can be merged.
+    fn lower(
+        group: &[Arc<Step>],
+        schedule: &Schedule,
+        library: Option<&Arc<dyn LibraryConvolution>>,
+        target: &Target,
+        kernels: &mut Kernels,
+        choose: Choose<'_>,
+    ) -> Result<Lowered> {
+        let mut steps: Vec<Step> = group.iter().map(|step| Step::clone(step)).collect();
+        let mut locals = Vec::new();
+        for operand in steps.iter_mut().flat_map(|step| step.inputs.iter_mut().chain([&mut step.output])) {
+            locals.push(Local::Operand { is_constant: schedule.constant(operand).is_some() });
+            operand.buffer = locals.len() - 1;
+        }
+        let feed = steps.get(1).and_then(|next| feeding(&steps[0], next));
+        let count = 1 + usize::from(feed.is_some());
+        let step = &steps[count - 1];
+        let mut lowering = Lowering { target, kernels, choose, locals, launches: Vec::new(), problem: None };
+        lowering
+            .step(step, feed.as_ref(), library)
+            .map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
+        let Lowering { locals, launches, problem, .. } = lowering;
+        let output = TensorType::new(step.output.dtype, &step.output.layout.shape[..])?;
+        Ok(Lowered { steps: count, output, locals, launches, problem })
+    }
+
+    fn step(&mut self, step: &Step, feed: Option<&Step>, library: Option<&Arc<dyn LibraryConvolution>>) -> Result<()> {
         for operand in step.operands().chain(feed.iter().flat_map(|feed| &feed.inputs)) {
             check_size(operand.layout.end())?;
         }
         let (inputs, output) = (&step.inputs[..], &step.output);
         match &step.op {
             Op::Map(expr) => self.map(expr, inputs, output),
-            Op::Conv(conv) => match self.forwarded.get(&self.steps_done()) {
+            Op::Conv(conv) => match library {
                 Some(library) => self.forward(library, &conv.epilogue, step)?,
                 None => self.convolution(conv, step, feed)?,
             },
@@ -174,57 +129,31 @@ impl Lowering<'_> {
             &Op::Scatter(combine) => self.scatter(combine, step)?,
             other => bail!(Internal, "{} reached the GPU back end", other.name()),
         }
-        let launches = std::mem::take(&mut self.launches);
-        let mut labels: Vec<_> = launches
-            .iter()
-            .map(|launch| match &launch.callee {
-                &Callee::Kernel(number) => self.plan.kernels[number].label(),
-                Callee::Library(library) => library.name(),
-            })
-            .collect();
-        labels.dedup();
-        let before = feed.map(|feed| format!("{}, then ", feed.op)).unwrap_or_default();
-        let first = self.steps_done();
-        let info = KernelInfo {
-            steps: first..first + 1 + usize::from(feed.is_some()),
-            name: format!("{before}{}: {}", step.op, labels.join(", ")),
-            origin: step.origin.clone(),
-            output: TensorType::new(output.dtype, &output.layout.shape[..])?,
-            operations: step.operations(),
-        };
-        self.plan.stages.push(Stage { info, launches, problem: self.problem.take() });
         Ok(())
     }
 
-    fn steps_done(&self) -> usize {
-        self.plan.stages.last().map_or(0, |stage| stage.info.steps.end)
-    }
-
-    fn add_slot(&mut self, slot: Slot) -> usize {
-        self.plan.slots.push(slot);
-        self.plan.slots.len() - 1
+    fn add_slot(&mut self, local: Local) -> usize {
+        self.locals.push(local);
+        self.locals.len() - 1
     }
 
     fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
         let ty = TensorType::new(dtype, shape)?;
         check_size(ty.count())?;
-        let buffer = self.add_slot(Slot::Temporary { bytes: ty.bytes(), offset: 0 });
+        let buffer = self.add_slot(Local::Temporary { bytes: ty.bytes() });
         Ok(Operand { buffer, dtype, layout: Layout::contiguous(shape) })
     }
 
     /// Whether `operand` is there before the run starts.
     fn is_constant(&self, operand: &Operand) -> bool {
-        matches!(self.plan.slots[operand.buffer], Slot::Constant(_) | Slot::Packed { .. })
+        matches!(self.locals[operand.buffer], Local::Operand { is_constant: true } | Local::Packed(_))
     }
 
     fn prepare(&mut self, call: Call) -> Launch {
         let Call { family, label, block, configuration, arguments, grid } = call;
         let (words, pointers) = arguments.finish();
-        let kernel = Kernel::new(family, &format!("{}_{label}", family.name), block, configuration, 8 * words.len());
-        let kernel = *self.kernel_numbers.entry(kernel.name.clone()).or_insert_with(|| {
-            self.plan.kernels.push(kernel);
-            self.plan.kernels.len() - 1
-        });
+        let kernel =
+            self.kernels.get(Specification { family, label, block, configuration, argument_bytes: 8 * words.len() });
         Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
     }
 
@@ -266,9 +195,10 @@ mod tests {
     use megenginelite_graph::{Builder, Scalar, passes};
 
     use super::*;
+    use crate::plan::Plan;
 
-    /// The kernels of a transformer layer over `length` tokens.
-    fn kernels(target: &Target, length: usize) -> Result<Vec<String>> {
+    /// A transformer layer over `length` tokens.
+    fn layer(length: usize) -> Result<Schedule> {
         let mut b = Builder::default();
         let x = b.input(TensorType::new(DType::F16, [length, 384])?)?;
         let weights = b.input(TensorType::new(DType::F16, [384, 384])?)?;
@@ -278,9 +208,31 @@ mod tests {
         let scores = b.transpose_matrix(x).and_then(|keys| b.matmul(mixed, keys))?;
         let scores = b.map_scalar(megenginelite_graph::Mode::Div, scores, length as f64)?;
         let output = b.softmax(scores, 1, false)?;
-        let schedule = Schedule::new(&passes::fuse(&b.finish(&[output]))?);
-        let plan = plan(&schedule, target, &mut |problem| problem.tilings(target)[0])?;
-        Ok(plan.kernels.into_iter().map(|kernel| kernel.name).collect())
+        Ok(Schedule::new(&passes::fuse(&b.finish(&[output]))?))
+    }
+
+    fn kernels(target: &Target, length: usize) -> Result<Vec<String>> {
+        let plan = plan(&layer(length)?, target, &mut |problem| problem.tilings(target)[0])?;
+        Ok(plan.kernels().map(|kernel| kernel.name.clone()).collect())
+    }
+
+    #[test]
+    fn remembered_steps_give_the_plan_that_a_new_planner_makes_and_stay_bounded() -> Result<()> {
+        let launches = |plan: Plan| -> Vec<_> {
+            let all = plan.stages.iter().flat_map(|stage| &stage.lowered.launches);
+            let launches = all.map(|launch| (launch.kernel().unwrap().name.clone(), launch.grid, launch.words.clone()));
+            launches.map(|launch| (launch, plan.bindings.clone(), plan.arena_bytes)).collect()
+        };
+        let target = Target::parse("sm_90")?;
+        let (mut planner, choose) = (Planner::new(&target), &mut |problem: &Problem| problem.tilings(&target)[0]);
+        for length in (1..=1500).chain([1, 700, 1500]) {
+            let schedule = layer(length)?;
+            let remembered = planner.plan(&schedule, &Forwarded::new(), choose)?;
+            assert_eq!(launches(remembered), launches(plan(&schedule, &target, choose)?));
+        }
+        assert_eq!(planner.plan(&layer(1499)?, &Forwarded::new(), choose)?.lowered_bytes, 0);
+        assert!(planner.plan(&layer(2)?, &Forwarded::new(), choose)?.lowered_bytes > 0, "the oldest were kept");
+        Ok(())
     }
 
     #[test]

@@ -3,15 +3,15 @@
 use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, TensorType, shape};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::arguments::Arguments;
 use super::expression::{raw, type_name};
+use super::memo::Key;
 use super::walk::Walk;
 use super::{Call, Lowering, check_size, chunk_of};
 use crate::Result;
 use crate::compile::{Configuration, Family, header};
-use crate::plan::Slot;
+use crate::plan::{Local, Packing};
 
 static PACK: Family = Family { name: "pack", arguments: "PackArguments", headers: &[header!("pack.h")], cost: 1 };
 
@@ -44,7 +44,7 @@ impl Lowering<'_> {
         check_size(stored.count())?;
         let walk = Walk::new(vec![source], &stored.shape()[..=outer], vec![strides[..=outer].to_vec()]);
 
-        let slot = self.add_slot(Slot::Temporary { bytes: stored.bytes(), offset: 0 });
+        let slot = self.add_slot(Local::Temporary { bytes: stored.bytes() });
         let [from, to] = if source.dtype == dtype { [raw(dtype); 2] } else { [source.dtype, dtype] };
         let configuration = Configuration::default()
             .alias("From", type_name(from))
@@ -59,10 +59,12 @@ impl Lowering<'_> {
             .sweep(window, positions)
             .ints(&[strides[outer + 1], chunks]);
         let launch = self.prepare(Call::flat(&PACK, to, chunks, configuration, arguments));
-        if let Slot::Constant(constant) = &self.plan.slots[source.buffer] {
-            let form = (constant.key(), &walk.rows, &walk.strides, positions, channels, strides[outer + 1]);
-            let key = xxh3_128(format!("{form:?} {} {dtype} {window:?} {lines}", source.layout.offset).as_bytes());
-            self.plan.slots[slot] = Slot::Packed { key, bytes: stored.bytes(), launch };
+        if let Local::Operand { is_constant: true } = self.locals[source.buffer] {
+            let read = (&walk.rows, &walk.strides, positions, channels, strides[outer + 1], source.layout.offset);
+            let mut form = Key::default();
+            form.add(&(read, dtype, window, lines));
+            let packing = Packing { form: form.digest(), bytes: stored.bytes(), source: source.buffer, launch };
+            self.locals[slot] = Local::Packed(packing.into());
         } else {
             self.launches.push(launch);
         }

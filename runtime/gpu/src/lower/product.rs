@@ -10,7 +10,7 @@ use super::tiling::{Problem, Tiling};
 use super::walk::Walk;
 use super::{Call, Lowering};
 use crate::compile::{Block, Configuration, Family, header};
-use crate::plan::Slot;
+use crate::plan::Local;
 use crate::{Result, Target};
 
 macro_rules! gemm {
@@ -85,8 +85,7 @@ impl Lowering<'_> {
         let mut arguments = Arguments::default().view(a, &walk.strides[0]).view(b, &walk.strides[1]);
         arguments = if tiling.splits > 1 {
             let partial_sums = self.temporary(sum, &[tiles, tiling.splits, tile.rows, tile.columns])?;
-            self.plan.arrivals = self.plan.arrivals.max(tiles);
-            arguments.pointer(&partial_sums).slot(self.add_slot(Slot::Arrivals), 0)
+            arguments.pointer(&partial_sums).slot(self.add_slot(Local::Arrivals { count: tiles }), 0)
         } else {
             arguments.pointer(None).pointer(None)
         };
@@ -111,7 +110,7 @@ impl Lowering<'_> {
             .alias("A", type_name(a.dtype))
             .alias("B", type_name(b.dtype))
             .alias("Product", product_type(&problem, tiling, self.target))
-            .nested("Epilogue", &epilogue.members())
+            .nested("Epilogue", epilogue.members())
             .number("ROWS", tile.rows)
             .number("COLUMNS", tile.columns)
             .number("CHUNKS", tile.chunks)

@@ -13,7 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::calls::{Convolution, Session};
 use crate::device::lock;
-use crate::lower::{self, Forwarded};
+use crate::instance::Bench;
+use crate::lower::{Forwarded, Planner};
 use crate::plan::LibraryConvolution;
 use crate::tuner::Choices;
 use crate::{Api, Compiler, Input, Instance, Output, Result};
@@ -108,13 +109,12 @@ fn attempt(
 ) -> Result<(Vec<f64>, Duration)> {
     let target = compiler.gpu().target();
     let mut choices = Choices::new(target);
-    let plan = lower::plan_forwarding(schedule, target, forwarded, &mut |problem| choices.tiling(problem))?;
+    let plan = Planner::new(target).plan(schedule, forwarded, &mut |problem| choices.tiling(problem))?;
     let executable = Arc::new(compiler.load(plan)?);
-    let (mut instance, bytes) = (Instance::new(&executable)?, inputs.iter().map(Tensor::bytes).collect::<Vec<_>>());
+    let (mut instance, bytes) = (Instance::new(compiler.gpu())?, inputs.iter().map(Tensor::bytes).collect::<Vec<_>>());
     let result = Tensor::build(schedule.outputs[0].clone(), |result: &mut [u8]| {
         let inputs: Vec<_> = bytes.iter().map(|bytes| Input::Host(bytes)).collect();
-        instance.run(&inputs, &mut [Output::Host(result)], &mut Watch::default())
+        instance.run(&executable, &inputs, &mut [Output::Host(result)], &mut Watch::default())
     })?;
-    let addresses = instance.stage_inputs(&bytes)?;
-    Ok((result.to_vec()?, instance.time(&executable.plan.stages, &addresses)?))
+    Ok((result.to_vec()?, Bench::new(&executable, &bytes)?.time_plan()?))
 }

@@ -13,6 +13,7 @@ use megenginelite_graph::{DType, Graph, Schedule, Tensor, Watch, ensure, error, 
 
 use self::cases::Case;
 use crate::compile::{self, Cache, Kernel};
+use crate::instance::Bench;
 use crate::plan::Plan;
 use crate::{Compiler, Executable, Gpu, Input, Instance, Output, Result, Target, lower, parallel};
 
@@ -93,10 +94,7 @@ fn chosen(mut cases: Vec<Case>, filter: &str) -> Vec<Case> {
 }
 
 fn distinct<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<&'a Kernel> {
-    let mut kernels: Vec<_> = plans.flat_map(|plan| &plan.kernels).collect();
-    kernels.sort_by_key(|kernel| &kernel.name);
-    kernels.dedup_by_key(|kernel| &kernel.name);
-    kernels
+    compile::distinct(plans.flat_map(Plan::kernels))
 }
 
 /// The usual plan, and one for a GPU so small that the case fills it, which takes the kernels of large inputs.
@@ -121,12 +119,12 @@ fn variants(case: &Case, target: &Target) -> Result<Vec<Plan>> {
 
 /// Runs twice, kernel by kernel and then as a graph, and returns the worst error.
 fn compare(executable: &Arc<Executable>, graph: &Graph, inputs: &[Tensor], expected: &[Tensor]) -> Result<f64> {
-    let mut instance = Instance::new(executable)?;
+    let mut instance = Instance::new(executable.gpu())?;
     let inputs: Vec<_> = inputs.iter().map(|input| Input::Host(input.bytes())).collect();
     let mut run = || -> Result<Vec<Vec<u8>>> {
         let mut results: Vec<_> = expected.iter().map(|tensor| vec![0xff; tensor.bytes().len()]).collect();
         let mut outputs: Vec<_> = results.iter_mut().map(|bytes| Output::Host(bytes)).collect();
-        instance.run(&inputs, &mut outputs, &mut Watch::default())?;
+        instance.run(executable, &inputs, &mut outputs, &mut Watch::default())?;
         Ok(results)
     };
     let results = run()?;
@@ -136,7 +134,7 @@ fn compare(executable: &Arc<Executable>, graph: &Graph, inputs: &[Tensor], expec
     for ((bytes, expected), &output) in results.iter().zip(expected).zip(graph.outputs()) {
         let share = difference(&Tensor::from_bytes(expected.ty().clone(), bytes)?, expected).map_err(|error| {
             let origin = &graph[output].origin;
-            let kernels = executable.kernels().filter(|kernel| kernel.origin == *origin).map(|kernel| &kernel.name[..]);
+            let kernels = executable.kernels().filter(|kernel| kernel.origin == *origin).map(|kernel| kernel.name);
             error.context(format_args!("{origin} ({})", kernels.collect::<Vec<_>>().join("; ")))
         })?;
         worst = worst.max(share);
@@ -166,11 +164,10 @@ fn difference(found: &Tensor, expected: &Tensor) -> Result<f64> {
 
 fn time(compiler: &Compiler, case: &Case) -> Result<Speed> {
     let schedule = Schedule::new(&case.graph);
-    let executable = Arc::new(compiler.compile(&schedule)?);
-    let mut instance = Instance::new(&executable)?;
-    let addresses = instance.stage_inputs(&case.inputs.iter().map(Tensor::bytes).collect::<Vec<_>>())?;
+    let executable = compiler.compile(&schedule)?;
+    let patterns: Vec<_> = case.inputs.iter().map(Tensor::bytes).collect();
     Ok(Speed {
-        time: instance.time(&executable.plan.stages, &addresses)?,
+        time: Bench::new(&executable, &patterns)?.time_plan()?,
         operations: schedule.steps.iter().map(|step| step.operations()).sum(),
         bytes: schedule.inputs.iter().chain(&schedule.outputs).map(|ty| ty.bytes() as u64).sum(),
     })

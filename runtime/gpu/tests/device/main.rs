@@ -4,6 +4,9 @@
 
 #![cfg(feature = "hip")]
 
+mod loops;
+mod shapes;
+
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -43,21 +46,22 @@ fn compiled(rows: usize) -> Result<Arc<Executable>> {
     Compiler::new(&Gpu::open(Api::Hip, 0)?).compile(&lookup(&diagonal(), rows)).map(Arc::new)
 }
 
-fn run(instance: &mut Instance, rows: &[i32], watch: &mut Watch) -> Result<Vec<f32>> {
+fn run(instance: &mut Instance, executable: &Arc<Executable>, rows: &[i32], watch: &mut Watch) -> Result<Vec<f32>> {
     let mut result = vec![f32::NAN; rows.len() * WIDTH];
     let mut outputs = [Output::Host(bytemuck::cast_slice_mut(&mut result))];
-    instance.run(&[Input::Host(bytemuck::cast_slice(rows))], &mut outputs, watch).map(|()| result)
+    instance.run(executable, &[Input::Host(bytemuck::cast_slice(rows))], &mut outputs, watch).map(|()| result)
 }
 
 #[test]
 #[ignore = "needs a HIP device or the stand-in"]
 fn a_bad_index_is_an_error_and_the_next_run_is_right() {
-    let mut instance = Instance::new(&compiled(2).unwrap()).unwrap();
+    let executable = compiled(2).unwrap();
+    let mut instance = Instance::new(executable.gpu()).unwrap();
     // The later rounds replay a graph.
     for bad in [24, -25, i32::MAX] {
-        let error = run(&mut instance, &[1, bad], &mut Watch::default()).unwrap_err();
+        let error = run(&mut instance, &executable, &[1, bad], &mut Watch::default()).unwrap_err();
         assert_eq!(error.to_string(), format!("node \"lookup\": index {bad} is out of range"));
-        assert_eq!(run(&mut instance, &[3, 5], &mut Watch::default()).unwrap(), expected(&[3, 5]));
+        assert_eq!(run(&mut instance, &executable, &[3, 5], &mut Watch::default()).unwrap(), expected(&[3, 5]));
     }
 }
 
@@ -66,20 +70,29 @@ fn a_bad_index_is_an_error_and_the_next_run_is_right() {
 fn device_tensors_may_move_be_unaligned_or_overlap() {
     let executable = compiled(2).unwrap();
     let (mut instance, memory) =
-        (Instance::new(&executable).unwrap(), DeviceBuffer::new(executable.gpu(), 1024).unwrap());
+        (Instance::new(executable.gpu()).unwrap(), DeviceBuffer::new(executable.gpu(), 1024).unwrap());
     let places = [(0, 256), (0, 512), (4, 260), (256, 256)];
     for (round, (from, to)) in (0..).zip(places.repeat(3)) {
         let rows = [round, round + 7];
         memory.write(from, bytemuck::cast_slice(&rows)).unwrap();
         instance
-            .run(&[Input::Device(&memory, from)], &mut [Output::Device(&memory, to)], &mut Watch::default())
+            .run(
+                &executable,
+                &[Input::Device(&memory, from)],
+                &mut [Output::Device(&memory, to)],
+                &mut Watch::default(),
+            )
             .unwrap();
         let mut result = [0.0; 2 * WIDTH];
         memory.read(to, bytemuck::cast_slice_mut(&mut result)).unwrap();
         assert_eq!(result[..], expected(&rows));
     }
-    let past_the_end =
-        instance.run(&[Input::Device(&memory, 0)], &mut [Output::Device(&memory, 900)], &mut Watch::default());
+    let past_the_end = instance.run(
+        &executable,
+        &[Input::Device(&memory, 0)],
+        &mut [Output::Device(&memory, 900)],
+        &mut Watch::default(),
+    );
     assert_eq!(past_the_end.unwrap_err().kind(), ErrorKind::InvalidArgument);
 }
 
@@ -101,10 +114,11 @@ fn buffers_check_their_bounds() {
 #[ignore = "needs a HIP device or the stand-in"]
 fn a_run_can_be_timed_or_cancelled() {
     let executable = compiled(1).unwrap();
-    let (mut instance, mut times) = (Instance::new(&executable).unwrap(), Vec::new());
-    let timed = run(&mut instance, &[2], &mut Watch { cancelled: None, times: Some(&mut times) });
+    let (mut instance, mut times) = (Instance::new(executable.gpu()).unwrap(), Vec::new());
+    let timed = run(&mut instance, &executable, &[2], &mut Watch { cancelled: None, times: Some(&mut times) });
     assert_eq!((timed.unwrap(), times.len()), (expected(&[2]), executable.kernels().len()));
-    let cancelled = run(&mut instance, &[2], &mut Watch { cancelled: Some(&AtomicBool::new(true)), times: None });
+    let cancelled =
+        run(&mut instance, &executable, &[2], &mut Watch { cancelled: Some(&AtomicBool::new(true)), times: None });
     assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
 }
 
@@ -146,11 +160,16 @@ fn threads_and_shapes_share_one_copy_of_the_weights() {
         let twice = b.gather(table, rows, 0).and_then(|once| b.gather(table, once, 0))?;
         let executable = compiler.compile(&Schedule::new(&b.finish(&[twice])));
         all_loaded.wait();
-        let mut instance = Instance::new(&Arc::new(executable?))?;
+        let (executable, mut instance) = (Arc::new(executable?), Instance::new(compiler.gpu())?);
         (0..20).try_for_each(|round| {
             let (rows, mut result) = (vec![round * 1000; count], vec![0; count]);
             let mut outputs = [Output::Host(bytemuck::cast_slice_mut::<i32, _>(&mut result))];
-            let done = instance.run(&[Input::Host(bytemuck::cast_slice(&rows))], &mut outputs, &mut Watch::default());
+            let done = instance.run(
+                &executable,
+                &[Input::Host(bytemuck::cast_slice(&rows))],
+                &mut outputs,
+                &mut Watch::default(),
+            );
             done.map(|()| assert_eq!(result, rows))
         })
     };
@@ -175,8 +194,9 @@ fn a_second_process_compiles_and_tunes_nothing_unless_the_cache_is_damaged() {
     }
     static COMPILED: AtomicUsize = AtomicUsize::new(0);
     megenginelite_gpu::set_compile_progress(Some(Arc::new(|done, _| COMPILED.store(done, Ordering::Relaxed))));
-    let mut instance = Instance::new(&compiled(1).unwrap()).unwrap();
-    assert_eq!(run(&mut instance, &[4], &mut Watch::default()).unwrap(), expected(&[4]));
+    let executable = compiled(1).unwrap();
+    let mut instance = Instance::new(executable.gpu()).unwrap();
+    assert_eq!(run(&mut instance, &executable, &[4], &mut Watch::default()).unwrap(), expected(&[4]));
     println!("compiled {}", COMPILED.load(Ordering::Relaxed));
 }
 
@@ -192,9 +212,10 @@ fn graphs_can_be_turned_off() {
     if let Some(with_graphs) = replays("1") {
         return assert_eq!((with_graphs, replays("0")), (2, Some(0)));
     }
-    let mut instance = Instance::new(&compiled(2).unwrap()).unwrap();
+    let executable = compiled(2).unwrap();
+    let mut instance = Instance::new(executable.gpu()).unwrap();
     for _ in 0..3 {
-        assert_eq!(run(&mut instance, &[1, 2], &mut Watch::default()).unwrap(), expected(&[1, 2]));
+        assert_eq!(run(&mut instance, &executable, &[1, 2], &mut Watch::default()).unwrap(), expected(&[1, 2]));
     }
 }
 
@@ -221,9 +242,11 @@ fn a_failure_of_any_call_leaks_nothing_and_is_an_error_unless_a_graph_was_being_
     };
     // The first fills the cache.
     let Some((_, clean)) = child(u32::MAX.into()).and_then(|_| child(u32::MAX.into())) else {
-        let outcome = compiled(2).and_then(|executable| Instance::new(&executable)).and_then(|mut instance| {
+        let outcome = compiled(2).and_then(|executable| {
+            let mut instance = Instance::new(executable.gpu())?;
             (0..3).try_for_each(|_| {
-                run(&mut instance, &[1, 2], &mut Watch::default()).map(|got| assert_eq!(got, expected(&[1, 2])))
+                run(&mut instance, &executable, &[1, 2], &mut Watch::default())
+                    .map(|got| assert_eq!(got, expected(&[1, 2])))
             })
         });
         return println!("outcome: {outcome:?}");

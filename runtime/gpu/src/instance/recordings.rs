@@ -1,0 +1,147 @@
+//! Decides which runs are worth a graph, and keeps a bounded number of those.
+//!
+//! Recording costs a few runs' worth of launches, which a shape that never comes back would not repay.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::launcher::{Addresses, Launcher};
+use crate::stream::Graph;
+use crate::{DeviceBuffer, Executable, Result};
+
+const MOST_GRAPHS: usize = 512;
+const MOST_BYTES: usize = 128 << 20;
+/// An allowance for what a driver holds of one recorded launch.
+const LAUNCH_BYTES: usize = 4 << 10;
+/// A longer run is launched one by one, and so can be cancelled.
+const MOST_LAUNCHES: usize = 16_384;
+/// A run is recorded when it repeats the one just before, or else when it is seen this often.
+const SIGHTINGS: u32 = 3;
+/// How many runs a sighting is remembered for, at least.
+const MEMORY: u64 = 1024;
+/// A graph has a copy of tables above this size. Smaller ones cost next to nothing, as they travel with the inputs.
+const LARGE_TABLES: usize = 16 << 10;
+
+/// What a graph is good for.
+struct Run {
+    /// Keeps its address from being reused, but not its memory alive.
+    executable: Weak<Executable>,
+    addresses: Addresses,
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.executable.ptr_eq(&other.executable) && self.addresses == other.addresses
+    }
+}
+
+impl Eq for Run {}
+
+impl Hash for Run {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.executable.as_ptr(), &self.addresses).hash(state);
+    }
+}
+
+pub(super) struct Recording {
+    pub graph: Graph,
+    tables: Option<DeviceBuffer>,
+    bytes: usize,
+    last_use: u64,
+}
+
+impl Recording {
+    /// If not, it reads them from the arena.
+    pub fn has_tables(&self) -> bool {
+        self.tables.is_some()
+    }
+}
+
+struct Sightings {
+    count: u32,
+    first: u64,
+    last: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Recordings {
+    graphs: FxHashMap<Run, Recording>,
+    seen: FxHashMap<Run, Sightings>,
+    /// Counts runs.
+    clock: u64,
+}
+
+impl Recordings {
+    pub fn drop_graphs(&mut self) {
+        self.graphs.clear();
+    }
+
+    /// The graph that does this run, if it has or now gets one.
+    pub fn find_or_record(&mut self, executable: &Arc<Executable>, addresses: &Addresses) -> Option<&Recording> {
+        let plan = &executable.plan;
+        // A library may allocate or wait, which cannot be recorded.
+        if plan.calls_library || !(2..=MOST_LAUNCHES).contains(&plan.launch_count) {
+            return None;
+        }
+        self.clock += 1;
+        let key = || Run { executable: Arc::downgrade(executable), addresses: addresses.clone() };
+        let run = key();
+        if !self.graphs.contains_key(&run) {
+            self.graphs.retain(|run, _| run.executable.strong_count() > 0);
+            let first_seen = self.sight(key())?;
+            self.seen.remove(&run);
+            let table_bytes = if plan.table_bytes > LARGE_TABLES { plan.table_bytes } else { 0 };
+            let bytes = LAUNCH_BYTES * plan.launch_count + table_bytes;
+            self.make_room(bytes, first_seen)?;
+            let tables = (table_bytes > 0).then(|| upload_tables(executable)).transpose();
+            let tables = tables.inspect_err(|error| tracing::warn!("a run is not recorded: {error}")).ok()?;
+            let graph = record(executable, addresses, tables.as_ref())?;
+            self.graphs.insert(key(), Recording { graph, tables, bytes, last_use: 0 });
+        }
+        let recording = self.graphs.get_mut(&run)?;
+        recording.last_use = self.clock;
+        Some(recording)
+    }
+
+    /// If it is time to record `run`, returns when it was first seen.
+    fn sight(&mut self, run: Run) -> Option<u64> {
+        let now = self.clock;
+        if self.seen.len() as u64 >= 2 * MEMORY {
+            self.seen.retain(|_, sightings| sightings.last + MEMORY >= now);
+        }
+        let sightings = self.seen.entry(run).or_insert(Sightings { count: 0, first: now, last: now });
+        let repeats = std::mem::replace(&mut sightings.last, now) + 1 == now;
+        sightings.count += 1;
+        (repeats || sightings.count >= SIGHTINGS).then_some(sightings.first)
+    }
+
+    /// Only graphs that were idle since `since` give way. Otherwise more shapes than fit, taking turns, would each be
+    /// recorded again and again and never replayed.
+    fn make_room(&mut self, bytes: usize, since: u64) -> Option<()> {
+        let mut total = bytes + self.graphs.values().map(|recording| recording.bytes).sum::<usize>();
+        while total > MOST_BYTES || self.graphs.len() >= MOST_GRAPHS {
+            let oldest = self.graphs.values().min_by_key(|recording| recording.last_use);
+            let &Recording { last_use, bytes: freed, .. } = oldest.filter(|oldest| oldest.last_use < since)?;
+            self.graphs.retain(|_, recording| recording.last_use != last_use);
+            total -= freed;
+        }
+        Some(())
+    }
+}
+
+fn upload_tables(executable: &Executable) -> Result<DeviceBuffer> {
+    let tables = DeviceBuffer::new(&executable.gpu, executable.plan.table_bytes)?;
+    executable.plan.tables().try_for_each(|(offset, values)| tables.write(offset, values))?;
+    Ok(tables)
+}
+
+fn record(executable: &Executable, addresses: &Addresses, tables: Option<&DeviceBuffer>) -> Option<Graph> {
+    let tables = tables.map_or(addresses.tables, |tables| tables.as_ptr() as u64);
+    let addresses = Addresses { tables, ..addresses.clone() };
+    Graph::capture(&executable.gpu, |driver, stream| {
+        // SAFETY: nothing runs while it is recorded, and whoever launches the graph vouches for the addresses.
+        unsafe { Launcher::new(executable, &addresses, driver, stream) }.queue_all(executable.plan.order())
+    })
+}

@@ -1,0 +1,284 @@
+//! Makes the plans of one model: finds or lowers each step, links them, and places the temporaries.
+//!
+//! This runs for every new shape.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use megenginelite_graph::schedule::{Buffer, Lifetimes, Loop, Moving, Step};
+use megenginelite_graph::{Op, Schedule, TensorType, ensure};
+
+use super::memo::{Key, Memo};
+use super::{Choose, Lowering};
+use crate::compile::Kernels;
+use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, Slot, Stage};
+use crate::{Result, Target};
+
+/// The convolutions that a library does, by their position among the steps.
+pub(crate) type Forwarded = HashMap<usize, Arc<dyn LibraryConvolution>>;
+
+/// Its plans share their kernels, so all of them must be loaded on the same GPU.
+pub(crate) struct Planner {
+    target: Target,
+    kernels: Kernels,
+    memo: Memo,
+    key: Key,
+    /// Whether a product takes a slower tiling whose kernel is loaded, rather than have one compiled.
+    pub prefers_loaded: bool,
+}
+
+/// One plan, by a planner of its own.
+pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: Choose<'_>) -> Result<Plan> {
+    Planner::new(target).plan(schedule, &Forwarded::new(), choose)
+}
+
+impl Planner {
+    pub fn new(target: &Target) -> Self {
+        let (kernels, memo, key) = Default::default();
+        Self { target: target.clone(), kernels, memo, key, prefers_loaded: false }
+    }
+
+    /// `choose` is asked only about steps that are new, so call this when it changes its mind.
+    pub fn forget_steps(&mut self) {
+        self.memo = Memo::default();
+    }
+
+    pub fn plan(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
+        let mut plan = self.link(schedule, forwarded, choose)?;
+        place_temporaries(&mut plan, schedule)?;
+        (plan.inputs, plan.outputs) = (schedule.inputs.clone(), schedule.outputs.clone());
+        plan.steps = schedule.steps.clone();
+        Ok(plan)
+    }
+
+    /// Enough of a plan to tell its kernels and weights.
+    pub fn link(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
+        let mut plan = Plan::default();
+        plan.slots.reserve(schedule.buffers.len() + schedule.steps.len());
+        plan.stages.reserve(schedule.steps.len());
+        for buffer in &schedule.buffers {
+            let slot = slot_of(buffer, schedule, &mut plan.table_bytes)?;
+            plan.slots.push(slot);
+        }
+        let uses = count_uses(schedule);
+        for Loop { steps, trips } in sections(schedule) {
+            let (first_stage, mut position, mut launches) = (plan.stages.len(), steps.start, 0);
+            while position < steps.end {
+                let pair = schedule.steps[position..steps.end].first_chunk();
+                let merges = pair.is_some_and(|[step, next]| may_feed(step, next, schedule, &uses))
+                    && !forwarded.contains_key(&(position + 1));
+                let group = &schedule.steps[position..][..1 + usize::from(merges)];
+                let lowered = self.find_or_lower(group, schedule, forwarded.get(&position), choose, &mut plan)?;
+                let done = lowered.steps;
+                launches += lowered.launches.len();
+                add_stage(&mut plan, lowered, position, group);
+                position += done;
+            }
+            plan.launch_count = plan.launch_count.saturating_add(launches.saturating_mul(trips));
+            plan.sections.push(Loop { steps: first_stage..plan.stages.len(), trips });
+        }
+        plan.calls_library = !forwarded.is_empty();
+        list_weights(&mut plan);
+        Ok(plan)
+    }
+
+    /// `group` is one step, or two that may be merged.
+    fn find_or_lower(
+        &mut self,
+        group: &[Arc<Step>],
+        schedule: &Schedule,
+        library: Option<&Arc<dyn LibraryConvolution>>,
+        choose: Choose<'_>,
+        plan: &mut Plan,
+    ) -> Result<Arc<Lowered>> {
+        if library.is_some() {
+            return Lowering::lower(group, schedule, library, &self.target, &mut self.kernels, choose).map(Arc::new);
+        }
+        self.describe(group, schedule);
+        if let Some(lowered) = self.memo.get(&self.key) {
+            return Ok(lowered);
+        }
+        let lowered = Arc::new(self.lower(group, schedule, choose)?);
+        plan.lowered_bytes += lowered.host_bytes();
+        self.memo.insert(self.key.clone(), lowered.clone());
+        Ok(lowered)
+    }
+
+    /// Sets the key to all that the lowering of `group` can see.
+    fn describe(&mut self, group: &[Arc<Step>], schedule: &Schedule) {
+        let key = &mut self.key;
+        key.clear();
+        key.add(&self.prefers_loaded);
+        for step in group {
+            key.add(&(&step.op, step.inputs.len()));
+            for operand in step.operands() {
+                key.add(&(operand.dtype, schedule.constant(operand).is_some(), operand.layout.offset));
+                key.add_numbers(&operand.layout.shape);
+                key.add_numbers(&operand.layout.strides);
+            }
+        }
+    }
+
+    fn lower(&mut self, group: &[Arc<Step>], schedule: &Schedule, choose: Choose<'_>) -> Result<Lowered> {
+        let Self { target, kernels, .. } = self;
+        let mut lower = |choose: Choose<'_>| Lowering::lower(group, schedule, None, target, kernels, choose);
+        let is_loaded = |lowered: &Lowered| lowered.kernels().all(|kernel| kernel.is_loaded());
+        let best = lower(choose)?;
+        let Some(problem) = best.problem.as_ref().filter(|_| self.prefers_loaded && !is_loaded(&best)) else {
+            return Ok(best);
+        };
+        let mut others = problem.tilings(target).into_iter().filter_map(|tiling| lower(&mut |_| tiling).ok());
+        Ok(others.find(is_loaded).unwrap_or(best))
+    }
+}
+
+fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Result<Slot> {
+    Ok(match buffer {
+        Buffer::Input(index) => Slot::Input(*index),
+        Buffer::Output(index) => Slot::Output(*index),
+        Buffer::Constant(constant) | Buffer::Viewed(constant) => Slot::Constant(constant.clone()),
+        Buffer::Table(values) => {
+            let offset = *table_bytes;
+            *table_bytes += values.bytes().len().next_multiple_of(ALIGNMENT);
+            Slot::Table { values: values.clone(), offset }
+        }
+        &Buffer::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
+        Buffer::Moving(moving) => {
+            ensure!(stays_inside(moving, schedule), Internal, "{moving:?} is unaligned, or leaves its buffer");
+            Slot::Moving(moving.clone())
+        }
+    })
+}
+
+fn stays_inside(moving: &Moving, schedule: &Schedule) -> bool {
+    let room = match schedule.buffers.get(moving.within) {
+        Some(Buffer::Input(index)) => schedule.inputs.get(*index).map(TensorType::bytes),
+        Some(Buffer::Output(index)) => schedule.outputs.get(*index).map(TensorType::bytes),
+        Some(Buffer::Viewed(constant)) => Some(constant.ty().bytes()),
+        Some(Buffer::Table(values)) => Some(values.bytes().len()),
+        Some(Buffer::Temporary { bytes }) => Some(*bytes),
+        Some(Buffer::Constant(_) | Buffer::Moving(_)) | None => None,
+    };
+    let end = || moving.rows.checked_sub(1)?.checked_mul(moving.stride)?.checked_add(moving.start + moving.bytes);
+    let aligned = moving.start.is_multiple_of(16) && (moving.rows == 1 || moving.stride.is_multiple_of(16));
+    aligned && end().zip(room).is_some_and(|(end, room)| end <= room)
+}
+
+/// The buffer that holds the bytes of `buffer`.
+fn holder(buffer: usize, schedule: &Schedule) -> usize {
+    match &schedule.buffers[buffer] {
+        Buffer::Moving(moving) => moving.within,
+        _ => buffer,
+    }
+}
+
+fn count_uses(schedule: &Schedule) -> Vec<u32> {
+    let mut uses = vec![0; schedule.buffers.len()];
+    for step in &schedule.steps {
+        step.operands().for_each(|operand| uses[holder(operand.buffer, schedule)] += 1);
+    }
+    uses
+}
+
+/// The loops, and what lies between them as loops of one trip.
+fn sections(schedule: &Schedule) -> Vec<Loop> {
+    let once = |steps: Range<usize>| (!steps.is_empty()).then_some(Loop { steps, trips: 1 });
+    let (mut sections, mut end) = (Vec::new(), 0);
+    for repeated in &schedule.loops {
+        sections.extend(once(end..repeated.steps.start));
+        sections.push(repeated.clone());
+        end = repeated.steps.end;
+    }
+    sections.extend(once(end..schedule.steps.len()));
+    sections
+}
+
+/// Whether only `next` reads what `step` maps, so that it might compute that as it reads.
+fn may_feed(step: &Step, next: &Step, schedule: &Schedule, uses: &[u32]) -> bool {
+    let between = step.output.buffer;
+    // Merged, a loop's state could be overwritten while it is still being read.
+    let overwrites = || {
+        let written = holder(next.output.buffer, schedule);
+        step.inputs.iter().any(|input| holder(input.buffer, schedule) == written)
+    };
+    matches!((&step.op, &next.op), (Op::Map(_), Op::Reduce { .. } | Op::Conv(_)))
+        && next.inputs[0].buffer == between
+        && uses[between] == 2
+        && matches!(schedule.buffers[between], Buffer::Temporary { .. })
+        && !overwrites()
+}
+
+fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &[Arc<Step>]) {
+    let first_binding = plan.bindings.len();
+    for step in group {
+        plan.bindings.extend(step.operands().map(|operand| operand.buffer));
+    }
+    for local in &lowered.locals {
+        let slot = match local {
+            Local::Operand { .. } => continue,
+            Local::Packed(packing) => {
+                Slot::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
+            }
+            &Local::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
+            &Local::Arrivals { count } => {
+                plan.arrivals = plan.arrivals.max(count);
+                Slot::Arrivals
+            }
+            Local::Fault => {
+                plan.faults.push(plan.stages.len());
+                Slot::Fault(plan.faults.len() - 1)
+            }
+        };
+        plan.bindings.push(plan.slots.len());
+        plan.slots.push(slot);
+    }
+    plan.stages.push(Stage { lowered, first_step, first_binding });
+}
+
+/// Calls `touch` with each slot that holds what a launch points at. Launches are numbered, a whole loop as one.
+fn for_each_use(plan: &Plan, mut touch: impl FnMut(usize, usize)) {
+    let mut number = 0;
+    for section in &plan.sections {
+        for stage in &plan.stages[section.steps.clone()] {
+            let slots = plan.slots_of(stage);
+            for launch in &stage.lowered.launches {
+                for &(_, local) in &launch.pointers {
+                    match &plan.slots[slots[local]] {
+                        Slot::Moving(moving) => touch(number, moving.within),
+                        _ => touch(number, slots[local]),
+                    }
+                }
+                number += usize::from(section.trips == 1);
+            }
+        }
+        number += usize::from(section.trips > 1);
+    }
+}
+
+fn list_weights(plan: &mut Plan) {
+    let mut is_read = vec![false; plan.slots.len()];
+    for_each_use(plan, |_, slot| is_read[slot] = true);
+    let is_weight =
+        |&slot: &usize| is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. });
+    plan.weights = (0..plan.slots.len()).filter(is_weight).collect();
+}
+
+fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
+    let buffers = plan.slots.iter().map(|slot| match *slot {
+        Slot::Temporary { bytes, .. } => Buffer::Temporary { bytes },
+        _ => Buffer::Input(0),
+    });
+    let (inputs, outputs, steps, loops) = Default::default();
+    let sizes = Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), limits: schedule.limits };
+    let mut lifetimes = Lifetimes::new(&sizes);
+    for_each_use(plan, |launch, slot| lifetimes.touch(launch, slot));
+    let memory = lifetimes.pack()?;
+    for (slot, placed) in plan.slots.iter_mut().zip(memory.offsets) {
+        if let Slot::Temporary { offset, .. } = slot {
+            *offset = placed;
+        }
+    }
+    plan.arena_bytes = memory.arena_bytes;
+    Ok(())
+}
