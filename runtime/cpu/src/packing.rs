@@ -23,6 +23,9 @@ pub struct Packing {
     pub depth: usize,
     /// What is added to each element of the left operand, which the starting sums take away again.
     pub shift: i32,
+    /// Whether words of `i16` are kept as their two bytes, which halves every offset and stride. They are widened as
+    /// they are used.
+    pub narrow: bool,
 }
 
 /// Unpacked matrices, with the shape `[.., columns, filter height, filter width, depth]`.
@@ -36,7 +39,16 @@ pub struct Unpacked<'a> {
 
 impl Packing {
     pub fn new(gemm: &Gemm, columns: usize, taps: usize, depth: usize) -> Self {
-        Self { words: gemm.words, lanes: gemm.lanes, width: gemm.width(), columns, taps, depth, shift: 0 }
+        Self {
+            words: gemm.words,
+            lanes: gemm.lanes,
+            width: gemm.width(),
+            columns,
+            taps,
+            depth,
+            shift: 0,
+            narrow: false,
+        }
     }
 
     pub fn depth_words(&self) -> usize {
@@ -54,12 +66,13 @@ impl Packing {
     /// The offset and the row stride of the panel that starts at `column`.
     #[inline]
     pub fn panel(&self, column: usize) -> (usize, usize) {
-        (column * self.taps * self.depth_words(), self.width.min(self.padded_columns().saturating_sub(column)))
+        let (columns, halved) = (self.width.min(self.padded_columns().saturating_sub(column)), u32::from(self.narrow));
+        ((column >> halved) * self.taps * self.depth_words(), columns >> halved)
     }
 
     /// The offset of the starting sums.
     pub fn corrections(&self) -> usize {
-        self.padded_columns().saturating_mul(self.taps * self.depth_words())
+        (self.padded_columns() >> u32::from(self.narrow)).saturating_mul(self.taps * self.depth_words())
     }
 
     pub fn matrix_words(&self) -> usize {
@@ -88,7 +101,8 @@ impl Packing {
             let offset = first + shape::offset_of(tap, &shape[axis + 1..axis + 3], &strides[axis + 1..axis + 3]);
             let first = source.first.wrapping_add(offset * source.dtype.size()).cast_mut();
             let from = Plane { first, row: strides[axis + 3], column: strides[axis] };
-            let target = Plane { first: panel.wrapping_add(tap * words * stride).cast(), row: stride, column: 1 };
+            let row = stride << u32::from(self.narrow);
+            let target = Plane { first: panel.wrapping_add(tap * words * stride).cast(), row, column: 1 };
             let block = Block { rows: self.depth, columns, sources: [from; 3], target };
             // SAFETY: the caller's promise.
             unsafe {
@@ -96,6 +110,7 @@ impl Packing {
                     (Words::F32, DType::F32) => copy(set, 4, &block),
                     (Words::F32, _) => interleave::<i8, f32, 1>(&block, f32::from),
                     (Words::Bf16, _) => interleave::<f32, bf16, 2>(&block, bf16::from_f32),
+                    (Words::I16, _) if self.narrow => interleave::<i8, i8, 2>(&block, |byte| byte),
                     (Words::I16, _) => interleave::<i8, i16, 2>(&block, i16::from),
                     (Words::U8 | Words::I8, _) => interleave::<i8, i8, 4>(&block, |byte| byte),
                 }
@@ -120,6 +135,14 @@ impl Packing {
 unsafe fn interleave<From: Copy, To: Copy + Default, const N: usize>(block: &Block, convert: impl Fn(From) -> To) {
     let Block { rows, columns, sources: [from, ..], target } = *block;
     for (word, row) in (0..rows).step_by(N).enumerate() {
+        if from.column == 1 && row + N <= rows {
+            // The usual layout of a matrix, in a loop that the compiler vectorises.
+            let lines: [*const From; N] = std::array::from_fn(|index| from.at::<From>(row + index, 0).cast_const());
+            let to = target.at::<[To; N]>(word, 0);
+            // SAFETY: the caller's promise.
+            (0..columns).for_each(|at| unsafe { *to.add(at) = lines.map(|line| convert(*line.add(at))) });
+            continue;
+        }
         for column in 0..columns {
             // SAFETY: the caller's promise.
             unsafe {

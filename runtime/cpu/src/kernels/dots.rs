@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::few_rows::{self, Panels};
 use super::gemm::{Dot, Gemm, Panel, tiles};
 use crate::simd::scalar::Scalar;
 use crate::simd::{InstructionSet, Level, Vector};
@@ -56,11 +57,20 @@ macro_rules! gemm {
             // SAFETY: the caller's promise.
             unsafe { tiles::<$dot, ROWS, VECTORS>(panel, first, count, ahead, pace) }
         }
+        const WIDEST: usize = [$($vectors),*].len();
+        const WIDENS: bool = matches!(Words::$words, Words::I16);
+        $(#[target_feature(enable = $features)])?
+        unsafe fn few<const ROWS: usize, const NARROW: bool>(panels: &Panels) {
+            // SAFETY: the caller's promise.
+            unsafe { few_rows::multiply::<$dot, ROWS, WIDEST, NARROW>(panels) }
+        }
         static GEMM: Gemm = Gemm {
             name: $name,
             words: Words::$words,
             lanes: <<$dot as Dot>::Vector as Vector>::LANES,
             tiles: &[$(gemm!(@$heights $vectors)),*],
+            few_rows: [few::<1, false>, few::<2, false>, few::<3, false>],
+            few_rows_narrow: [few::<1, WIDENS>, few::<2, WIDENS>, few::<3, WIDENS>],
             matrix_unit: None,
         };
         &GEMM
@@ -101,12 +111,12 @@ impl<V: Vector, const UNROLL: usize> Dot for Fma<V, UNROLL> {
     }
 }
 
-struct Pairs<V>(PhantomData<V>);
+struct Pairs<V, const UNROLL: usize>(PhantomData<V>);
 
-impl<V: Vector> Dot for Pairs<V> {
+impl<V: Vector, const UNROLL: usize> Dot for Pairs<V, UNROLL> {
     type Vector = V;
     const INTEGER: bool = true;
-    const UNROLL: usize = 1;
+    const UNROLL: usize = UNROLL;
 
     #[inline(always)]
     unsafe fn dot(sum: V, left: V, right: V) -> V {
@@ -197,13 +207,13 @@ impl Gemm {
     /// The form that works on any processor with this instruction set.
     pub fn i16(set: InstructionSet) -> &'static Self {
         match set.level() {
-            Level::Scalar => gemm!("i16", I16, Pairs<Scalar>, two, [1, 2]),
+            Level::Scalar => gemm!("i16", I16, Pairs<Scalar, 1>, two, [1, 2]),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => gemm!("i16", I16, Pairs<x86::Avx2>, two, [1, 2], "avx2"),
+            Level::Avx2 => gemm!("i16", I16, Pairs<x86::Avx2, 4>, every, [1, 2], "avx2"),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => gemm!("i16", I16, Pairs<x86::Avx512>, two, [1, 2, 3, 4], "avx512f,avx512bw"),
+            Level::Avx512 => gemm!("i16", I16, Pairs<x86::Avx512, 1>, two, [1, 2, 3, 4], "avx512f,avx512bw"),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => gemm!("i16", I16, Pairs<arm::Neon>, two, [1, 2, 3], "neon"),
+            Level::Neon => gemm!("i16", I16, Pairs<arm::Neon, 1>, two, [1, 2, 3], "neon"),
         }
     }
 

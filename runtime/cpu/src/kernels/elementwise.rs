@@ -2,6 +2,7 @@
 
 use megenginelite_graph::Mode;
 
+use crate::simd::pair::Pair;
 use crate::simd::{MAX_LANES, Vector, Vectorized, math};
 
 /// Elements in memory, with strides in elements.
@@ -100,10 +101,17 @@ impl Vectorized for Function<'_> {
                     let (from, to) = (source.at::<f32>(row, 0), target.at::<f32>(row, 0));
                     // SAFETY: within the planes that `Block` documents.
                     unsafe {
-                        for_each_vector!(V, columns, |column, count| {
-                            let $x = V::load_up_to(from.add(column), count);
-                            $result.store_up_to(to.add(column), count)
-                        });
+                        let mut column = 0;
+                        while column + 2 * V::LANES <= columns {
+                            let $x = Pair::<V>::load(from.add(column));
+                            $result.store(to.add(column));
+                            column += 2 * V::LANES;
+                        }
+                        while column < columns {
+                            let $x = V::load_up_to(from.add(column), columns - column);
+                            $result.store_up_to(to.add(column), columns - column);
+                            column += V::LANES;
+                        }
                     }
                 }
             };

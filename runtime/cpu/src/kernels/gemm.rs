@@ -6,6 +6,7 @@
 use std::ptr::null;
 
 use super::dots::Words;
+use super::few_rows::FewRows;
 use crate::simd::{Vector, prefetch, prefetch_words};
 
 /// The rows of a register tile.
@@ -160,6 +161,9 @@ pub struct Gemm {
     pub lanes: usize,
     /// By the vectors of a row, from 1. Each has every height from 1 to [`TILE_ROWS`], or only those two.
     pub tiles: &'static [&'static [Tiles]],
+    pub few_rows: FewRows,
+    /// The same for [narrow](crate::packing::Packing::narrow) panels, if words are `i16`.
+    pub few_rows_narrow: FewRows,
     /// Is offered each panel first, and says whether it took it.
     pub matrix_unit: Option<unsafe fn(&Panel) -> bool>,
 }
@@ -269,7 +273,7 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes: usize) -> [V; VECTORS] {
+pub(super) unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes: usize) -> [V; VECTORS] {
     // SAFETY: the caller's row has `VECTORS - 1` whole vectors and `last_lanes` more words.
     unsafe {
         let mut row = [V::load_up_to(from.add((VECTORS - 1) * V::LANES), last_lanes); VECTORS];

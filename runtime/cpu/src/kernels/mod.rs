@@ -23,6 +23,7 @@ pub mod copy;
 pub mod depthwise;
 pub mod dots;
 pub mod elementwise;
+pub mod few_rows;
 pub mod fold;
 pub mod gemm;
 pub mod loops;

@@ -236,20 +236,22 @@ impl Vectorized for Dots {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         const TOGETHER: usize = 4;
+        // Rows that lie far apart come from memory faster than neighbours do.
+        let groups = self.rows.div_ceil(TOGETHER);
         let Self { vector, matrix, rows, length, output } = *self;
         // SAFETY: within the rows that the type documents; the last is repeated to fill a group.
         unsafe {
-            for first in (0..rows).step_by(TOGETHER) {
+            for first in 0..groups {
                 let mut sums = [V::splat(0.0); TOGETHER];
                 for_each_vector!(V, length, |start, count| {
                     let value = V::load_up_to(vector.add(start), count);
                     for (index, sum) in sums.iter_mut().enumerate() {
-                        let row = matrix.row((first + index).min(rows - 1));
+                        let row = matrix.row((first + index * groups).min(rows - 1));
                         *sum = V::load_up_to(row.add(start), count).mul_add(value, *sum);
                     }
                 });
                 for (index, sum) in sums.iter().enumerate() {
-                    *output.add((first + index).min(rows - 1)) = sum.sum();
+                    *output.add((first + index * groups).min(rows - 1)) = sum.sum();
                 }
             }
         }

@@ -60,6 +60,9 @@ impl Vector for Avx2 {
             let bytes = _mm_cvtsi64_si128(from.cast::<i64>().read_unaligned());
             Self::from_ints(if signed { _mm256_cvtepi8_epi32(bytes) } else { _mm256_cvtepu8_epi32(bytes) })
         }
+        unsafe fn load_widened(from: *const i8) -> Self {
+            Self::from_ints(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())))
+        }
         unsafe fn store_bytes(self, to: *mut u8) {
             let low_bytes = _mm256_shuffle_epi8(self.ints(), _mm256_set1_epi32(0x0c08_0400));
             let upper = _mm256_extracti128_si256::<1>(low_bytes);

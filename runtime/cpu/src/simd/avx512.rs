@@ -49,6 +49,9 @@ impl Vector for Avx512 {
             let bytes = from.cast::<__m128i>().read_unaligned();
             Self::from_ints(if signed { _mm512_cvtepi8_epi32(bytes) } else { _mm512_cvtepu8_epi32(bytes) })
         }
+        unsafe fn load_widened(from: *const i8) -> Self {
+            Self::from_ints(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())))
+        }
         unsafe fn store_bytes(self, to: *mut u8) {
             to.cast::<__m128i>().write_unaligned(_mm512_cvtepi32_epi8(self.ints()))
         }

@@ -23,7 +23,6 @@ macro_rules! arithmetic {
 }
 
 /// Defines methods whose bodies are intrinsics.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($($($keyword:ident)+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
@@ -42,6 +41,7 @@ pub mod avx512;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
+pub mod pair;
 pub mod scalar;
 
 /// The lanes of the widest vector.
@@ -62,6 +62,8 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     unsafe fn store(self, to: *mut f32);
     /// Widens `LANES` bytes to `i32` lanes.
     unsafe fn load_bytes(from: *const u8, signed: bool) -> Self;
+    /// Widens `2 * LANES` bytes to `i16`, two in each lane.
+    unsafe fn load_widened(from: *const i8) -> Self;
     /// Stores the low byte of each `i32` lane.
     unsafe fn store_bytes(self, to: *mut u8);
 

@@ -37,6 +37,9 @@ impl Vector for Neon {
                 if signed { vmovl_s8(vreinterpret_s8_u8(bytes)) } else { vreinterpretq_s16_u16(vmovl_u8(bytes)) };
             Self::from_ints(vmovl_s16(vget_low_s16(halves)))
         }
+        unsafe fn load_widened(from: *const i8) -> Self {
+            Self::from_ints(vreinterpretq_s32_s16(vmovl_s8(vld1_s8(from))))
+        }
         unsafe fn store_bytes(self, to: *mut u8) {
             let halves = vmovn_s32(self.ints());
             let bytes = vmovn_s16(vcombine_s16(halves, halves));

@@ -74,6 +74,12 @@ impl Vector for Scalar {
     }
 
     #[inline(always)]
+    unsafe fn load_widened(from: *const i8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(bytemuck::cast(unsafe { *from.cast::<[i8; 8]>() }.map(i16::from)))
+    }
+
+    #[inline(always)]
     unsafe fn store_bytes(self, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { *to.cast() = self.0.map(|lane| lane.to_bits() as u8) }

@@ -9,6 +9,7 @@ use super::{Kernel, part};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::copy::copy;
 use crate::kernels::elementwise::{Block, Plane};
+use crate::kernels::few_rows::Panels;
 use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows, TILE_ROWS};
 use crate::kernels::rows::{Dots, Softmax};
 use crate::packing::Packing;
@@ -136,8 +137,16 @@ impl Attention {
     }
 
     unsafe fn multiply(&self, left: Rows, right: Right<'_>, [rows, depth, columns]: [usize; 3], output: Rows) {
-        let width = self.gemm.width();
-        for column in (0..columns).step_by(width) {
+        let (width, mut done) = (self.gemm.width(), 0);
+        if let (Right::InPlace(right), Some(multiply)) = (right, self.gemm.few_rows.get(rows - 1))
+            && columns >= 2 * width
+        {
+            let (count, left, finish) = (columns / width, Left::Strided(left), Finish::NONE);
+            // SAFETY: the caller's promise.
+            unsafe { multiply(&Panels { count, taps: 1, depth, left, right, panel_stride: width, output, finish }) };
+            done = count * width;
+        }
+        for column in (done..columns).step_by(width) {
             let right = match right {
                 Right::Packed(packing, start) => {
                     Rows::new(start.wrapping_add(packing.panel(column).0), packing.panel(column).1)

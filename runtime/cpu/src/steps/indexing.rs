@@ -13,17 +13,17 @@ use crate::planner::Planner;
 
 /// Indices into an axis of `size` elements.
 #[derive(Clone, Copy)]
-struct Indices {
-    first: *const u8,
-    wide: bool,
-    size: usize,
+pub(super) struct Indices {
+    pub first: *const u8,
+    pub wide: bool,
+    pub size: usize,
 }
 
 impl Indices {
     /// # Safety
     /// There is an index number `at`.
     #[inline(always)]
-    unsafe fn get(self, at: usize) -> Result<usize> {
+    pub unsafe fn get(self, at: usize) -> Result<usize> {
         let Self { first, wide, size } = self;
         // SAFETY: the caller's promise.
         let index = unsafe { if wide { *first.cast::<i64>().add(at) } else { (*first.cast::<i32>().add(at)).into() } };

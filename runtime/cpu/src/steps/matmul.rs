@@ -6,8 +6,12 @@ use megenginelite_graph::{Op, Result, shape};
 
 use super::product::{Operands, Product, Source};
 use super::{left, right};
+use crate::kernels::dots::Words;
 use crate::packing::Packing;
 use crate::planner::Planner;
+
+/// From this many on, weights are worth more as bytes than ready to multiply.
+const NARROW_WEIGHTS: usize = 64 << 10;
 
 /// `operand` with its broadcast batch axes back at size 1.
 fn distinct(operand: &Operand) -> Operand {
@@ -23,7 +27,8 @@ pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Ope
     let (b_batch, depth, columns) = (&b.layout.shape[..rank], b.layout.shape[rank], b.layout.shape[rank + 1]);
 
     let (a, shift) = left::in_words(planner, &a, gemm.words, None)?;
-    let packing = Packing { shift, ..Packing::new(gemm, columns, 1, depth) };
+    let narrow = gemm.words == Words::I16 && depth * columns >= NARROW_WEIGHTS && planner.constant(&b).is_some();
+    let packing = Packing { shift, narrow, ..Packing::new(gemm, columns, 1, depth) };
     let arrangement = [
         Op::Transpose((0..rank).chain([rank + 1, rank]).collect()),
         Op::Reshape([b_batch, &[columns, 1, 1, depth]].concat()),

@@ -17,6 +17,7 @@ mod product;
 mod reduce;
 mod right;
 mod rows;
+mod tied;
 mod winograd;
 
 use std::ops::Range;
@@ -117,6 +118,7 @@ pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand
         &Op::Reduce { mode, axis } => reduce::plan(planner, mode, axis, &inputs[0], output),
         &Op::Cumulative { product, axis } => reduce::cumulative(planner, product, axis, &inputs[0], output),
         &Op::Argsort { descending } => indexing::argsort(planner, descending, &inputs[0], output),
+        Op::Gather { axis: 0 } if tied::is_tied(planner, &inputs[0]) => tied::gather(planner, inputs, output),
         &Op::Gather { axis } => indexing::gather(planner, axis, inputs, output),
         &Op::Scatter(combine) => indexing::scatter(planner, combine, inputs, output),
         _ => fallback::plan(planner, op, inputs, output),

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use megenginelite_graph::schedule::Layout;
 use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, TensorType, shape};
 
+pub use self::recipe::are_transposes;
 use self::recipe::{Scaled, View};
 use crate::frame::Address;
 use crate::kernels::dots::Words;
@@ -51,7 +52,9 @@ impl Weights {
     /// Whether a product with 0 is known to be 0, and the kernel that relies on it is worth using.
     pub fn may_skip_zeros(&self) -> bool {
         let finite = self.stored.as_ref().is_some_and(|stored| stored.finite.load(Ordering::Relaxed));
-        self.packing.lanes >= 8 && (self.packing.words == Words::I16 || (finite && self.packing.words == Words::F32))
+        self.packing.lanes >= 8
+            && (self.packing.words == Words::I16 && !self.packing.narrow
+                || (finite && self.packing.words == Words::F32))
     }
 }
 

@@ -84,6 +84,15 @@ fn layout_in_root(constant: &Constant) -> Option<Layout> {
     }
 }
 
+/// Whether the last two axes of `b` are the matrix `a` transposed, in the same data.
+pub fn are_transposes(a: &Constant, b: &Constant) -> bool {
+    let matrix = |constant| {
+        let Layout { shape, strides, .. } = layout_in_root(constant)?;
+        Some([*shape.last_chunk::<2>()?, *strides.last_chunk::<2>()?])
+    };
+    root(a) == root(b) && matrix(a).is_some_and(|a| Some(a.map(|[down, across]| [across, down])) == matrix(b))
+}
+
 /// `constant` after the layout operators `ops`, as a view of its root if strides can say that. Equal views are spelled
 /// alike: no axis of size 1 has a stride, and only the last four may be such axes.
 pub fn arranged<'a>(constant: &'a Constant, ops: &[Op]) -> Result<(&'a Constant, Layout)> {

@@ -181,6 +181,29 @@ fn matrix_products() {
 }
 
 #[test]
+fn few_rows_by_large_weights() {
+    for dtype in [DType::F32, DType::U8] {
+        check(16, if dtype == DType::F32 { SUMS } else { EXACT }, &[], |case| {
+            let sizes = [case.pick(&[1, 1, 2, 3, 4, 9]), case.pick(&[161, 600]), case.size(410..=530)];
+            matmul(case, dtype, sizes, &[])
+        });
+    }
+}
+
+#[test]
+fn filters_larger_than_the_image() {
+    check(60, SUMS, &[], |case| {
+        let window = [(); 2].map(|()| {
+            let (size, dilation) = (case.size(1..=5), case.size(1..=2));
+            let (pad_before, pad_after) = (case.size(0..=size), case.size(0..=size));
+            Window { size, stride: case.size(1..=3), dilation, pad_before, pad_after }
+        });
+        let (sizes, output) = ([case.pick(&[3, 20, 150]), case.pick(&[9, 140])], [case.size(1..=2), case.size(1..=2)]);
+        conv(case, DType::F32, window, 1, sizes, output)
+    });
+}
+
+#[test]
 fn products_of_sparse_data() {
     check(30, SUMS, &[], |case| {
         case.zeros = case.pick(&[0.45, 0.7, 0.98]);

@@ -222,3 +222,18 @@ fn large_weights_are_not_packed_again_for_a_small_gain() -> Result<()> {
     assert!(second.own_bytes() < weights.ty().bytes() / 8 && first.own_bytes() > weights.ty().bytes());
     Ok(())
 }
+
+#[test]
+fn tied_embeddings_are_held_once() -> Result<()> {
+    let mut case = Case::new(3);
+    let (table, tokens) = (case.constant(DType::F32, &[4099, 70])?, Tensor::from_slice(&[3], &[17_i64, -1, 4080])?);
+    let tokens = case.feed(tokens)?;
+    let embedded = case.builder.push(Op::Gather { axis: 0 }, &[table, tokens])?;
+    let weights = case.builder.transpose(table, &[1, 0])?;
+    let logits = case.builder.matmul(embedded, weights)?;
+    let (graph, inputs) = case.finish(logits);
+    let (executable, want) = (compile(Schedule::new(&graph))?, reference::run_graph(&graph, &inputs)?.remove(0));
+    assert_eq!(difference(&run(&executable, &ThreadPool::new(1, None)?, &inputs, want.ty())?, &want, SUMS), None);
+    assert!(executable.own_bytes() < 4099 * 70 * 5, "{executable:?}");
+    Ok(())
+}

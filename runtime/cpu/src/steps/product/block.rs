@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{DEPTH_BLOCK, Product};
 use crate::kernels::dots::Words;
+use crate::kernels::few_rows::{Panels, Widen};
 use crate::kernels::gemm::{Finish, Left, Panel, Rows};
 use crate::kernels::sparse::{MASK_BITS, Masks, SparsePanel};
 
@@ -33,9 +34,9 @@ impl Block<'_> {
 
     /// One part of the depth for some columns, which take up the sums so far and, at the end, are finished.
     fn panel(&self, columns: Range<usize>, taps: Range<usize>, words: Range<usize>) -> Panel {
-        let packing = &self.product.packing;
-        let (first, last) =
-            (taps.start + words.start == 0, (taps.end, words.end) == (packing.taps, packing.depth_words()));
+        let Product { packing, taps: all, .. } = self.product;
+        let first = (taps.start, words.start) == (all.start, 0);
+        let last = (taps.end, words.end) == (all.end, packing.depth_words());
         let start = if first { self.finish.start } else { self.sums };
         let (finish, output) = if last { (self.finish, self.output) } else { (Finish::NONE, self.sums) };
         let offset = columns.start - self.columns.start;
@@ -61,15 +62,48 @@ impl Block<'_> {
         }
     }
 
-    /// Adds one part of the depth to the sums. `masks` has room for a mask for each row of each 64 words of it.
-    pub(super) unsafe fn accumulate(&self, taps: Range<usize>, words: Range<usize>, masks: *mut u64) {
-        let Product { gemm, packing, .. } = self.product;
-        // SAFETY: every panel is within the task.
+    /// With few rows, computes all the whole panels at once, and leaves this block the columns after those.
+    pub(super) unsafe fn take_if_few_rows(&mut self) {
+        let Product { gemm, packing, taps, .. } = self.product;
+        let kernels = if packing.narrow { &gemm.few_rows_narrow } else { &gemm.few_rows };
+        let Some(multiply) = kernels.get(self.rows - 1).filter(|_| self.columns.len() >= 2 * packing.width) else {
+            return;
+        };
+        let panels = Panels {
+            count: self.columns.len() / packing.width,
+            taps: taps.len(),
+            depth: packing.depth_words(),
+            left: self.left.from(0, taps.start, 0),
+            right: self.right(self.columns.start, taps.start, 0),
+            panel_stride: packing.panel(packing.width).0,
+            output: self.output,
+            finish: self.finish,
+        };
+        // SAFETY: the panels are within the task.
+        unsafe { multiply(&panels) };
+        let done = panels.count * packing.width;
+        (self.columns.start, self.finish) = (self.columns.start + done, self.finish.from(0, done));
+        for rows in [&mut self.sums, &mut self.output, &mut self.destination] {
+            *rows = rows.from(0, done);
+        }
+    }
+
+    /// Adds one part of the depth to the sums.
+    pub(super) unsafe fn accumulate(&self, taps: Range<usize>, words: Range<usize>, scratch: *mut u8) {
+        let Product { set, gemm, packing, masks, widened, .. } = self.product;
+        // SAFETY: every panel is within the task. The scratch memory has a mask for each row of each 64 words of this
+        // part, and room for this part of a narrow panel, which has one tap.
         unsafe {
-            let skipped = self.accumulate_sparse(&taps, &words, masks);
+            let skipped = self.accumulate_sparse(&taps, &words, masks.within(scratch));
             for column in (self.columns.start + skipped..self.columns.end).step_by(packing.width) {
                 let columns = column..self.columns.end.min(column + packing.width);
-                gemm.run(&self.panel(columns, taps.clone(), words.clone()));
+                let mut panel = self.panel(columns, taps.clone(), words.clone());
+                if packing.narrow {
+                    let (output, stride) = (widened.within(scratch), 2 * panel.right.stride);
+                    set.run(&Widen { input: panel.right.first.cast(), words: words.len() * stride, output });
+                    panel.right = Rows::new(output, stride);
+                }
+                gemm.run(&panel);
             }
         }
     }

@@ -50,6 +50,8 @@ pub struct Product {
     gemm: &'static Gemm,
     operands: Operands,
     packing: Packing,
+    /// Those that are not in the padding for every row.
+    taps: Range<usize>,
     blocking: Blocking,
     epilogue: Epilogue,
     /// The pixels in a row of a convolution's output.
@@ -60,6 +62,8 @@ pub struct Product {
     table: Scratch<*const f32>,
     sums: Scratch<f32>,
     masks: Scratch<u64>,
+    /// A part of a narrow panel.
+    widened: Scratch<f32>,
     rest: Scratch<u8>,
 }
 
@@ -100,12 +104,19 @@ impl Product {
         let table = Scratch::first(rows * packing.taps);
         let sums = table.then(rows * sums_stride);
         let masks = sums.then(rows * DEPTH_BLOCK / MASK_BITS);
-        let rest = masks.then(epilogue.scratch_bytes());
+        let widened = masks.then(if packing.narrow { DEPTH_BLOCK * packing.width } else { 0 });
+        let taps = match &operands.source {
+            // With a shift, the padding is not zero.
+            Source::Windows(windows) if packing.shift == 0 => windows.taps_on_data(),
+            _ => 0..packing.taps,
+        };
+        let rest = widened.then(epilogue.scratch_bytes());
         Ok(Self {
             set: planner.set,
             gemm,
             operands,
             packing,
+            taps,
             blocking,
             epilogue,
             image_width: output.layout.shape[output.layout.shape.len() - 2],
@@ -114,6 +125,7 @@ impl Product {
             table,
             sums,
             masks,
+            widened,
             rest,
         })
     }
@@ -148,7 +160,7 @@ impl Product {
             Some(stride) => Rows::new(frame.at(&epilogue.output).cast(), stride).from(corner[0], corner[1]),
             None => sums,
         };
-        let block = Block {
+        let mut block = Block {
             product: self,
             rows: rows.len(),
             columns: columns.clone(),
@@ -168,10 +180,11 @@ impl Product {
         let length = words.div_ceil(pieces).next_multiple_of(MASK_BITS);
         // SAFETY: the caller's promise.
         unsafe {
-            for tap in (0..packing.taps).step_by(taps_at_once) {
+            block.take_if_few_rows();
+            for tap in self.taps.clone().step_by(taps_at_once).take_while(|_| !block.columns.is_empty()) {
                 for word in (0..words).step_by(length) {
-                    let (taps, words) = (tap..packing.taps.min(tap + taps_at_once), word..words.min(word + length));
-                    block.accumulate(taps, words, self.masks.within(scratch));
+                    let (taps, words) = (tap..self.taps.end.min(tap + taps_at_once), word..words.min(word + length));
+                    block.accumulate(taps, words, scratch);
                 }
             }
             epilogue.complete(frame, sums.first, corner, [rows.len(), columns.len()], self.rest.within(scratch));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use megenginelite_graph::op::Window;
 
 use crate::frame::Address;
+use crate::steps::taps_on_data;
 
 pub struct Windows {
     pub window: [Window; 2],
@@ -17,6 +18,18 @@ pub struct Windows {
 }
 
 impl Windows {
+    /// A range of taps outside which every window reads only padding, as on an image smaller than the filter.
+    pub(super) fn taps_on_data(&self) -> Range<usize> {
+        let [down, across] = [0, 1].map(|axis| {
+            let on_data = |output| taps_on_data(&self.window[axis], output, self.input[axis]);
+            on_data(self.output[axis] - 1).start..on_data(0).end
+        });
+        if down.is_empty() || across.is_empty() {
+            return 0..1;
+        }
+        down.start * self.window[1].size + across.start..(down.end - 1) * self.window[1].size + across.end
+    }
+
     /// Writes the address of each tap of each of the output's `pixels`.
     pub(super) unsafe fn locate(
         &self,
