@@ -1,6 +1,7 @@
 //! The command line. build.rs includes this file to write the man page and completions, so it uses only clap.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum, ValueHint, value_parser};
@@ -94,9 +95,9 @@ pub struct Model {
     #[arg(value_name = "MODEL", value_hint = ValueHint::FilePath)]
     pub path: PathBuf,
 
-    /// An input's shape, such as data=1x3x224x224
+    /// An input's shape, such as data=1x3x224x224. For bench and compile, a length may be a range, as in x=1x5..500
     #[arg(long = "shape", value_name = "NAME=SHAPE", value_parser = parse_shape)]
-    pub shapes: Vec<(String, Vec<usize>)>,
+    pub shapes: Vec<NamedShape>,
 
     /// The precision of the arithmetic [default: as the file says]
     #[arg(long, value_parser = ["f32", "f16", "bf16"])]
@@ -280,12 +281,24 @@ fn parse_device(text: &str) -> Result<String, &'static str> {
     if valid { Ok(text.to_owned()) } else { Err("expected auto, cpu, hip:N or cuda:N") }
 }
 
-fn parse_shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+/// An input's name, and the lengths that each of its axes may have.
+pub type NamedShape = (String, Vec<RangeInclusive<usize>>);
+
+fn parse_shape(text: &str) -> Result<NamedShape, &'static str> {
     let expected = "expected a name and lengths, such as data=1x3x224x224";
     let (name, lengths) = text.rsplit_once('=').ok_or(expected)?;
-    let shape = match lengths {
-        "scalar" => Ok(Vec::new()),
-        _ => lengths.split(['x', ',']).map(str::parse).collect(),
+    let range = |axis: &str| {
+        let (least, most) = axis.split_once("..").unwrap_or((axis, axis));
+        let range = least.parse().map_err(|_| expected)?..=most.parse().map_err(|_| expected)?;
+        if range.is_empty() {
+            Err("a range goes from the least length to the greatest, as in 5..500")
+        } else {
+            Ok(range)
+        }
     };
-    Ok((name.to_owned(), shape.map_err(|_| expected)?))
+    let shape = match lengths {
+        "scalar" => Vec::new(),
+        _ => lengths.split(['x', ',']).map(range).collect::<Result<_, _>>()?,
+    };
+    Ok((name.to_owned(), shape))
 }

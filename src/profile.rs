@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use megenginelite_engine::PLANNING;
 use serde_json::{Value, json};
 
 use crate::args;
@@ -10,8 +11,12 @@ use crate::files::atomic;
 use crate::session::{self, Session};
 use crate::text::{say, say_table};
 
-/// The kernels of one run, slowest first.
-pub struct Profile(Vec<Entry>);
+pub struct Profile {
+    /// Those of one run, slowest first.
+    kernels: Vec<Entry>,
+    /// What the runs so far have spent on tracing, planning and compiling.
+    planning: Vec<Entry>,
+}
 
 struct Entry {
     node: String,
@@ -56,37 +61,55 @@ impl Profile {
         let trace: Value = serde_json::from_slice(trace).ok()?;
         let mut entries = trace["traceEvents"].as_array()?.iter().map(entry).collect::<Option<Vec<_>>>()?;
         entries.sort_by(|left, right| right.milliseconds.total_cmp(&left.milliseconds));
-        Some(Self(entries))
+        let (planning, kernels) = entries.into_iter().partition(|entry| entry.operator == PLANNING);
+        Some(Self { kernels, planning })
+    }
+
+    /// For each kind of planning, its milliseconds in all and how often it was done.
+    fn planning_totals(&self) -> [(&str, f64, usize); 3] {
+        ["trace", "plan", "compile"].map(|kind| {
+            let times = || self.planning.iter().filter(|entry| entry.node == kind).map(|entry| entry.milliseconds);
+            (kind, times().fold(0.0, |total, time| total + time), times().count())
+        })
     }
 
     pub fn to_json(&self) -> Value {
         let entry = |Entry { node, operator, kernel, device, milliseconds }: &Entry| json!({"node": node, "operator": operator, "kernel": kernel, "device": device, "ms": milliseconds});
-        self.0.iter().map(entry).collect()
+        // Planning is listed as in the trace, but was no part of the run that the other times add up to.
+        let planning = self.planning.iter().map(|planning| {
+            let mut listed = entry(planning);
+            listed["planning_ms"] = std::mem::replace(&mut listed["ms"], json!(0.0));
+            listed
+        });
+        self.kernels.iter().map(entry).chain(planning).collect()
     }
 
-    /// Shows every launch, then the total of each kind of operator.
+    /// Shows every launch, then the total of each kind of operator and of planning.
     pub fn show(&self) -> Result<()> {
-        let total: f64 = self.0.iter().map(|entry| entry.milliseconds).sum();
+        let total: f64 = self.kernels.iter().map(|entry| entry.milliseconds).sum();
         let time = |milliseconds: f64| format!("{milliseconds:.3}");
         let share = |milliseconds: f64| format!("{:.1}%", 100.0 * milliseconds / total.max(f64::MIN_POSITIVE));
         let row = |Entry { node, kernel, device, milliseconds, .. }: &Entry| {
             [time(*milliseconds), share(*milliseconds), device.clone(), kernel.clone(), node.clone()]
         };
         say("")?;
-        say_table([">ms", ">share", "device", "kernel", "node"], self.0.iter().map(row))?;
+        say_table([">ms", ">share", "device", "kernel", "node"], self.kernels.iter().map(row))?;
 
         let mut kinds = BTreeMap::<&str, (f64, usize)>::new();
-        for entry in &self.0 {
+        for entry in &self.kernels {
             let kind = entry.operator.split(|letter: char| !letter.is_alphanumeric()).next().unwrap_or_default();
             let (milliseconds, count) = kinds.entry(kind).or_default();
             (*milliseconds, *count) = (*milliseconds + entry.milliseconds, *count + 1);
         }
         let mut kinds: Vec<_> = kinds.into_iter().collect();
         kinds.sort_by(|(_, (left, _)), (_, (right, _))| right.total_cmp(left));
-        kinds.push(("all", (total, self.0.len())));
+        kinds.push(("all", (total, self.kernels.len())));
         let rows =
             kinds.iter().map(|&(kind, (sum, count))| [time(sum), share(sum), count.to_string(), kind.to_owned()]);
         say("")?;
-        Ok(say_table([">ms", ">share", ">kernels", "operator"], rows)?)
+        say_table([">ms", ">share", ">kernels", "operator"], rows)?;
+        say("")?;
+        let rows = self.planning_totals().map(|(kind, sum, count)| [time(sum), count.to_string(), kind.to_owned()]);
+        Ok(say_table([">ms", ">times", "before the kernels ran"], rows)?)
     }
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use megenginelite::{Dim, IoInfo};
-use megenginelite_engine::{self as engine, DType, Port};
+use megenginelite_engine::{self as engine, DType, InputRange, Port};
 
+use crate::args::NamedShape;
 use crate::dtypes;
 use crate::text::{self, note, quoted_list};
 
@@ -55,10 +56,22 @@ pub fn names(inputs: &[Declared]) -> String {
     quoted_list(inputs.iter().map(|input| &input.name))
 }
 
-pub fn from_flags(inputs: &[Declared], flags: &[(String, Vec<usize>)]) -> Result<Known> {
+pub fn has_ranges(flags: &[NamedShape]) -> bool {
+    flags.iter().flat_map(|(_, axes)| axes).any(|axis| axis.start() < axis.end())
+}
+
+/// For a command that takes one shape.
+pub fn refuse_ranges(flags: &[NamedShape]) -> Result<()> {
+    ensure!(!has_ranges(flags), "this command takes one length for each axis of --shape, not a range");
+    Ok(())
+}
+
+/// Where a flag gives ranges, the largest shape.
+pub fn from_flags(inputs: &[Declared], flags: &[NamedShape]) -> Result<Known> {
     let mut known = vec![None; inputs.len()];
     for (name, shape) in flags {
-        ensure!(known[position(inputs, name)?].replace(shape.clone()).is_none(), "--shape gives {name:?} twice");
+        let largest = shape.iter().map(|axis| *axis.end()).collect();
+        ensure!(known[position(inputs, name)?].replace(largest).is_none(), "--shape gives {name:?} twice");
     }
     Ok(known)
 }
@@ -85,6 +98,19 @@ pub fn complete(inputs: &[Declared], known: &Known) -> Result<Vec<Vec<usize>>> {
     inputs.iter().zip(known).map(|(input, shape)| shape.clone().map_or_else(|| choose(input), Ok)).collect()
 }
 
+/// Each input's ranges, of which `largest` are the upper ends. A named length has the same range in every input.
+pub fn ranges(inputs: &[Declared], flags: &[NamedShape], largest: &[&[usize]]) -> Result<Vec<InputRange>> {
+    let mut program = engine::graph::Program::default();
+    let dim = |dim: &Dim| engine::Dim::Named(if let Dim::Named(name) = dim { name.clone() } else { String::new() });
+    let port = |input: &Declared| {
+        let shape = input.dims.as_ref().map(|dims| dims.iter().map(dim).collect());
+        Port { name: input.name.clone(), slot: program.slot(), dtype: None, shape }
+    };
+    let ports: Vec<_> = inputs.iter().map(port).collect();
+    let present: Vec<_> = largest.iter().map(|shape| (DType::U8, Some(shape.to_vec()))).collect();
+    Ok(InputRange::complete(&ports, flags, &present)?)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,7 +120,7 @@ mod tests {
         let input = |name: &str, dims: &[Dim]| Declared { name: name.into(), dtype: None, dims: Some(dims.to_vec()) };
         let length = Dim::Named("length".into());
         let inputs = [input("mask", &[Dim::Unknown, Dim::Fixed(4), length.clone()]), input("ids", &[length])];
-        let known = from_flags(&inputs, &[("ids".into(), vec![128])]).unwrap();
+        let known = from_flags(&inputs, &[("ids".into(), vec![5..=128])]).unwrap();
         assert_eq!(complete(&inputs, &known).unwrap(), [vec![1, 4, 128], vec![128]]);
     }
 }

@@ -291,6 +291,20 @@ fn bench_reports_times_and_a_trace() {
 }
 
 #[test]
+fn bench_gives_each_run_another_size_and_shows_the_planning() {
+    let folder = Folder::new();
+    let report = folder.json("bench model.mge --shape image=2..30x1x8x8 --runs 12 --json --operators");
+    assert_eq!((&report["new_shapes"], &report["inputs"]["image"]), (&json!(12), &json!([30, 1, 8, 8])));
+    assert!(report["new_shape_ms"].as_f64().unwrap() > 0.0);
+    let operators = report["operators"].as_array().unwrap();
+    let count =
+        |kind: &str| operators.iter().filter(|entry| entry["node"] == kind && entry["planning_ms"].is_f64()).count();
+    assert_eq!([count("trace"), count("plan")], [2, 13]);
+    folder.expect(1, "info model.mge --shape image=2..30x1x8x8");
+    folder.expect(2, "bench model.mge --shape image=30..2x1x8x8");
+}
+
+#[test]
 fn info_shows_the_plan_for_the_shapes_asked() {
     let folder = Folder::new();
     let report = folder.json("info model.mge --shape image=5x1x8x8 --json");

@@ -4,9 +4,9 @@ use std::env;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use megenginelite_engine::gpu::{Target, offline};
-use megenginelite_engine::{DType, Model, Options};
+use megenginelite_engine::{DType, InputRange, Model, Options, Session};
 
 use crate::args::Compile;
 use crate::text::{self, note, say};
@@ -47,11 +47,15 @@ fn targets(args: &Compile) -> Result<Vec<Target>> {
 fn compile_for(args: &Compile, target: &Target, in_own_folder: bool) -> Result<()> {
     let start = Instant::now();
     let model = open(args)?;
-    let schedule = model.gpu_schedule(&session::input_types(&model, &args.model)?, session::precision(&args.model))?;
-    let schedule = schedule.context("this model's shapes depend on its data, so only a run can find its kernels")?;
+    let largest = session::input_types(&model, &args.model)?;
+    let largest: Vec<_> = largest.iter().map(|ty| (ty.dtype(), Some(ty.shape().to_vec()))).collect();
+    let ranges = InputRange::complete(model.inputs(), &args.model.shapes, &largest)?;
+    let (mut compiler, precision) = (offline::Compiler::new(target), session::precision(&args.model));
+    Session::new(model, Some(1), None)?
+        .gpu_schedules(&ranges, precision, &mut |schedule| compiler.require(schedule).map(drop))?;
     let own_name = target.name().replace(':', "_");
     let folder = args.emit.as_ref().map(|folder| if in_own_folder { folder.join(own_name) } else { folder.clone() });
-    let compiled = offline::compile(&schedule, target, folder.as_deref())?;
+    let compiled = compiler.compile(folder.as_deref())?;
     Ok(say(format!(
         "{}: {} kernels for {} steps, {} of working memory, in {:.1} s",
         target.name(),

@@ -27,6 +27,7 @@ struct Planned {
 }
 
 pub fn info(args: &Info) -> Result<()> {
+    crate::shapes::refuse_ranges(&args.model.shapes)?;
     let cpu_fallback = !args.placement.no_cpu_fallback;
     let options = Options { device: session::open_device(&args.placement.device)?, cpu_fallback, ..Options::default() };
     let model = session::open_model(&args.model, options)?;

@@ -22,6 +22,7 @@ const CLASSES_SHOWN: usize = 5;
 type Outputs = [(String, Array)];
 
 pub fn run(args: &Run) -> Result<()> {
+    crate::shapes::refuse_ranges(&args.session.model.shapes)?;
     let labels = args.labels.as_deref().map(labels::read).transpose()?;
     let written = [&args.output, &args.save_nodes].into_iter().filter_map(Option::as_deref).collect();
     let files = Files { read: args.labels.as_deref().into_iter().collect(), written };

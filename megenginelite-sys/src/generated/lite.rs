@@ -285,6 +285,8 @@ pub const LITE_EXT_OPTION_MAX_RANK: LiteExtOption = 4;
 pub const LITE_EXT_OPTION_MAX_NESTING: LiteExtOption = 5;
 #[doc = " 0 refuses a model that would run an operator on the CPU in place of its GPU."]
 pub const LITE_EXT_OPTION_MAX_LOOP_TRIPS: LiteExtOption = 6;
+#[doc = " About how many bytes the plans for recent shapes may take, apart from the weights."]
+pub const LITE_EXT_OPTION_PLAN_CACHE_BYTES: LiteExtOption = 7;
 pub type LiteExtOption = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -335,6 +337,25 @@ pub struct LiteExtDim {
     pub name: *const ::core::ffi::c_char,
 }
 impl Default for LiteExtDim {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        // SAFETY: zero is a value of every field.
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[doc = " The shapes that an input may have: on each axis, any length from least to most, both included."]
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct LiteExtRange {
+    pub name: *const ::core::ffi::c_char,
+    pub least: *const usize,
+    pub most: *const usize,
+    pub ndim: usize,
+}
+impl Default for LiteExtRange {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         // SAFETY: zero is a value of every field.
@@ -730,6 +751,8 @@ optional {
         network: LiteNetwork,
         names: *mut *const ::core::ffi::c_char,
     ) -> ::core::ffi::c_int;
+    #[doc = " Compiles ahead of time what runs with inputs in these ranges need. An input that is left out takes the ranges of\n axes with the same names, and else keeps its present shape. Optional: an extension."]
+    pub fn LITE_ext_prepare(network: LiteNetwork, ranges: *const LiteExtRange, count: usize) -> ::core::ffi::c_int;
     #[doc = " LITE_forward and LITE_wait in one, on the calling thread. Optional: an extension."]
     pub fn LITE_ext_run(network: LiteNetwork) -> ::core::ffi::c_int;
     #[doc = " While this is set, runs end early with LITE_EXT_ERROR_CANCELLED. Any thread may call it. Optional: an extension."]

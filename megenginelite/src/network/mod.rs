@@ -13,6 +13,7 @@ mod runner;
 mod worker;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -129,6 +130,21 @@ impl Network {
     ) -> Result<TensorViewMut<'_, T>> {
         let index = self.handle.info.input_index(&input)?;
         Ok(self.runner()?.zeroed_input(index, T::DTYPE, shape.as_ref())?.downcast_mut()?.view_mut())
+    }
+
+    /// Compiles ahead of time what runs need, so that none of them waits for the GPU's compiler. `shapes` gives, for
+    /// some inputs by name, the lengths that each axis may have.
+    ///
+    /// An input that is left out takes the ranges of axes with the same names, and else keeps the shape that it last
+    /// had, or the model's own. Other shapes still run. It serves every network that shares these weights.
+    ///
+    /// ```
+    /// let mut network = megenginelite::Network::load("tests/models/linear.mge")?;
+    /// network.prepare(&[("x", &[1..=64, 2..=2])])?;
+    /// # Ok::<(), megenginelite::Error>(())
+    /// ```
+    pub fn prepare(&mut self, shapes: &[(&str, &[RangeInclusive<usize>])]) -> Result<()> {
+        self.runner()?.prepare_ranges(shapes)
     }
 
     /// Runs the model on this thread. Every input must have been set.

@@ -72,6 +72,9 @@ pub enum Limit {
     Nesting,
     /// Iterations of loops in one run.
     LoopTrips,
+    /// Roughly the bytes of the plans for recent shapes, apart from the weights; 64 MiB by default. Passing this one is
+    /// no error: the plans unused for longest are dropped.
+    PlanCacheBytes,
 }
 
 impl Limit {
@@ -82,6 +85,7 @@ impl Limit {
             Self::Rank => LITE_EXT_OPTION_MAX_RANK,
             Self::Nesting => LITE_EXT_OPTION_MAX_NESTING,
             Self::LoopTrips => LITE_EXT_OPTION_MAX_LOOP_TRIPS,
+            Self::PlanCacheBytes => LITE_EXT_OPTION_PLAN_CACHE_BYTES,
         }
     }
 }

@@ -3,16 +3,17 @@
 //! The library's input tensors are pointed at our memory or the caller's before every run, and are not read between
 //! runs. An output that was pointed at the caller's memory is given its own again before the next.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::ptr::null;
 use std::sync::Arc;
 
-use megenginelite_sys::lite::LiteTensor;
+use megenginelite_sys::lite::{LiteExtRange, LiteTensor};
 
 use super::builder::Observer;
 use super::handle::{Handle, IoTensors, RawNetwork};
 use super::info::list_names;
-use crate::ffi::{TensorHandle, c_path, call, text};
+use crate::ffi::{TensorHandle, c_path, c_string, call, text};
 use crate::tensor::{Place, Raw};
 use crate::{DType, DynTensor, Error, IoInfo, Memory, Result, TensorRef, lock};
 
@@ -257,6 +258,23 @@ impl Runner {
             call!(library, LITE_ext_get_cpu_operators?(handle, &mut names))?;
             Ok(text(names).lines().map(String::from).collect())
         }
+    }
+
+    pub(super) fn prepare_ranges(&mut self, shapes: &[(&str, &[RangeInclusive<usize>])]) -> Result<()> {
+        let own = |&(name, axes): &(&str, &[RangeInclusive<usize>])| {
+            let (least, most): (Vec<_>, Vec<_>) = axes.iter().map(|axis| (*axis.start(), *axis.end())).unzip();
+            Ok((c_string(name)?, least, most))
+        };
+        let owned = shapes.iter().map(own).collect::<Result<Vec<_>>>()?;
+        let ranges = owned.iter().map(|(name, least, most)| LiteExtRange {
+            name: name.as_ptr(),
+            least: least.as_ptr(),
+            most: most.as_ptr(),
+            ndim: least.len(),
+        });
+        let (RawNetwork { library, handle, .. }, ranges) = (&self.handle.raw, ranges.collect::<Vec<_>>());
+        // SAFETY: `owned` outlives the call, which reads only the inputs' shapes.
+        unsafe { call!(*library, LITE_ext_prepare?(*handle, ranges.as_ptr(), ranges.len())) }
     }
 
     pub(super) fn dump_memory_plan(&mut self, folder: &Path) -> Result<()> {

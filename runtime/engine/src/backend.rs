@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use megenginelite_cpu::{self as cpu, Cpu, InstructionSet, ThreadPool};
 use megenginelite_gpu as gpu;
+use megenginelite_graph::schedule::OpenSchedule;
 use megenginelite_graph::{DType, Graph, Result, Schedule, bail, passes};
 
-use crate::{Device, Options, Plan};
+use crate::{Device, Options};
 
 pub(crate) enum Backend {
     Cpu(Cpu),
@@ -19,21 +21,33 @@ pub(crate) enum Executable {
     Gpu(Arc<gpu::Executable>),
 }
 
+/// The passes that a graph goes through.
+#[derive(Clone, Copy)]
+pub(crate) enum Pipeline {
+    Cpu,
+    /// With the float type to compute in, or `None` for what the file says.
+    Gpu(Option<DType>),
+}
+
 pub(crate) fn cpu_arch() -> String {
     InstructionSet::detect().map_or_else(|error| error.to_string(), |set| set.name().to_owned())
 }
 
-pub(crate) fn gpu_schedule(graph: &Graph, precision: Option<DType>) -> Result<Schedule> {
-    let graph = match precision {
-        None => passes::restructure(graph)?,
-        Some(DType::F32) => passes::restructure(&passes::widen(graph)?)?,
-        Some(half) if half.is_half() => {
-            let graph = passes::fuse(&passes::restructure(&passes::widen(graph)?)?)?;
-            return Ok(Schedule::new(&passes::narrow(&graph, half)?));
-        }
-        Some(other) => bail!(Unsupported, "a GPU computes in f32, f16 or bf16, not {other}"),
-    };
-    Ok(Schedule::new(&passes::fuse(&graph)?))
+impl Pipeline {
+    pub(crate) fn of(options: &Options) -> Self {
+        if let Device::Cpu = options.device { Self::Cpu } else { Self::Gpu(options.precision) }
+    }
+
+    pub(crate) fn schedule(self, graph: &Graph) -> Result<OpenSchedule> {
+        let optimise = |graph: &Graph| passes::fuse(&passes::restructure(graph)?);
+        let optimised = match self {
+            Self::Gpu(None) => optimise(graph)?,
+            Self::Cpu | Self::Gpu(Some(DType::F32)) => optimise(&passes::widen(graph)?)?,
+            Self::Gpu(Some(half)) if half.is_half() => passes::narrow(&optimise(&passes::widen(graph)?)?, half)?,
+            Self::Gpu(Some(other)) => bail!(Unsupported, "a GPU computes in f32, f16 or bf16, not {other}"),
+        };
+        Ok(OpenSchedule::new(&optimised))
+    }
 }
 
 impl Backend {
@@ -48,16 +62,27 @@ impl Backend {
         })
     }
 
-    pub(crate) fn compile(&self, graph: &Graph, precision: Option<DType>, pool: &ThreadPool) -> Result<Plan> {
+    /// `like` is from a schedule of the same family.
+    pub(crate) fn compile(
+        &self,
+        schedule: &Schedule,
+        pool: &ThreadPool,
+        like: Option<&Executable>,
+    ) -> Result<Executable> {
         match self {
             Self::Cpu(cpu) => {
-                let schedule = Schedule::new(&passes::fuse(&passes::restructure(&passes::widen(graph)?)?)?);
-                Ok(Plan { executable: Executable::Cpu(Box::new(cpu.compile(schedule.clone(), pool, None)?)), schedule })
+                let like = if let Some(Executable::Cpu(like)) = like { Some(&**like) } else { None };
+                cpu.compile(schedule.clone(), pool, like).map(|executable| Executable::Cpu(executable.into()))
             }
-            Self::Gpu(compiler) => {
-                let schedule = gpu_schedule(graph, precision)?;
-                Ok(Plan { executable: Executable::Gpu(Arc::new(compiler.compile(&schedule)?)), schedule })
-            }
+            Self::Gpu(compiler) => Ok(Executable::Gpu(Arc::new(compiler.compile(schedule)?))),
+        }
+    }
+
+    /// Notes what `schedule` needs, if this back end has kernels to compile. Returns whether it has.
+    pub(crate) fn require(&self, schedule: &Schedule) -> Result<bool> {
+        match self {
+            Self::Cpu(_) => Ok(false),
+            Self::Gpu(compiler) => compiler.require(schedule).map(|_| true),
         }
     }
 }
@@ -75,6 +100,20 @@ impl Executable {
         match self {
             Self::Cpu(executable) => executable.workspace_bytes(threads),
             Self::Gpu(executable) => executable.workspace_bytes(),
+        }
+    }
+
+    pub(crate) fn own_bytes(&self) -> usize {
+        match self {
+            Self::Cpu(executable) => executable.own_bytes(),
+            Self::Gpu(executable) => executable.own_bytes(),
+        }
+    }
+
+    pub(crate) fn compile_time(&self) -> Duration {
+        match self {
+            Self::Cpu(_) => Duration::ZERO,
+            Self::Gpu(executable) => executable.compile_time(),
         }
     }
 }

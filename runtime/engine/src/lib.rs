@@ -1,6 +1,7 @@
 //! Plans and runs models for the megenginelite runtime.
 //!
-//! A [`Model`] holds what runs share: the program, packed weights, and a plan for each recent set of input shapes.
+//! A [`Model`] holds what runs share: the program, packed weights, a trace for each family of
+//! shapes, and plans for the recent ones.
 //! A [`Session`] holds what a run changes.
 //!
 //! This crate promises no stable interface: applications use `megenginelite`.
@@ -11,7 +12,10 @@ mod memory;
 mod model;
 mod plan;
 mod pool;
+mod prepare;
 mod profile;
+mod ranges;
+mod runner;
 mod session;
 mod signature;
 mod workspace;
@@ -21,14 +25,15 @@ pub use megenginelite_cpu::{ThreadStart, default_threads};
 pub use megenginelite_formats as formats;
 pub use megenginelite_gpu as gpu;
 pub use megenginelite_graph as graph;
-pub use megenginelite_graph::program::{Dim, Port};
+pub use megenginelite_graph::program::{Dim, OpenAxes, Port};
 pub use megenginelite_graph::{DType, Error, ErrorKind, Limits, Result, Tensor, TensorType};
 pub use memory::Memory;
 pub use model::{Model, Options};
 pub use plan::{Kernel, Plan};
 pub use pool::Pooled;
-pub use profile::{Event, chrome_trace};
-pub use session::{Input, Place, Session};
+pub use profile::{Event, PLANNING, chrome_trace};
+pub use ranges::{InputRange, Sweep};
+pub use session::{Input, Place, Session, Sink};
 pub use workspace::Workspace;
 
 /// Our locks guard caches and scratch memory, which a panic elsewhere leaves usable.

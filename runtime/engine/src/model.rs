@@ -1,20 +1,22 @@
 //! What the runs of one model share.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use megenginelite_cpu::ThreadPool;
 use megenginelite_formats::{ModelFile, ReadOptions, UnpackOptions};
-use megenginelite_graph::program::{Action, Port, SegmentCache};
-use megenginelite_graph::{
-    DType, Error, ErrorKind, Graph, Limits, Program, Result, Schedule, TensorType, ensure, error,
-};
+use megenginelite_graph::program::{Action, OpenAxes, PlanCache, Port};
+use megenginelite_graph::size::Member;
+use megenginelite_graph::{DType, Error, ErrorKind, Limits, Program, Result, TensorType, ensure, error};
 
 use crate::backend::Backend;
-use crate::{Device, Plan, lock, signature};
+use crate::plan::Compiled;
+use crate::profile::{PlanningLog, Work};
+use crate::{Device, Event, Plan, signature};
 
-/// Sets of input shapes whose plans are kept; the one unused for longest goes first.
-const PLANS: usize = 64;
+pub(crate) type Plans = PlanCache<Compiled, Plan>;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -26,6 +28,9 @@ pub struct Options {
     /// Whether a GPU times several tilings of each product, and keeps the fastest.
     pub tune: bool,
     pub limits: Limits,
+    /// About how many bytes the traces and plans for recent shapes may take, apart from the weights.
+    pub plan_cache_bytes: usize,
+    pub open_axes: OpenAxes,
     /// Where an ONNX model's external data lies.
     pub folder: Option<PathBuf>,
     /// The file that the model's bytes are from. Large weights are then read from it again instead of being kept.
@@ -44,6 +49,8 @@ impl Default for Options {
             precision,
             cpu_fallback: true,
             tune: false,
+            plan_cache_bytes: 64 << 20,
+            open_axes: OpenAxes::default(),
             file: None,
             limits,
             folder,
@@ -53,17 +60,14 @@ impl Default for Options {
     }
 }
 
-/// `None` when shapes or control depend on data, so that the model runs in segments.
-type Planned = Option<Arc<Plan>>;
-type PlanCell = Arc<OnceLock<Result<Planned>>>;
-
 pub struct Model {
     pub(crate) program: Program,
-    pub(crate) segments: SegmentCache<Plan>,
+    pub(crate) plans: Plans,
+    pub(crate) backend: Backend,
+    pub(crate) log: PlanningLog,
     options: Options,
     file: Weak<ModelFile>,
-    backend: Backend,
-    plans: Mutex<Vec<(Vec<TensorType>, PlanCell)>>,
+    traces: AtomicUsize,
 }
 
 impl Model {
@@ -103,14 +107,8 @@ impl Model {
             ensure!(valid, InvalidArgument, "the precision must be f32, f16 or bf16, not {precision}");
         }
         let backend = Backend::new(&options)?;
-        Ok(Arc::new(Self {
-            program,
-            options,
-            file,
-            backend,
-            segments: SegmentCache::default(),
-            plans: Mutex::default(),
-        }))
+        let plans = PlanCache::new(options.plan_cache_bytes, options.open_axes);
+        Ok(Arc::new(Self { program, plans, backend, log: PlanningLog::new(), options, file, traces: 0.into() }))
     }
 
     pub fn inputs(&self) -> &[Port] {
@@ -143,31 +141,52 @@ impl Model {
         signature::usual(self.inputs())
     }
 
-    /// The output types for these inputs, without compiling anything. `None` if they depend on data.
-    pub fn infer(&self, inputs: &[TensorType]) -> Result<Option<Vec<TensorType>>> {
-        let types = |graph: Graph| graph.outputs().iter().map(|&output| graph[output].ty.clone()).collect();
-        Ok(self.trace(inputs)?.map(types))
+    /// How many times a segment of the model has been traced.
+    pub fn traces(&self) -> usize {
+        self.traces.load(Ordering::Relaxed)
     }
 
-    /// What a GPU would be given for these inputs, found with no GPU present. `None` if that depends on data.
-    pub fn gpu_schedule(&self, inputs: &[TensorType], precision: Option<DType>) -> Result<Option<Schedule>> {
-        self.trace(inputs)?.map(|graph| crate::backend::gpu_schedule(&graph, precision)).transpose()
+    /// About how many bytes the traces and plans take now.
+    pub fn plan_bytes(&self) -> usize {
+        self.plans.bytes()
+    }
+
+    /// The latest tracing, planning and compiling, by any session.
+    pub fn planning_events(&self) -> Vec<Event> {
+        self.log.events()
+    }
+
+    /// The type of each output for these inputs, unless it depends on data. Nothing is compiled.
+    pub fn infer(&self, inputs: &[TensorType]) -> Result<Vec<Option<TensorType>>> {
+        signature::check(self.inputs(), inputs)?;
+        self.program.infer(inputs, self.options.limits).map_err(|error| self.blame_inputs(error, inputs))
     }
 
     /// The nodes that a GPU model runs on the CPU for these inputs, as `name (Operator)`.
     pub fn cpu_operators(&self, inputs: &[TensorType]) -> Result<Vec<String>> {
-        let is_whole = matches!(self.device(), Device::Cpu) || self.trace(inputs)?.is_some();
-        Ok(if is_whole { Vec::new() } else { self.host_functions() })
+        if matches!(self.device(), Device::Cpu) {
+            return Ok(Vec::new());
+        }
+        signature::check(self.inputs(), inputs)?;
+        let graph =
+            self.program.trace(inputs, self.options.limits).map_err(|error| self.blame_inputs(error, inputs))?;
+        Ok(if graph.is_some() { Vec::new() } else { self.host_functions() })
+    }
+
+    pub(crate) fn forbids_fallback(&self) -> bool {
+        !self.options.cpu_fallback && matches!(self.device(), Device::Gpu(_))
+    }
+
+    /// For inputs that make the model run in segments.
+    pub(crate) fn check_fallback(&self) -> Result<()> {
+        let nodes = if self.forbids_fallback() { self.host_functions().join(", ") } else { String::new() };
+        ensure!(nodes.is_empty(), Unsupported, "falling back to the CPU is forbidden, but only it runs {nodes}");
+        Ok(())
     }
 
     fn host_functions(&self) -> Vec<String> {
         let on_host = self.program.instructions.iter().filter(|node| matches!(node.action, Action::Host { .. }));
         on_host.map(|node| format!("{:?} ({})", node.name, node.operator)).collect()
-    }
-
-    fn trace(&self, inputs: &[TensorType]) -> Result<Option<Graph>> {
-        signature::check(self.inputs(), inputs)?;
-        self.program.trace(inputs, self.options.limits).map_err(|error| self.blame_inputs(error, inputs))
     }
 
     /// A node that cannot take its inputs is the caller's doing, unless they are what the model was saved with.
@@ -178,42 +197,36 @@ impl Model {
         error!(InvalidArgument, "{error}; input {}", signature::describe(self.inputs(), inputs))
     }
 
-    pub(crate) fn compile(&self, graph: &Graph, pool: &ThreadPool) -> Result<Plan> {
+    pub(crate) fn count_trace(&self) {
+        self.traces.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Chooses the kernels for one member of a family.
+    pub(crate) fn plan(&self, compiled: &Compiled, member: &Member, pool: &ThreadPool) -> Result<Arc<Plan>> {
+        let (began, like) = (Instant::now(), compiled.latest());
+        if like.is_none() {
+            self.file.upgrade().inspect(|file| file.release());
+        }
+        let schedule = compiled.schedule.evaluate(member)?;
+        let executable = self.backend.compile(&schedule, pool, like.as_ref().map(|like| &like.executable))?;
+        let compiling = executable.compile_time();
+        let planning = began.elapsed().saturating_sub(compiling);
+        self.log.add(Work::Planning, began, planning);
+        if !compiling.is_zero() {
+            self.log.add(Work::Compiling, began + planning, compiling);
+        }
+        let plan = Arc::new(Plan::new(schedule, executable, compiled));
+        compiled.set_latest(&plan);
+        Ok(plan)
+    }
+
+    /// Compiles and loads what rehearsals have found.
+    pub(crate) fn load_required(&self) -> Result<()> {
+        let Backend::Gpu(compiler) = &self.backend else { return Ok(()) };
         self.file.upgrade().inspect(|file| file.release());
-        self.backend.compile(graph, self.options.precision, pool)
-    }
-
-    /// Threads that ask for the same plan wait for one to make it; those that ask for another do not wait.
-    pub(crate) fn plan(&self, inputs: &[TensorType], pool: &ThreadPool) -> Result<Planned> {
-        let cell = self.plan_cell(inputs);
-        let planned = cell.get_or_init(|| self.make_plan(inputs, pool)).clone();
-        // Only now do old plans go: they keep the packed weights alive for the new one.
-        let mut plans = lock(&self.plans);
-        plans.retain(|(_, cell)| !matches!(cell.get(), Some(Err(_))));
-        let kept = plans.len().min(PLANS);
-        let evicted = plans.split_off(kept);
-        drop(plans);
-        drop(evicted);
-        planned
-    }
-
-    fn plan_cell(&self, inputs: &[TensorType]) -> PlanCell {
-        let mut plans = lock(&self.plans);
-        match plans.iter().position(|(types, _)| types == inputs) {
-            Some(found) => plans[..=found].rotate_right(1),
-            None => plans.insert(0, (inputs.to_vec(), PlanCell::default())),
-        }
-        plans[0].1.clone()
-    }
-
-    fn make_plan(&self, inputs: &[TensorType], pool: &ThreadPool) -> Result<Planned> {
-        if let Some(graph) = self.trace(inputs)? {
-            return self.compile(&graph, pool).map(|plan| Some(Arc::new(plan)));
-        }
-        if !self.options.cpu_fallback && matches!(self.device(), Device::Gpu(_)) {
-            let nodes = self.host_functions().join(", ");
-            ensure!(nodes.is_empty(), Unsupported, "falling back to the CPU is forbidden, but only it runs {nodes}");
-        }
-        Ok(None)
+        let began = Instant::now();
+        compiler.load_required()?;
+        self.log.add(Work::Compiling, began, began.elapsed());
+        Ok(())
     }
 }

@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
 
 use megenginelite_cpu::{ThreadPool, ThreadStart, default_threads};
-use megenginelite_graph::program::{Action, Executor, Instruction};
-use megenginelite_graph::{AlignedBytes, DType, Graph, Result, Tensor, TensorType, Watch, ensure};
+use megenginelite_graph::program::Held;
+use megenginelite_graph::{AlignedBytes, DType, ErrorKind, Result, Tensor, TensorType, error};
 use smallvec::SmallVec;
 
-use crate::{Device, DeviceId, Event, Memory, Model, Plan, Workspace};
+use crate::backend::Pipeline;
+use crate::profile::Profile;
+use crate::runner::{Located, Runner};
+use crate::{Event, Model, Plan, Workspace, signature};
 
 /// Holds the usual number of inputs or outputs without allocating.
 pub(crate) type Few<T> = SmallVec<[T; 8]>;
+
+/// Says where the output with a number and a type goes.
+pub type Sink<'a> = dyn FnMut(usize, &TensorType) -> Result<Place> + 'a;
 
 /// Where a contiguous tensor lies. The pointer needs only its element's alignment.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +28,7 @@ pub struct Place {
 }
 
 impl Place {
-    fn host(bytes: *const u8) -> Self {
+    pub(crate) fn host(bytes: *const u8) -> Self {
         Self { pointer: bytes.cast_mut(), on_device: false }
     }
 }
@@ -39,23 +44,18 @@ pub struct Session {
     model: Arc<Model>,
     pool: ThreadPool,
     workspace: Workspace,
-    /// The latest input types and their plan.
-    current: Option<(Vec<TensorType>, Option<Arc<Plan>>)>,
+    /// The latest plan that was the whole program. While the shapes stay, a run goes straight to it.
+    current: Option<Arc<Plan>>,
+    /// The latest input types for which there is no such plan.
+    segmented: Option<Vec<TensorType>>,
     profile: Option<Profile>,
-}
-
-struct Profile {
-    began: Instant,
-    events: Vec<Event>,
-    /// The plans that ran, in order.
-    plans: Vec<Arc<Plan>>,
 }
 
 impl Session {
     /// `threads` counts the caller's; `None` takes what the process may use.
     pub fn new(model: Arc<Model>, threads: Option<usize>, start: Option<ThreadStart>) -> Result<Self> {
         let pool = ThreadPool::new(threads.unwrap_or_else(default_threads), start)?;
-        Ok(Self { model, pool, workspace: Workspace::default(), current: None, profile: None })
+        Ok(Self { model, pool, workspace: Workspace::default(), current: None, segmented: None, profile: None })
     }
 
     pub fn model(&self) -> &Arc<Model> {
@@ -76,7 +76,7 @@ impl Session {
 
     /// From now on, each run times its kernels, which slows a GPU down.
     pub fn enable_profile(&mut self) {
-        self.profile.get_or_insert_with(|| Profile { began: Instant::now(), events: Vec::new(), plans: Vec::new() });
+        self.profile.get_or_insert_with(|| Profile::new(&self.model.log));
     }
 
     /// The kernels of the latest run, if it was profiled.
@@ -89,177 +89,128 @@ impl Session {
         self.profile.as_ref().map_or(&[], |profile| &profile.plans)
     }
 
+    pub(crate) fn runner(&mut self) -> Runner<'_> {
+        let (Self { model, pool, workspace, profile, .. }, (cancelled, sink, observer, whole, trace_began)) =
+            (self, Default::default());
+        let pipeline = Pipeline::of(model.options());
+        Runner {
+            model,
+            pool,
+            workspace,
+            pipeline,
+            profile: profile.as_mut(),
+            cancelled,
+            sink,
+            observer,
+            whole,
+            trace_began,
+        }
+    }
+
     /// Compiles the model for these inputs. `None` if its shapes or control depend on data.
     pub fn plan(&mut self, inputs: &[TensorType]) -> Result<Option<Arc<Plan>>> {
-        let plan = self.model.plan(inputs, &self.pool)?;
-        self.current = Some((inputs.to_vec(), plan.clone()));
-        Ok(plan)
+        if let Some(plan) = self.current.as_ref().filter(|plan| plan.schedule().inputs == inputs) {
+            return Ok(Some(plan.clone()));
+        }
+        if self.segmented.as_deref() == Some(inputs) {
+            return Ok(None);
+        }
+        let model = self.model.clone();
+        signature::check(model.inputs(), inputs)?;
+        let planned =
+            self.with_room(|this| model.program.plan(inputs, model.options().limits, &model.plans, &mut this.runner()));
+        self.current = planned.map_err(|error| model.blame_inputs(error, inputs))?;
+        if self.current.is_none() {
+            model.check_fallback()?;
+            self.segmented = Some(inputs.to_vec());
+        }
+        Ok(self.current.clone())
     }
 
-    fn plan_for(&mut self, inputs: &[Input]) -> Result<Option<Arc<Plan>>> {
-        let given = || inputs.iter().map(|input| (input.dtype, input.shape));
-        match &self.current {
-            Some((types, plan)) if types.iter().map(|ty| (ty.dtype(), ty.shape())).eq(given()) => Ok(plan.clone()),
-            _ => self.plan(&given().map(|(dtype, shape)| TensorType::new(dtype, shape)).collect::<Result<Vec<_>>>()?),
+    /// Empties the caches and tries again if `work` runs out of memory.
+    fn with_room<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        match work(self) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.current = None;
+                self.model.plans.clear();
+                self.workspace.release_spare();
+                work(self)
+            }
+            outcome => outcome,
         }
     }
 
-    /// Runs on the caller's thread. `sink` is asked once where each output goes. All work is over on return.
+    /// Runs on the caller's thread. `sink` is asked where each output goes, and again if the run has to start over.
+    /// All work is over on return.
     ///
     /// # Safety
-    /// Each place must be valid for its tensor until this returns. Nothing else may write an input or use an output
-    /// meanwhile, and no output may overlap an input or another output.
-    pub unsafe fn run(
-        &mut self,
-        inputs: &[Input],
-        sink: &mut dyn FnMut(usize, &TensorType) -> Result<Place>,
-        cancelled: Option<&AtomicBool>,
-    ) -> Result<()> {
-        let plan = self.plan_for(inputs)?;
+    /// Each place must be valid for its tensor until this returns, or until `sink` gives that output another. Nothing
+    /// else may write an input or use an output meanwhile, and no output may overlap an input or another output.
+    pub unsafe fn run(&mut self, inputs: &[Input], sink: &mut Sink, cancelled: Option<&AtomicBool>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.with_room(|this| unsafe { this.attempt(inputs, sink, cancelled) })
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn attempt(&mut self, inputs: &[Input], sink: &mut Sink, cancelled: Option<&AtomicBool>) -> Result<()> {
         if let Some(profile) = &mut self.profile {
-            profile.events.clear();
-            profile.plans.clear();
+            *profile = Profile::new(&self.model.log);
         }
-        let Self { model, pool, workspace, profile, .. } = self;
-        let mut runner = Runner { model, pool, workspace, profile: profile.as_mut(), cancelled, host_call: None };
-        let device_of = |place: Place| {
-            let valid = !place.on_device || matches!(model.device(), Device::Gpu(_));
-            ensure!(valid, InvalidArgument, "a model on the CPU cannot use a tensor on a GPU");
-            Ok(if place.on_device { model.device() } else { &Device::Cpu })
+        let takes_inputs = |plan: &&Arc<Plan>| {
+            let (types, is_alike) = (&plan.schedule().inputs, |(ty, x): (&TensorType, &Input)| {
+                (ty.dtype(), ty.shape()) == (x.dtype, x.shape)
+            });
+            types.len() == inputs.len() && types.iter().zip(inputs).all(is_alike)
         };
-        if let Some(plan) = plan {
-            let outputs =
-                (0..).zip(&plan.schedule().outputs).map(|(index, ty)| sink(index, ty)).collect::<Result<Few<_>>>()?;
-            let inputs: Few<_> = inputs.iter().map(|input| input.place).collect();
-            inputs.iter().chain(&outputs).try_for_each(|&place| device_of(place).map(drop))?;
+        let current = self.current.as_ref().filter(takes_inputs).cloned();
+        let types = match current {
+            Some(_) => Vec::new(),
+            None => inputs.iter().map(|input| TensorType::new(input.dtype, input.shape)).collect::<Result<_>>()?,
+        };
+        if current.is_none() && self.model.forbids_fallback() {
+            self.plan(&types)?;
+        }
+        let mut runner =
+            Runner { cancelled, sink: Some(&mut |number, ty: &TensorType| sink(number, ty)), ..self.runner() };
+        inputs.iter().try_for_each(|input| runner.device_of(input.place).map(drop))?;
+        if let Some(plan) = current {
+            let places: Few<_> = inputs.iter().map(|input| input.place).collect();
             // SAFETY: the plan is for the inputs' types, and the caller vouches for the places.
-            return unsafe { runner.launch(&plan, &inputs, &outputs) };
+            return unsafe { runner.launch_whole(&plan, &places) };
         }
-        let fetch = |input: &Input| {
-            let from = (device_of(input.place)?, input.place.pointer.cast_const());
-            Tensor::build(TensorType::new(input.dtype, input.shape)?, |bytes: &mut [u8]| {
-                // SAFETY: `bytes` has the input's size, for which the caller vouches.
-                unsafe { Memory::copy((&Device::Cpu, bytes.as_mut_ptr()), from, bytes.len()) }
-            })
-        };
-        let results = runner.run_in_segments(&inputs.iter().map(fetch).collect::<Result<Vec<_>>>()?)?;
-        for (index, result) in results.iter().enumerate() {
-            let (place, bytes) = (sink(index, result.ty())?, result.bytes());
-            // SAFETY: the caller vouches that the place holds a tensor of the type that it was asked for.
-            unsafe { Memory::copy((device_of(place)?, place.pointer), (&Device::Cpu, bytes.as_ptr()), bytes.len()) }?;
-        }
+
+        let model = runner.model;
+        signature::check(model.inputs(), &types)?;
+        // SAFETY: the caller vouches for the place until this returns, and nothing that is held outlives that.
+        let lend =
+            |(ty, input): (&TensorType, &Input)| Held::Resident(unsafe { Located::new(ty.clone(), input.place, None) });
+        let held = types.iter().zip(inputs).map(lend).collect();
+        let rest = model.program.run(held, model.options().limits, &model.plans, &mut runner);
+        rest.map_err(|error| model.blame_inputs(error, &types))?
+            .iter()
+            .try_for_each(|(number, held)| runner.deliver(*number, held))?;
+        self.current = runner.whole;
         Ok(())
     }
 
     /// [`Self::run`] from host tensors to new host tensors.
     pub fn run_tensors(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let inputs: Vec<_> = inputs
-            .iter()
-            .map(|input| Input {
-                dtype: input.dtype(),
-                shape: input.shape(),
-                place: Place::host(input.bytes().as_ptr()),
-            })
-            .collect();
-        let mut outputs = NewTensors::default();
+        let inputs =
+            inputs.iter().map(|x| Input { dtype: x.dtype(), shape: x.shape(), place: Place::host(x.bytes().as_ptr()) });
+        let inputs: Vec<_> = inputs.collect();
+        let mut outputs: Vec<_> = self.model.outputs().iter().map(|_| None).collect();
+        let mut allocate = |number: usize, ty: &TensorType| {
+            let (_, bytes) = outputs[number].insert((ty.clone(), AlignedBytes::zeroed(ty.bytes())?));
+            Ok(Place::host(bytes.as_mut_ptr()))
+        };
         // SAFETY: the inputs are borrowed and immutable, and each output is a new allocation of its type's size.
-        unsafe { self.run(&inputs, &mut |_, ty| outputs.add(ty), None) }?;
-        outputs.finish()
-    }
-}
-
-/// Host tensors that are being written through pointers.
-#[derive(Default)]
-struct NewTensors(Vec<(TensorType, AlignedBytes)>);
-
-impl NewTensors {
-    fn add(&mut self, ty: &TensorType) -> Result<Place> {
-        let mut bytes = AlignedBytes::zeroed(ty.bytes())?;
-        let place = Place::host(bytes.as_mut_ptr());
-        self.0.push((ty.clone(), bytes));
-        Ok(place)
-    }
-
-    fn finish(self) -> Result<Vec<Tensor>> {
-        self.0.into_iter().map(|(ty, bytes)| Tensor::new(ty, bytes)).collect()
-    }
-}
-
-/// One run in progress.
-struct Runner<'a> {
-    model: &'a Model,
-    pool: &'a ThreadPool,
-    workspace: &'a Workspace,
-    profile: Option<&'a mut Profile>,
-    cancelled: Option<&'a AtomicBool>,
-    /// The host function that is being timed.
-    host_call: Option<Event>,
-}
-
-impl Runner<'_> {
-    /// # Safety
-    /// As for [`Session::run`], with the plan's types.
-    unsafe fn launch(&mut self, plan: &Arc<Plan>, inputs: &[Place], outputs: &[Place]) -> Result<()> {
-        let mut times = Vec::new();
-        let mut watch = Watch { cancelled: self.cancelled, times: self.profile.is_some().then_some(&mut times) };
-        watch.check()?;
-        let start = self.profile.as_ref().map(|profile| profile.began.elapsed());
-        // SAFETY: the caller's promise.
-        unsafe { self.workspace.run(plan, self.pool, inputs, outputs, &mut watch) }?;
-        if let (Some(profile), Some(mut start)) = (&mut self.profile, start) {
-            for (kernel, duration) in plan.kernels().into_iter().zip(times) {
-                let (name, operator, device) = (kernel.node(), kernel.operator(), self.model.device().id());
-                profile.events.push(Event { name, operator, kernel: kernel.name, device, start, duration });
-                start += duration;
-            }
-            profile.plans.push(plan.clone());
-        }
-        Ok(())
-    }
-
-    fn run_in_segments(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let model = self.model;
-        let results = model.program.run(inputs, model.options().limits, &model.segments, self);
-        self.end_host_call();
-        results.map_err(|error| model.blame_inputs(error, &inputs.iter().map(|x| x.ty().clone()).collect::<Vec<_>>()))
-    }
-
-    fn end_host_call(&mut self) {
-        if let (Some(event), Some(profile)) = (self.host_call.take(), &mut self.profile) {
-            profile.events.push(Event { duration: profile.began.elapsed() - event.start, ..event });
-        }
-    }
-}
-
-impl Executor for Runner<'_> {
-    type Compiled = Plan;
-
-    fn compile(&mut self, graph: Graph) -> Result<Plan> {
-        self.model.compile(&graph, self.pool)
-    }
-
-    fn execute(&mut self, plan: &Arc<Plan>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        ensure!(inputs.iter().map(Tensor::ty).eq(&plan.schedule().inputs), Internal, "a segment got other inputs");
-        let mut outputs = NewTensors::default();
-        let targets = plan.schedule().outputs.iter().map(|ty| outputs.add(ty)).collect::<Result<Few<_>>>()?;
-        let sources: Few<_> = inputs.iter().map(|input| Place::host(input.bytes().as_ptr())).collect();
-        // SAFETY: the inputs have the plan's types and are immutable, and each output is a new allocation.
-        unsafe { self.launch(plan, &sources, &targets) }?;
-        outputs.finish()
-    }
-
-    fn proceed(&mut self, next: &Instruction) -> Result<()> {
-        self.end_host_call();
-        if let (Some(profile), Action::Host { .. }) = (&self.profile, &next.action) {
-            self.host_call = Some(Event {
-                name: next.name.to_string(),
-                operator: next.operator.to_string(),
-                kernel: "host function".into(),
-                device: DeviceId::Cpu,
-                start: profile.began.elapsed(),
-                duration: Duration::ZERO,
-            });
-        }
-        Watch { cancelled: self.cancelled, times: None }.check()
+        unsafe { self.run(&inputs, &mut allocate, None) }?;
+        let finish = |output: Option<_>| {
+            output
+                .ok_or_else(|| error!(Internal, "an output is missing"))
+                .and_then(|(ty, bytes)| Tensor::new(ty, bytes))
+        };
+        outputs.into_iter().map(finish).collect()
     }
 }

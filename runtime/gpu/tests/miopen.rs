@@ -23,8 +23,10 @@ fn a_convolution_is_forwarded_only_if_that_is_right_and_faster() -> Result<()> {
         Window { stride: 2, pad_before: 1, pad_after: 1, ..Window::dense(3) },
         Window { dilation: 2, ..Window::dense(2) },
     ];
-    let output =
-        b.push(Op::Conv(Conv { window, groups: 2, epilogue: Expr::of_mode(Mode::Add, &[DType::F32; 2])? }), &operands)?;
+    let output = b.push(
+        Op::Conv(Conv { window, groups: 2, epilogue: Expr::of_mode(Mode::Add, &[DType::F32; 2])? }).sized(),
+        &operands,
+    )?;
     let graph = b.finish(&[output]);
     let (schedule, expected) =
         (Schedule::new(&graph), reference::run_graph(&graph, std::slice::from_ref(&input))?.remove(0));

@@ -22,6 +22,8 @@ struct Inner {
     key: u128,
     ty: TensorType,
     source: Source,
+    /// How many elements of stored weights it is made from.
+    weights: usize,
     magnitude: OnceLock<f64>,
 }
 
@@ -49,19 +51,19 @@ impl Constant {
         if tensor.count() <= SMALL {
             return Self::generated(tensor);
         }
-        Self::from_source(serial(), tensor.ty().clone(), Source::Data(tensor))
+        Self::from_source(serial(), tensor.ty().clone(), tensor.count(), Source::Data(tensor))
     }
 
     /// A weight that is not held in memory. `fetch` must give the same tensor, of type `ty`, every time.
     pub fn deferred(ty: TensorType, fetch: impl Fn(&TensorType) -> Result<Tensor> + Send + Sync + 'static) -> Self {
         let source = Source::Deferred { fetch: Box::new(fetch), kept: OnceLock::new() };
-        Self::from_source(serial(), ty, source)
+        Self::from_source(serial(), ty.clone(), ty.count(), source)
     }
 
     /// A constant that the runtime makes anew for each plan, so that it is known by its content at any size.
     pub fn generated(tensor: Tensor) -> Self {
         let key = digest((tensor.ty(), tensor.bytes()));
-        Self::from_source(key, tensor.ty().clone(), Source::Data(tensor))
+        Self::from_source(key, tensor.ty().clone(), 0, Source::Data(tensor))
     }
 
     /// `op` of `inputs`, whose checked result type is `ty`.
@@ -75,17 +77,18 @@ impl Constant {
             return Ok(Self::new(compute(&op, &inputs)?));
         }
         let key = digest((&op, &inputs));
+        let weights = inputs.iter().map(|input| input.0.weights).fold(0, usize::saturating_add);
         let length = 1 + inputs.iter().map(Self::recipe_length).sum::<usize>();
         let source = if length > LONGEST_RECIPE {
             Source::Data(compute(&op, &inputs)?)
         } else {
             Source::Recipe { op, inputs, length, small_result: OnceLock::new() }
         };
-        Ok(Self::from_source(key, ty, source))
+        Ok(Self::from_source(key, ty, weights, source))
     }
 
-    fn from_source(key: u128, ty: TensorType, source: Source) -> Self {
-        Self(Arc::new(Inner { key, ty, source, magnitude: OnceLock::new() }))
+    fn from_source(key: u128, ty: TensorType, weights: usize, source: Source) -> Self {
+        Self(Arc::new(Inner { key, ty, source, weights, magnitude: OnceLock::new() }))
     }
 
     /// A table that parts are taken from, such as one of positions, is needed again for every new input shape.
@@ -103,6 +106,14 @@ impl Constant {
 
     pub fn ty(&self) -> &TensorType {
         &self.0.ty
+    }
+
+    /// Its size, if it owes that to a shape rather than to the model's weights, as a mask does; else 0.
+    pub fn shape_bytes(&self) -> usize {
+        /// Weights of 2 bits grow fourfold as they are unpacked, and those of a transposed convolution get zeros.
+        const WEIGHTS_GROW: usize = 8;
+        let is_weight = self.ty().count() <= self.0.weights.saturating_mul(WEIGHTS_GROW).max(SMALL);
+        if is_weight { 0 } else { self.ty().bytes() }
     }
 
     /// The contents. A large recipe is computed, and a deferred weight fetched, on every call.

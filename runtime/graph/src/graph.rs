@@ -1,10 +1,11 @@
-//! A checked graph of operators with concrete shapes.
+//! A checked graph of operators over one family of shapes.
 
 use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
-use crate::{Constant, Limits, Op, TensorType};
+use crate::op::GraphOp;
+use crate::{Constant, GraphType, Limits, Op};
 
 /// The output of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,9 +20,9 @@ impl Value {
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub op: Op,
+    pub op: GraphOp,
     pub inputs: Vec<Value>,
-    pub ty: TensorType,
+    pub ty: GraphType,
     /// The name of the model's operator that this node came from.
     pub origin: Arc<str>,
 }
@@ -39,7 +40,7 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
-    pub(crate) inputs: Vec<TensorType>,
+    pub(crate) inputs: Vec<GraphType>,
     pub(crate) outputs: Vec<Value>,
     pub(crate) limits: Limits,
 }
@@ -49,7 +50,7 @@ impl Graph {
         self.nodes.iter().enumerate().map(|(index, node)| (Value(index), node))
     }
 
-    pub fn inputs(&self) -> &[TensorType] {
+    pub fn inputs(&self) -> &[GraphType] {
         &self.inputs
     }
 
@@ -59,6 +60,19 @@ impl Graph {
 
     pub fn limits(&self) -> Limits {
         self.limits
+    }
+
+    /// Renumbers the inputs that a node reads, and returns their old numbers.
+    pub(crate) fn drop_unread_inputs(&mut self) -> Vec<usize> {
+        let mut kept = Vec::new();
+        for node in &mut self.nodes {
+            if let Op::Input(index) = &mut node.op {
+                let old = std::mem::replace(index, kept.len());
+                kept.push(old);
+            }
+        }
+        self.inputs = kept.iter().map(|&index| self.inputs[index].clone()).collect();
+        kept
     }
 
     /// Who reads each value, by the value's index: a node once, however many of its inputs the value is, and

@@ -1,12 +1,15 @@
 //! Checks an operator's inputs and gives its output type. No kernel sees a node that has not passed here.
 
 use crate::op::{Attention, Combine, Conv, Op, Pool, PoolMode, Range, ReduceMode};
-use crate::{DType, Expr, Result, TensorType, bail, ensure, shape};
+use crate::{DType, Expr, Extent, Result, TensorType, bail, ensure, shape};
 
-impl Op {
-    pub fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+impl<S: Extent> Op<S> {
+    pub fn infer(&self, inputs: &[&TensorType<S>]) -> Result<TensorType<S>> {
         match (self, inputs) {
-            (Self::Constant(constant), []) => Ok(constant.ty().clone()),
+            (Self::Constant(constant), []) => {
+                let sizes: Vec<_> = constant.ty().shape().iter().map(|&size| S::from(size)).collect();
+                TensorType::of(constant.ty().dtype(), sizes)
+            }
             (Self::Map(expr), _) => map(expr, inputs),
             (Self::Conv(op), [data, weights, extra @ ..]) => epilogue(&op.epilogue, &conv(op, data, weights)?, extra),
             (Self::MatMul(op), [a, b, extra @ ..]) => epilogue(&op.epilogue, &matmul(a, b)?, extra),
@@ -25,18 +28,18 @@ impl Op {
                 check_axis(axis, data)?;
                 check_indices(indices, data.shape()[axis])?;
                 let sizes = [&data.shape()[..axis], indices.shape(), &data.shape()[axis + 1..]];
-                TensorType::new(data.dtype(), sizes.concat())
+                TensorType::of(data.dtype(), sizes.concat())
             }
             (&Self::Scatter(combine), [data, indices, updates]) => scatter(combine, data, indices, updates),
             (Self::Reshape(sizes), [data]) => {
-                let reshaped = TensorType::new(data.dtype(), &sizes[..])?;
+                let reshaped = TensorType::of(data.dtype(), &sizes[..])?;
                 ensure!(reshaped.count() == data.count(), InvalidModel, "cannot reshape {data} to {sizes:?}");
                 Ok(reshaped)
             }
             (Self::Transpose(order), [data]) => {
                 let valid = order.len() == data.rank() && (0..data.rank()).all(|axis| order.contains(&axis));
                 ensure!(valid, InvalidModel, "{order:?} is not an order of the axes of {data}");
-                TensorType::new(data.dtype(), shape::permute(data.shape(), order))
+                TensorType::of(data.dtype(), shape::permute(data.shape(), order))
             }
             (Self::Slice(ranges), [data]) => slice(ranges, data),
             (Self::Broadcast(sizes), [data]) => {
@@ -45,7 +48,7 @@ impl Op {
                     InvalidModel,
                     "cannot broadcast {data} to {sizes:?}"
                 );
-                TensorType::new(data.dtype(), &sizes[..])
+                TensorType::of(data.dtype(), &sizes[..])
             }
             (&Self::Concat { axis }, [first, ..]) => concat(axis, first, inputs),
             _ => bail!(InvalidModel, "{} cannot take {} inputs", self.name(), inputs.len()),
@@ -53,35 +56,35 @@ impl Op {
     }
 }
 
-fn check_axis(axis: usize, data: &TensorType) -> Result<()> {
+fn check_axis<S: Extent>(axis: usize, data: &TensorType<S>) -> Result<()> {
     ensure!(axis < data.rank(), InvalidModel, "{data} has no axis {axis}");
     Ok(())
 }
 
-fn check_float_rows(data: &TensorType) -> Result<()> {
+fn check_float_rows<S: Extent>(data: &TensorType<S>) -> Result<()> {
     ensure!(data.dtype().is_float(), InvalidModel, "expected floats, found {data}");
     check_axis(0, data)
 }
 
-fn check_indices(indices: &TensorType, size: usize) -> Result<()> {
+fn check_indices<S: Extent>(indices: &TensorType<S>, size: S) -> Result<()> {
     ensure!(matches!(indices.dtype(), DType::I32 | DType::I64), InvalidModel, "indices are {indices}, not i32 or i64");
-    ensure!(size > 0 || indices.count() == 0, InvalidModel, "cannot index an empty axis");
+    ensure!(size > S::ZERO || indices.is_empty(), InvalidModel, "cannot index an empty axis");
     Ok(())
 }
 
-fn map(expr: &Expr, inputs: &[&TensorType]) -> Result<TensorType> {
+fn map<S: Extent>(expr: &Expr, inputs: &[&TensorType<S>]) -> Result<TensorType<S>> {
     expr.check(&inputs.iter().map(|input| input.dtype()).collect::<Vec<_>>())?;
     let sizes = inputs.iter().try_fold(Vec::new(), |sizes, input| shape::broadcast(&sizes, input.shape()))?;
-    TensorType::new(expr.dtype(), sizes)
+    TensorType::of(expr.dtype(), sizes)
 }
 
-fn epilogue(expr: &Expr, sums: &TensorType, extra: &[&TensorType]) -> Result<TensorType> {
+fn epilogue<S: Extent>(expr: &Expr, sums: &TensorType<S>, extra: &[&TensorType<S>]) -> Result<TensorType<S>> {
     let output = map(expr, &[&[sums], extra].concat())?;
     ensure!(output.shape() == sums.shape(), InvalidModel, "an epilogue turns {sums} into {output}");
     Ok(output)
 }
 
-fn accumulator(a: &TensorType, b: &TensorType) -> Result<DType> {
+fn accumulator<S: Extent>(a: &TensorType<S>, b: &TensorType<S>) -> Result<DType> {
     let valid = match (a.dtype(), b.dtype()) {
         (DType::U8 | DType::I8, right) => right == DType::I8,
         (left, right) => left == right && left != DType::Bool,
@@ -90,58 +93,67 @@ fn accumulator(a: &TensorType, b: &TensorType) -> Result<DType> {
     Ok(a.dtype().accumulator())
 }
 
-fn conv(op: &Conv, data: &TensorType, weights: &TensorType) -> Result<TensorType> {
+fn conv<S: Extent>(op: &Conv<S>, data: &TensorType<S>, weights: &TensorType<S>) -> Result<TensorType<S>> {
     let (&[batch, height, width, channels], &[outputs, rows, columns, per_group]) = (data.shape(), weights.shape())
     else {
         bail!(InvalidModel, "a convolution needs data and weights of rank 4, not {data} and {weights}");
     };
     let groups = op.groups;
-    ensure!(groups > 0 && outputs % groups == 0, InvalidModel, "{outputs} filters do not make {groups} groups");
-    let expected = per_group.saturating_mul(groups);
+    ensure!(
+        groups > 0 && outputs % S::from(groups) == S::ZERO,
+        InvalidModel,
+        "{outputs} filters do not make {groups} groups"
+    );
+    let expected = per_group.saturating_mul(groups.into());
     ensure!(channels == expected, InvalidModel, "the weights expect {expected} channels, but the data has {channels}");
-    let fits = [rows, columns] == op.window.map(|window| window.size);
+    let fits = [rows, columns] == op.window.map(|window| S::from(window.size));
     ensure!(fits, InvalidModel, "the kernel size does not match the weights' {rows}x{columns}");
     let sizes = [batch, op.window[0].output(height)?, op.window[1].output(width)?, outputs];
-    TensorType::new(accumulator(data, weights)?, sizes)
+    TensorType::of(accumulator(data, weights)?, sizes)
 }
 
-fn matmul(a: &TensorType, b: &TensorType) -> Result<TensorType> {
+fn matmul<S: Extent>(a: &TensorType<S>, b: &TensorType<S>) -> Result<TensorType<S>> {
     match (a.shape(), b.shape()) {
         ([left @ .., m, k], [right @ .., depth, n]) if k == depth && left.len() == right.len() => {
-            TensorType::new(accumulator(a, b)?, [&shape::broadcast(left, right)?[..], &[*m, *n]].concat())
+            TensorType::of(accumulator(a, b)?, [&shape::broadcast(left, right)?[..], &[*m, *n]].concat())
         }
         _ => bail!(InvalidModel, "cannot multiply matrices {a} and {b}"),
     }
 }
 
-fn pool(op: &Pool, data: &TensorType) -> Result<TensorType> {
+fn pool<S: Extent>(op: &Pool<S>, data: &TensorType<S>) -> Result<TensorType<S>> {
     let &[batch, height, width, channels] = data.shape() else {
         bail!(InvalidModel, "pooling needs data of rank 4, not {data}");
     };
     ensure!(op.mode == PoolMode::Max || data.dtype().is_float(), InvalidModel, "cannot average {data}");
     for ((window, output), input) in op.window.iter().zip(op.output).zip([height, width]) {
         window.check()?;
-        let last_start = output.saturating_sub(1).saturating_mul(window.stride);
+        let last_start = (output.max(S::ONE) - S::ONE).saturating_mul(window.stride.into());
         ensure!(last_start <= input + window.pad_before + window.pad_after, InvalidModel, "a window is off the data");
     }
-    TensorType::new(data.dtype(), [batch, op.output[0], op.output[1], channels])
+    TensorType::of(data.dtype(), [batch, op.output[0], op.output[1], channels])
 }
 
-fn reduce(mode: ReduceMode, axis: usize, data: &TensorType) -> Result<TensorType> {
+fn reduce<S: Extent>(mode: ReduceMode, axis: usize, data: &TensorType<S>) -> Result<TensorType<S>> {
     check_axis(axis, data)?;
     let (valid, dtype) = match mode {
         ReduceMode::Mean => (data.dtype().is_float(), data.dtype()),
         ReduceMode::Sum | ReduceMode::Product => (data.dtype() != DType::Bool, data.dtype()),
         ReduceMode::Max | ReduceMode::Min => (true, data.dtype()),
-        ReduceMode::ArgMax | ReduceMode::ArgMin => (data.shape()[axis] > 0, DType::I64),
+        ReduceMode::ArgMax | ReduceMode::ArgMin => (data.shape()[axis] > S::ZERO, DType::I64),
     };
     ensure!(valid, InvalidModel, "cannot take the {mode:?} of {data} along axis {axis}");
     let mut sizes = data.shape().to_vec();
-    sizes[axis] = 1;
-    TensorType::new(dtype, sizes)
+    sizes[axis] = S::ONE;
+    TensorType::of(dtype, sizes)
 }
 
-fn norm(data: &TensorType, scale: &TensorType, bias: &TensorType, residual: &[&TensorType]) -> Result<TensorType> {
+fn norm<S: Extent>(
+    data: &TensorType<S>,
+    scale: &TensorType<S>,
+    bias: &TensorType<S>,
+    residual: &[&TensorType<S>],
+) -> Result<TensorType<S>> {
     check_float_rows(data)?;
     let fits = scale == bias
         && scale.shape() == &data.shape()[data.rank() - 1..]
@@ -151,9 +163,14 @@ fn norm(data: &TensorType, scale: &TensorType, bias: &TensorType, residual: &[&T
     Ok(data.clone())
 }
 
-fn attention(op: &Attention, [q, k, v]: [&TensorType; 3], mask: Option<&&TensorType>) -> Result<TensorType> {
+fn attention<S: Extent>(
+    op: &Attention<S>,
+    [q, k, v]: [&TensorType<S>; 3],
+    mask: Option<&&TensorType<S>>,
+) -> Result<TensorType<S>> {
     check_float_rows(q)?;
-    ensure!(op.causal.is_none_or(|offset| offset.unsigned_abs() < 1 << 31), InvalidModel, "a huge causal offset");
+    let is_modest = |offset: crate::Size| -offset < 1_i64 << 31 && offset < 1_i64 << 31;
+    ensure!(op.causal.is_none_or(|offset| is_modest(offset.into())), InvalidModel, "a huge causal offset");
     let (&[batch, queries, heads, depth], &[_, keys, kv_heads, _], &[_, _, _, width]) =
         (q.shape(), k.shape(), v.shape())
     else {
@@ -161,7 +178,8 @@ fn attention(op: &Attention, [q, k, v]: [&TensorType; 3], mask: Option<&&TensorT
     };
     let fits = k.shape() == [batch, keys, kv_heads, depth]
         && v.shape() == [batch, keys, kv_heads, width]
-        && heads.checked_rem(kv_heads) == Some(0)
+        && kv_heads > S::ZERO
+        && heads % kv_heads == S::ZERO
         && [k.dtype(), v.dtype()] == [q.dtype(); 2];
     ensure!(fits, InvalidModel, "queries {q}, keys {k} and values {v} do not fit");
     if let Some(mask) = mask {
@@ -169,10 +187,15 @@ fn attention(op: &Attention, [q, k, v]: [&TensorType; 3], mask: Option<&&TensorT
         let fits = shape::broadcasts_to(mask.shape(), &scores) && [q.dtype(), DType::F32].contains(&mask.dtype());
         ensure!(fits, InvalidModel, "the mask {mask} does not fit scores {}{scores:?}", q.dtype());
     }
-    TensorType::new(q.dtype(), [batch, queries, heads, width])
+    TensorType::of(q.dtype(), [batch, queries, heads, width])
 }
 
-fn scatter(combine: Combine, data: &TensorType, indices: &TensorType, updates: &TensorType) -> Result<TensorType> {
+fn scatter<S: Extent>(
+    combine: Combine,
+    data: &TensorType<S>,
+    indices: &TensorType<S>,
+    updates: &TensorType<S>,
+) -> Result<TensorType<S>> {
     check_axis(0, data)?;
     check_indices(indices, data.shape()[0])?;
     let fits = indices.rank() == 1
@@ -184,20 +207,20 @@ fn scatter(combine: Combine, data: &TensorType, indices: &TensorType, updates: &
     Ok(data.clone())
 }
 
-fn slice(ranges: &[Range], data: &TensorType) -> Result<TensorType> {
+fn slice<S: Extent>(ranges: &[Range<S>], data: &TensorType<S>) -> Result<TensorType<S>> {
     ensure!(ranges.len() == data.rank(), InvalidModel, "{} ranges cannot slice {data}", ranges.len());
     for (axis, (&Range { start, step, count }, &size)) in ranges.iter().zip(data.shape()).enumerate() {
-        let last = count.saturating_sub(1).saturating_mul(step).saturating_add(start);
-        let fits = step > 0 && (count == 0 || last < size);
+        let last = (count.max(S::ONE) - S::ONE).saturating_mul(step.into()).saturating_add(start);
+        let fits = step > 0 && (count == S::ZERO || (S::ZERO <= start && last < size));
         ensure!(fits, InvalidModel, "elements {start} to {last} are outside axis {axis} of {data}");
     }
-    TensorType::new(data.dtype(), ranges.iter().map(|range| range.count).collect::<Vec<_>>())
+    TensorType::of(data.dtype(), ranges.iter().map(|range| range.count).collect::<Vec<_>>())
 }
 
-fn concat(axis: usize, first: &TensorType, parts: &[&TensorType]) -> Result<TensorType> {
+fn concat<S: Extent>(axis: usize, first: &TensorType<S>, parts: &[&TensorType<S>]) -> Result<TensorType<S>> {
     check_axis(axis, first)?;
     let mut sizes = first.shape().to_vec();
-    sizes[axis] = 0;
+    sizes[axis] = S::ZERO;
     for part in parts {
         let fits = part.dtype() == first.dtype()
             && part.rank() == first.rank()
@@ -205,5 +228,5 @@ fn concat(axis: usize, first: &TensorType, parts: &[&TensorType]) -> Result<Tens
         ensure!(fits, InvalidModel, "cannot join {first} and {part} along axis {axis}");
         sizes[axis] = sizes[axis].saturating_add(part.shape()[axis]);
     }
-    TensorType::new(first.dtype(), sizes)
+    TensorType::of(first.dtype(), sizes)
 }

@@ -23,6 +23,8 @@ pub mod program;
 pub mod reference;
 pub mod schedule;
 pub mod shape;
+pub mod size;
+mod table;
 mod tensor;
 mod watch;
 
@@ -38,6 +40,8 @@ pub use mode::{Domain, Mode};
 pub use op::Op;
 pub use program::Program;
 pub use schedule::Schedule;
-pub use shape::TensorType;
+pub use shape::{GraphType, TensorType};
+pub use size::{Extent, IntoSize, Size};
+pub use table::Table;
 pub use tensor::Tensor;
 pub use watch::Watch;

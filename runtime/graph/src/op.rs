@@ -1,19 +1,25 @@
 //! The operator set. Every operator has one output.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
-use crate::{Constant, Expr, Result, Scalar, ensure, error};
+use crate::{Constant, Expr, Extent, Graph, IntoSize, Result, Scalar, Size, Table, ensure};
+
+/// An operator of a graph, whose sizes may be open.
+pub type GraphOp = Op<Size>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Op {
+pub enum Op<S: Extent = usize> {
     /// The graph's input with this number.
     Input(usize),
     Constant(Constant),
+    Table(Arc<Table>),
     /// An expression of the inputs, which broadcast against each other.
     Map(Expr),
-    Conv(Conv),
+    Conv(Conv<S>),
     MatMul(MatMul),
-    Pool(Pool),
+    Pool(Pool<S>),
     /// Keeps `axis`, with size 1.
     Reduce {
         mode: ReduceMode,
@@ -33,7 +39,7 @@ pub enum Op {
         log: bool,
     },
     Norm(Norm),
-    Attention(Attention),
+    Attention(Attention<S>),
     /// Inputs `data, indices` (i32 or i64): `axis` is replaced by the indices' shape. A negative index counts from
     /// the end, and one out of range is an error.
     Gather {
@@ -42,45 +48,97 @@ pub enum Op {
     /// Inputs `data [n, ..], indices [m], updates [m, ..]`: `data` with row `indices[i]` combined with `updates[i]`,
     /// in order of `i`. Indices are as for `Gather`.
     Scatter(Combine),
-    Reshape(Vec<usize>),
+    Reshape(Vec<S>),
     /// Axis `i` of the output is axis `order[i]` of the input.
     Transpose(Vec<usize>),
     /// One range for each axis.
-    Slice(Vec<Range>),
-    Broadcast(Vec<usize>),
+    Slice(Vec<Range<S>>),
+    Broadcast(Vec<S>),
     Concat {
         axis: usize,
     },
+    /// Its own value means nothing: `ScanOutput`s read its results.
+    Scan(Scan),
+    /// The body's output with this number: a state after the last trip, or else every trip's value, stacked in the
+    /// order of the sequences.
+    ScanOutput(usize),
+}
+
+/// Runs `body` for each row of its sequences.
+///
+/// Its inputs are the first states, then sequences `[trips, ..]`, then what every trip reads whole. The body takes the
+/// same, with one row of each sequence. It gives the next states, and then the values to collect.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub body: Arc<Graph>,
+    pub states: usize,
+    /// At least 1.
+    pub sequences: usize,
+    /// Whether the last rows come first.
+    pub reversed: bool,
+}
+
+impl PartialEq for Scan {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.body, &other.body)
+    }
+}
+
+impl Eq for Scan {}
+
+impl Hash for Scan {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.body).hash(state);
+    }
 }
 
 /// The elements `start, start + step, ...`, `count` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Range {
-    pub start: usize,
+pub struct Range<S = usize> {
+    pub start: S,
     pub step: usize,
-    pub count: usize,
+    pub count: S,
 }
 
-impl Range {
-    pub fn all(count: usize) -> Self {
-        Self { start: 0, step: 1, count }
+impl<S: Extent> Range<S> {
+    pub fn all(count: S) -> Self {
+        Self { start: S::ZERO, step: 1, count }
     }
 }
 
 /// How a kernel slides along one spatial axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Window {
+pub struct Window<S = usize> {
     pub size: usize,
     pub stride: usize,
     pub dilation: usize,
-    pub pad_before: usize,
-    pub pad_after: usize,
+    pub pad_before: S,
+    pub pad_after: S,
 }
 
 impl Window {
     /// Stride 1, no dilation, no padding.
     pub const fn dense(size: usize) -> Self {
         Self { size, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }
+    }
+
+    /// The input position that `tap` reads for `output`; `None` in the padding.
+    #[inline]
+    pub fn source(&self, output: usize, tap: usize, input: usize) -> Option<usize> {
+        (output * self.stride + tap * self.dilation).checked_sub(self.pad_before).filter(|&at| at < input)
+    }
+}
+
+impl<S: Extent> Window<S> {
+    /// The same window with other padding.
+    pub fn padded(self, before: impl IntoSize, after: impl IntoSize) -> Window<Size> {
+        let Self { size, stride, dilation, .. } = self;
+        Window { size, stride, dilation, pad_before: before.into(), pad_after: after.into() }
+    }
+
+    /// As a graph holds it.
+    pub fn sized(self) -> Window<Size> {
+        self.padded(self.pad_before, self.pad_after)
     }
 
     /// The distance from the first tap to just past the last.
@@ -92,34 +150,28 @@ impl Window {
     pub fn check(&self) -> Result<()> {
         let Self { size, stride, dilation, pad_before, pad_after } = *self;
         ensure!(size.min(stride).min(dilation) > 0, InvalidModel, "a kernel size, stride or dilation is 0");
-        let largest = stride.max(size.saturating_mul(dilation)).max(pad_before).max(pad_after);
-        ensure!(largest < 1 << 30, InvalidModel, "a kernel size, stride or padding of {largest} is too large");
+        for part in [stride.into(), size.saturating_mul(dilation).into(), pad_before, pad_after] {
+            let fits = S::ZERO <= part && part < S::from(1_usize << 30);
+            ensure!(fits, InvalidModel, "a kernel size, stride or padding of {part} is too large");
+        }
         Ok(())
     }
 
     /// How many whole windows fit in `input` elements and the padding.
-    pub fn output(&self, input: usize) -> Result<usize> {
+    pub fn output(&self, input: S) -> Result<S> {
         self.check()?;
-        let padded = input + self.pad_before + self.pad_after;
-        let room = padded.checked_sub(self.extent());
-        let room =
-            room.ok_or_else(|| error!(InvalidModel, "a kernel of {} exceeds {padded} elements", self.extent()))?;
-        Ok(room / self.stride + 1)
-    }
-
-    /// The input position that `tap` reads for `output`; `None` in the padding.
-    #[inline]
-    pub fn source(&self, output: usize, tap: usize, input: usize) -> Option<usize> {
-        (output * self.stride + tap * self.dilation).checked_sub(self.pad_before).filter(|&at| at < input)
+        let (padded, extent) = (input + self.pad_before + self.pad_after, S::from(self.extent()));
+        ensure!(padded >= extent, InvalidModel, "a kernel of {extent} exceeds {padded} elements");
+        Ok((padded - extent) / S::from(self.stride) + S::ONE)
     }
 }
 
 /// Cross-correlation with zero padding. Inputs `data [n, h, w, c], weights [out, kh, kw, c / groups]`, then the
 /// epilogue's; output `[n, oh, ow, out]`. Dtypes and the epilogue are as for [`MatMul`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Conv {
+pub struct Conv<S = usize> {
     /// Height, then width.
-    pub window: [Window; 2],
+    pub window: [Window<S>; 2],
     pub groups: usize,
     pub epilogue: Expr,
 }
@@ -136,9 +188,9 @@ pub struct MatMul {
 
 /// Input `[n, h, w, c]`, output `[n, output[0], output[1], c]`. The last windows may reach past the padding.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Pool {
-    pub window: [Window; 2],
-    pub output: [usize; 2],
+pub struct Pool<S = usize> {
+    pub window: [Window<S>; 2],
+    pub output: [S; 2],
     pub mode: PoolMode,
 }
 
@@ -193,17 +245,88 @@ pub struct Norm {
 /// a mask (of their dtype, or f32) that broadcasts to `[batch, heads, queries, keys]`. Output
 /// `[batch, queries, heads, dv]`. Head `h` reads key head `h / (heads / kv_heads)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Attention {
+pub struct Attention<S: Extent = usize> {
     pub scale: Scalar,
     /// With `Some(offset)`, query `i` sees only the keys `j <= i + offset`.
-    pub causal: Option<i64>,
+    pub causal: Option<S::Signed>,
 }
 
 impl Op {
+    /// The operator as a graph holds it.
+    pub fn sized(&self) -> GraphOp {
+        self.map_sizes(Size::from, Size::from)
+    }
+}
+
+impl GraphOp {
+    /// The operator with `value` of each size.
+    pub fn evaluate(&self, value: impl Fn(Size) -> i64) -> Op {
+        self.map_sizes(|size| value(size) as usize, &value)
+    }
+
+    /// The operator, if it is the same for the whole family.
+    pub fn fixed(&self) -> Option<Op> {
+        let is_open = std::cell::Cell::new(false);
+        let op = self.evaluate(|size| {
+            is_open.set(is_open.get() || size.fixed().is_none());
+            size.present()
+        });
+        (!is_open.get()).then_some(op)
+    }
+}
+
+impl<S: Extent> Op<S> {
+    fn map_sizes<T: Extent>(&self, count: impl Fn(S) -> T + Copy, signed: impl Fn(S::Signed) -> T::Signed) -> Op<T> {
+        let window = |Window { size, stride, dilation, pad_before, pad_after }| Window {
+            size,
+            stride,
+            dilation,
+            pad_before: count(pad_before),
+            pad_after: count(pad_after),
+        };
+        let range = |&Range { start, step, count: length }| Range { start: count(start), step, count: count(length) };
+        match *self {
+            Self::Input(index) => Op::Input(index),
+            Self::Constant(ref constant) => Op::Constant(constant.clone()),
+            Self::Table(ref table) => Op::Table(table.clone()),
+            Self::Map(ref expr) => Op::Map(expr.clone()),
+            Self::Conv(Conv { window: windows, groups, ref epilogue }) => {
+                Op::Conv(Conv { window: windows.map(window), groups, epilogue: epilogue.clone() })
+            }
+            Self::MatMul(ref product) => Op::MatMul(product.clone()),
+            Self::Pool(Pool { window: windows, output, mode }) => {
+                Op::Pool(Pool { window: windows.map(window), output: output.map(count), mode })
+            }
+            Self::Reduce { mode, axis } => Op::Reduce { mode, axis },
+            Self::Cumulative { product, axis } => Op::Cumulative { product, axis },
+            Self::Argsort { descending } => Op::Argsort { descending },
+            Self::Softmax { log } => Op::Softmax { log },
+            Self::Norm(ref norm) => Op::Norm(norm.clone()),
+            Self::Attention(Attention { scale, causal }) => {
+                Op::Attention(Attention { scale, causal: causal.map(&signed) })
+            }
+            Self::Gather { axis } => Op::Gather { axis },
+            Self::Scatter(combine) => Op::Scatter(combine),
+            Self::Reshape(ref shape) => Op::Reshape(shape.iter().copied().map(count).collect()),
+            Self::Transpose(ref order) => Op::Transpose(order.clone()),
+            Self::Slice(ref ranges) => Op::Slice(ranges.iter().map(range).collect()),
+            Self::Broadcast(ref shape) => Op::Broadcast(shape.iter().copied().map(count).collect()),
+            Self::Concat { axis } => Op::Concat { axis },
+            Self::Scan(ref scan) => Op::Scan(scan.clone()),
+            Self::ScanOutput(index) => Op::ScanOutput(index),
+        }
+    }
+
+    /// Whether it only says which elements of its one input to read.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Slice(_) | Self::Broadcast(_))
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Input(_) => "Input",
             Self::Constant(_) => "Constant",
+            Self::Table(_) => "Table",
             Self::Map(_) => "Map",
             Self::Conv(_) => "Conv",
             Self::MatMul(_) => "MatMul",
@@ -222,6 +345,8 @@ impl Op {
             Self::Slice(_) => "Slice",
             Self::Broadcast(_) => "Broadcast",
             Self::Concat { .. } => "Concat",
+            Self::Scan(_) => "Scan",
+            Self::ScanOutput(_) => "ScanOutput",
         }
     }
 
@@ -241,7 +366,7 @@ impl Op {
 }
 
 /// A short description for plans and profiles, such as `Conv 3x3/2 + add, max`.
-impl fmt::Display for Op {
+impl<S: Extent> fmt::Display for Op<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
         if let Self::Conv(Conv { window: [rows, columns], .. }) | Self::Pool(Pool { window: [rows, columns], .. }) =

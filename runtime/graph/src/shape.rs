@@ -2,20 +2,33 @@
 
 use std::fmt;
 
+use crate::size::{Extent, Size};
 use crate::{DType, Result, bail, error};
 
-/// A dtype and a concrete shape whose size in bytes is known not to overflow, even with empty axes left out.
+/// A dtype and a shape whose size in bytes is known not to overflow, even with empty axes left out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct TensorType {
+pub struct TensorType<S = usize> {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Vec<S>,
 }
+
+/// The type of a graph's value, whose sizes may be open.
+pub type GraphType = TensorType<Size>;
 
 impl TensorType {
     pub fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        Self::of(dtype, shape)
+    }
+}
+
+impl<S: Extent> TensorType<S> {
+    pub fn of(dtype: DType, shape: impl Into<Vec<S>>) -> Result<Self> {
         let shape = shape.into();
+        if shape.iter().any(|&size| size < S::ZERO) {
+            bail!(InvalidModel, "a shape cannot be {shape:?}");
+        }
         // Counted at the widest dtype, so that no cast can overflow either.
-        let bytes = shape.iter().try_fold(8_usize, |bytes, &size| bytes.checked_mul(size.max(1)));
+        let bytes = shape.iter().try_fold(8_usize, |bytes, &size| bytes.checked_mul(size.present_count().max(1)));
         match bytes {
             Some(bytes) if isize::try_from(bytes).is_ok() => Ok(Self { dtype, shape }),
             _ => bail!(Limit, "a tensor of shape {shape:?} exceeds the address space"),
@@ -26,7 +39,7 @@ impl TensorType {
         self.dtype
     }
 
-    pub fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[S] {
         &self.shape
     }
 
@@ -35,46 +48,102 @@ impl TensorType {
     }
 
     /// The number of elements.
-    pub fn count(&self) -> usize {
-        self.shape.iter().product()
+    pub fn count(&self) -> S {
+        self.shape.iter().copied().product()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.count() * self.dtype.size()
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&S::ZERO)
+    }
+
+    pub fn bytes(&self) -> S {
+        self.count() * S::from(self.dtype.size())
+    }
+
+    /// The number of elements at present, with no guard.
+    pub fn present_count(&self) -> usize {
+        self.shape.iter().map(|size| size.present_count()).product()
     }
 
     #[must_use]
     pub fn with_dtype(&self, dtype: DType) -> Self {
         Self { dtype, shape: self.shape.clone() }
     }
+
+    /// The type of one row. The rank must be 1 or more.
+    #[must_use]
+    pub fn without_first_axis(&self) -> Self {
+        Self { dtype: self.dtype, shape: self.shape[1..].to_vec() }
+    }
+
+    /// As [`Size::matches`].
+    pub fn matches(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && matches(&self.shape, &other.shape)
+    }
 }
 
-impl fmt::Display for TensorType {
+impl GraphType {
+    /// The type, if it is the same for the whole family.
+    pub fn fixed(&self) -> Option<TensorType> {
+        let shape = self.shape.iter().map(|size| size.fixed().map(|size| size as usize)).collect::<Option<_>>()?;
+        Some(TensorType { dtype: self.dtype, shape })
+    }
+
+    /// The type at present, with no guard.
+    pub fn present(&self) -> TensorType {
+        TensorType { dtype: self.dtype, shape: self.shape.iter().map(|size| size.present_count()).collect() }
+    }
+
+    /// The type with `value` of each size.
+    pub fn evaluate(&self, value: impl Fn(Size) -> i64) -> Result<TensorType> {
+        TensorType::new(self.dtype, self.shape.iter().map(|&size| value(size) as usize).collect::<Vec<_>>())
+    }
+}
+
+impl From<TensorType> for GraphType {
+    fn from(ty: TensorType) -> Self {
+        Self::from(&ty)
+    }
+}
+
+impl From<&TensorType> for GraphType {
+    fn from(ty: &TensorType) -> Self {
+        Self { dtype: ty.dtype, shape: crate::size::list(&ty.shape) }
+    }
+}
+
+impl<S: Extent> fmt::Display for TensorType<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)
     }
 }
 
+/// [`Size::matches`] of whole shapes.
+pub fn matches<S: Extent>(a: &[S], b: &[S]) -> bool {
+    a.iter().map(|size| size.present_count()).eq(b.iter().map(|size| size.present_count())) && a == b
+}
+
 /// The shape that both broadcast to, with trailing axes aligned.
-pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub fn broadcast<S: Extent>(a: &[S], b: &[S]) -> Result<Vec<S>> {
     let rank = a.len().max(b.len());
     let sizes = with_rank(a, rank).into_iter().zip(with_rank(b, rank));
     sizes
         .map(|sizes| match sizes {
-            (size, 1) | (1, size) => Ok(size),
-            (left, right) if left == right => Ok(left),
+            (left, right) if left.matches(right) || right == S::ONE => Ok(left),
+            (left, right) if left == S::ONE || left == right => Ok(right),
             _ => Err(error!(InvalidModel, "shapes {a:?} and {b:?} do not broadcast")),
         })
         .collect()
 }
 
-pub fn broadcasts_to(from: &[usize], to: &[usize]) -> bool {
-    from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(|(&from, &to)| from == to || from == 1)
+pub fn broadcasts_to<S: Extent>(from: &[S], to: &[S]) -> bool {
+    let fits = |(&from, &to): (&S, &S)| from.matches(to) || from == S::ONE || from == to;
+    from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(fits)
 }
 
 /// `shape` with leading 1s up to `rank`.
-pub fn with_rank(shape: &[usize], rank: usize) -> Vec<usize> {
-    let mut padded = vec![1; rank.saturating_sub(shape.len())];
+pub fn with_rank<S: Extent>(shape: &[S], rank: usize) -> Vec<S> {
+    let mut padded = vec![S::ONE; rank.saturating_sub(shape.len())];
     padded.extend(shape);
     padded
 }
@@ -92,8 +161,8 @@ pub fn wrap_index(index: i64, size: usize) -> Option<usize> {
 }
 
 /// Element strides of a contiguous tensor.
-pub fn strides(shape: &[usize]) -> Vec<usize> {
-    let mut strides = vec![1; shape.len()];
+pub fn strides<S: Extent>(shape: &[S]) -> Vec<S> {
+    let mut strides = vec![S::ONE; shape.len()];
     for axis in (1..shape.len()).rev() {
         strides[axis - 1] = strides[axis] * shape[axis];
     }
@@ -101,15 +170,15 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
 }
 
 /// The strides that read a tensor of shape `from` as if it had shape `to`.
-pub fn broadcast_strides(from: &[usize], strides: &[usize], to: &[usize]) -> Vec<usize> {
-    let mut result = vec![0; to.len() - from.len()];
-    result.extend(from.iter().zip(strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
+pub fn broadcast_strides<S: Extent>(from: &[S], strides: &[S], to: &[S]) -> Vec<S> {
+    let mut result = vec![S::ZERO; to.len() - from.len()];
+    result.extend(from.iter().zip(strides).map(|(&size, &stride)| if size == S::ONE { S::ZERO } else { stride }));
     result
 }
 
 /// Element counts before, along and after `axis`.
-pub fn around(shape: &[usize], axis: usize) -> [usize; 3] {
-    [shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]
+pub fn around<S: Extent>(shape: &[S], axis: usize) -> [S; 3] {
+    [shape[..axis].iter().copied().product(), shape[axis], shape[axis + 1..].iter().copied().product()]
 }
 
 /// `items[order[0]], items[order[1]], ...`
@@ -127,13 +196,16 @@ pub fn invert(order: &[usize]) -> Vec<usize> {
 }
 
 /// Drops axes of size 1 and merges neighbours that every one of `strides` walks as one. At least one axis remains.
-pub fn coalesce(shape: &[usize], strides: &[&[usize]]) -> (Vec<usize>, Vec<Vec<usize>>) {
-    let mut sizes: Vec<usize> = Vec::new();
-    let mut merged = vec![Vec::new(); strides.len()];
-    for (axis, &size) in shape.iter().enumerate().filter(|(_, size)| **size != 1) {
-        let continues = merged.iter().zip(strides).all(|(kept, all)| kept.last() == Some(&(all[axis] * size)));
+pub fn coalesce<S: Extent>(shape: &[S], strides: &[&[S]]) -> (Vec<S>, Vec<Vec<S>>) {
+    let mut sizes: Vec<S> = Vec::new();
+    let mut merged = vec![Vec::<S>::new(); strides.len()];
+    for (axis, &size) in shape.iter().enumerate().filter(|(_, size)| **size != S::ONE) {
+        let continues = merged
+            .iter()
+            .zip(strides)
+            .all(|(kept, all)| kept.last().is_some_and(|last| last.matches(all[axis] * size)));
         let outer = if continues { sizes.pop() } else { None };
-        sizes.push(outer.unwrap_or(1) * size);
+        sizes.push(outer.unwrap_or(S::ONE) * size);
         for (kept, all) in merged.iter_mut().zip(strides) {
             if outer.is_some() {
                 kept.pop();
@@ -142,7 +214,7 @@ pub fn coalesce(shape: &[usize], strides: &[&[usize]]) -> (Vec<usize>, Vec<Vec<u
         }
     }
     if sizes.is_empty() {
-        return (vec![1], vec![vec![1]; strides.len()]);
+        return (vec![S::ONE], vec![vec![S::ONE]; strides.len()]);
     }
     (sizes, merged)
 }

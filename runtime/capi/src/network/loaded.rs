@@ -1,11 +1,12 @@
 //! A network once it has a model, and how its tensors reach the engine.
 
 use std::ffi::CString;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, Once};
 
-use megenginelite_engine::{DeviceId, Input, Place, Session, ThreadStart, chrome_trace};
+use megenginelite_engine::{DeviceId, Input, InputRange, Place, Session, ThreadStart, chrome_trace};
 use megenginelite_graph::{Result, TensorType, bail, ensure, error};
 use megenginelite_sys::lite::*;
 use smallvec::SmallVec;
@@ -103,9 +104,9 @@ impl Loaded {
     pub(super) fn lay_out_outputs(&self) {
         self.outputs_laid_out.call_once(|| {
             let types = self.input_types().and_then(|inputs| self.weights.model.infer(&inputs));
-            for (port, ty) in self.outputs.iter().zip(types.ok().flatten().unwrap_or_default()) {
+            for (port, ty) in self.outputs.iter().zip(types.unwrap_or_default()) {
                 let mut view = port.tensor.lock();
-                if view.layout().is_none() {
+                if let Some(ty) = ty.filter(|_| view.layout().is_none()) {
                     let _ = view.set_layout(ty.dtype(), ty.shape());
                 }
             }
@@ -149,7 +150,10 @@ impl Loaded {
         self.compute(session, cancelled)?;
         diagnostics.write("output", &self.outputs)?;
         crate::cache::sync_persistent_cache();
-        let write_profile = |path| files::write(path, chrome_trace(session.events()).as_bytes());
+        let write_profile = |path| {
+            let events = [&session.model().planning_events(), session.events()].concat();
+            files::write(path, chrome_trace(&events).as_bytes())
+        };
         diagnostics.profile.as_deref().map_or(Ok(()), write_profile)
     }
 
@@ -202,6 +206,19 @@ impl Loaded {
             port.setup.name
         );
         Ok(Place { pointer: view.data()?, on_device })
+    }
+
+    /// `given` has a range for each axis of some inputs, by name.
+    pub(super) fn prepare(&self, given: Vec<(String, Vec<RangeInclusive<usize>>)>) -> Result<()> {
+        let present = |port: &Port| {
+            let view = port.tensor.lock();
+            (view.dtype(), input_shape(port, &view).ok().map(<[_]>::to_vec))
+        };
+        let present: Vec<_> = self.inputs.iter().map(present).collect();
+        let ranges = InputRange::complete(self.weights.model.inputs(), &given, &present)?;
+        self.state().session.prepare(&ranges)?;
+        crate::cache::sync_persistent_cache();
+        Ok(())
     }
 
     pub(super) fn write_memory_plan(&self, folder: &Path) -> Result<()> {

@@ -52,7 +52,7 @@ fn attention(causal: bool, scale: f64) -> Action {
         else {
             return Err(error!(InvalidArgument, "q, k and v must be [batch, heads, length, size]"));
         };
-        let scale = if scale == 0.0 { (size.max(1) as f64).sqrt().recip() } else { scale };
-        builder.attention(qkv, arguments.optional(3)?, scale, causal.then_some(keys as i64 - queries as i64))
+        let scale = if scale == 0.0 { (size.pin().max(1) as f64).sqrt().recip() } else { scale };
+        builder.attention(qkv, arguments.optional(3)?, scale, causal.then_some(keys - queries))
     })
 }

@@ -13,6 +13,8 @@ pub(super) struct OutputRanges<'a>(SmallVec<[(Range<usize>, &'a Port); 8]>);
 
 impl<'a> OutputRanges<'a> {
     pub(super) fn claim(&mut self, output: &'a Port, first: *mut u8, bytes: usize) -> Result<()> {
+        // A run that starts over asks for its outputs again.
+        self.0.retain(|(_, other)| !std::ptr::eq(*other, output));
         let range = first.addr()..first.addr().saturating_add(bytes);
         if range.is_empty() {
             return Ok(());

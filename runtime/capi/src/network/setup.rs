@@ -69,6 +69,7 @@ pub(crate) struct Setup {
 pub(super) struct ModelSetup {
     pub(super) precision: Option<DType>,
     pub(super) forbid_cpu_fallback: bool,
+    pub(super) plan_cache_bytes: Option<usize>,
     pub(super) limits: Limits,
 }
 
@@ -120,6 +121,7 @@ impl ModelSetup {
             LITE_EXT_OPTION_MAX_RANK => self.limits.rank = count,
             LITE_EXT_OPTION_MAX_NESTING => self.limits.nesting = count,
             LITE_EXT_OPTION_MAX_LOOP_TRIPS => self.limits.loop_trips = count,
+            LITE_EXT_OPTION_PLAN_CACHE_BYTES => self.plan_cache_bytes = Some(count),
             _ => bail!(InvalidArgument, "{option} is not an option"),
         }
         Ok(())

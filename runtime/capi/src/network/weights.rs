@@ -72,14 +72,15 @@ fn complete(outputs: &mut [Port], model: &Model, inputs: &[TensorType]) {
     if outputs.iter().all(|port| port.dtype.is_some() && port.shape.is_some()) {
         return;
     }
-    for (port, ty) in outputs.iter_mut().zip(model.infer(inputs).ok().flatten().unwrap_or_default()) {
+    for (port, ty) in outputs.iter_mut().zip(model.infer(inputs).unwrap_or_default()) {
+        let Some(ty) = ty else { continue };
         port.dtype = Some(ty.dtype());
         port.shape = Some(ty.shape().iter().copied().map(Dim::Usual).collect());
     }
 }
 
 fn options(setup: &Setup) -> Result<Options> {
-    let ModelSetup { precision, forbid_cpu_fallback, limits } = setup.model;
+    let ModelSetup { precision, forbid_cpu_fallback, plan_cache_bytes, limits } = setup.model;
     let device = open_device(setup.device_type, setup.device_id)?;
     if cfg!(debug_assertions) && matches!(device, Device::Cpu) {
         static WARNING: Once = Once::new();
@@ -91,5 +92,7 @@ fn options(setup: &Setup) -> Result<Options> {
         });
     }
     let (cpu_fallback, has_compression) = (!forbid_cpu_fallback, setup.has_compression);
-    Ok(Options { device, precision, cpu_fallback, limits, has_compression, tune: setup.tune, ..Options::default() })
+    let defaults = Options::default();
+    let (plan_cache_bytes, tune) = (plan_cache_bytes.unwrap_or(defaults.plan_cache_bytes), setup.tune);
+    Ok(Options { device, precision, cpu_fallback, limits, plan_cache_bytes, has_compression, tune, ..defaults })
 }

@@ -96,7 +96,7 @@ impl Case {
         if !self.one_in(3) {
             return Ok(value);
         }
-        let mut shape = self.builder.shape(value);
+        let mut shape = self.builder.pinned_shape(value);
         let axis = shape.len() - 1;
         shape[axis] = self.size(1..=5);
         let neighbour = self.input(self.builder.dtype(value), &shape)?;

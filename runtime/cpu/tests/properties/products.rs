@@ -77,8 +77,9 @@ fn conv(
     let weights = weights(case, dtype, &[groups * filters, window[0].size, window[1].size, depth], 0)?;
     let shape = [batch, window[0].output(height)?, window[1].output(width)?, groups * filters];
     let (epilogue, operands) = epilogue(case, dtype.accumulator(), &shape)?;
-    let result =
-        case.builder.push(Op::Conv(Conv { window, groups, epilogue }), &[&[data, weights], &operands[..]].concat())?;
+    let result = case
+        .builder
+        .push(Op::Conv(Conv { window, groups, epilogue }).sized(), &[&[data, weights], &operands[..]].concat())?;
     case.place(result)
 }
 
@@ -162,7 +163,7 @@ fn chains_of_convolutions_and_pools() {
         for (filters, depthwise) in [(48, false), (48, true), (5, false)] {
             let windows =
                 if depthwise || case.one_in(6) { [window(case), Window::dense(1)] } else { [Window::dense(1); 2] };
-            let [_, channels, height, width] = case.builder.dims(value)?;
+            let [_, channels, height, width] = case.builder.pinned_dims(value)?;
             value = if depthwise && case.one_in(3) {
                 case.builder.pool(value, &windows, &[windows[0].output(height)?, width], PoolMode::Average)?
             } else {

@@ -25,7 +25,7 @@ fn pooling() {
         let [height, width] = [0, 1].map(|axis| (input_size(window[axis], output[axis]) - case.size(0..=1)).max(1));
         let shape = [case.size(1..=2), height, width, case.size(1..=90)];
         let data = if case.one_in(2) { case.spaced(dtype, &shape) } else { spiked(case, dtype, &shape, &[f64::NAN]) }?;
-        let result = case.builder.push(Op::Pool(Pool { window, output, mode }), &[data])?;
+        let result = case.builder.push(Op::Pool(Pool { window, output, mode }).sized(), &[data])?;
         case.place(result)
     });
 }
@@ -72,7 +72,7 @@ fn attention() {
             inputs.push(mask?);
         }
         let causal = case.pick(&[None, None, Some(0), Some(-2), Some(keys as i64 - queries as i64)]);
-        case.builder.push(Op::Attention(Attention { scale: Scalar::Float(0.25), causal }), &inputs)
+        case.builder.push(Op::Attention(Attention { scale: Scalar::Float(0.25), causal }).sized(), &inputs)
     });
 }
 

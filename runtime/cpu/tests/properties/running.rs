@@ -53,7 +53,7 @@ fn a_steady_run_allocates_nothing() -> Result<()> {
         let pool = ThreadPool::new(threads, None)?;
         let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool, None)?;
         let mut workspace = vec![0; executable.workspace_bytes(threads)];
-        let mut output = AlignedBytes::zeroed(graph[graph.outputs()[0]].ty.bytes())?;
+        let mut output = AlignedBytes::zeroed(graph[graph.outputs()[0]].ty.present().bytes())?;
         let mut run =
             || executable.run(&pool, &mut workspace, &[inputs[0].bytes()], &mut [&mut output], &mut Watch::default());
         run()?;
@@ -80,7 +80,7 @@ fn wrong_arguments_are_errors() -> Result<()> {
     let ((graph, inputs), pool) = (network()?, ThreadPool::new(1, None)?);
     let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool, None)?;
     let (input, room) = (inputs[0].bytes(), executable.workspace_bytes(1));
-    let mut output = AlignedBytes::zeroed(graph[graph.outputs()[0]].ty.bytes())?;
+    let mut output = AlignedBytes::zeroed(graph[graph.outputs()[0]].ty.present().bytes())?;
     let mut run = |room, inputs: &[&[u8]], cancelled| {
         let (cancelled, mut times) = (AtomicBool::new(cancelled), Vec::new());
         let mut watch = Watch { cancelled: Some(&cancelled), times: Some(&mut times) };
@@ -108,7 +108,7 @@ fn an_index_out_of_range_is_an_error() -> Result<()> {
     let result = case.builder.push(Op::Gather { axis: 0 }, &[data, indices])?;
     let ((graph, inputs), pool) = (case.finish(result), ThreadPool::new(1, None)?);
     let executable = Cpu::new(Options::default())?.compile(Schedule::new(&graph), &pool, None)?;
-    let error = run(&executable, &pool, &inputs, &graph[graph.outputs()[0]].ty).unwrap_err();
+    let error = run(&executable, &pool, &inputs, &graph[graph.outputs()[0]].ty.present()).unwrap_err();
     assert!(error.to_string().contains("index -5 is out of range for an axis of size 4"), "{error}");
     Ok(())
 }

@@ -212,7 +212,7 @@ fn large_weights_are_not_packed_again_for_a_small_gain() -> Result<()> {
             groups: 1,
             epilogue: Expr::identity(DType::F32),
         };
-        let result = case.builder.push(Op::Conv(op), &inputs)?;
+        let result = case.builder.push(Op::Conv(op).sized(), &inputs)?;
         Result::Ok(Schedule::new(&case.finish(result).0))
     };
     let names = |executable: &Executable| executable.kernel_names().collect::<String>();

@@ -47,7 +47,7 @@ pub fn grow(builder: &mut Builder, inputs: Vec<Value>, seed: u64, steps: usize) 
         let recent = grower.random.pick(&[1, 1, 1, 1, 2, 3, 6]).min(grower.values.len());
         // Choices that do not fit the value are errors, and are drawn again.
         if let Ok(value) = grower.step(grower.values[grower.values.len() - recent])
-            && (1..20_000).contains(&grower.b.ty(value).count())
+            && (1..20_000).contains(&grower.b.ty(value).present_count())
             && (1..=6).contains(&grower.b.rank(value))
         {
             grower.values.push(value);
@@ -70,12 +70,12 @@ impl Grower<'_> {
 
     /// An earlier value whose shape `fits`, or else `x`.
     fn partner(&mut self, x: Value, fits: impl Fn(&[usize]) -> bool) -> Value {
-        let found: Vec<_> = self.values.iter().copied().filter(|&y| y != x && fits(self.b.ty(y).shape())).collect();
+        let found: Vec<_> = self.values.iter().copied().filter(|&y| y != x && fits(&self.b.pinned_shape(y))).collect();
         if found.is_empty() { x } else { self.random.pick(&found) }
     }
 
     fn step(&mut self, x: Value) -> Result<Value> {
-        let (shape, rank) = (self.b.shape(x), self.b.rank(x));
+        let (shape, rank) = (self.b.pinned_shape(x), self.b.rank(x));
         let axis = self.random.below(rank);
         match self.random.below(24) {
             0..=2 => self.conv(x),
@@ -138,7 +138,7 @@ impl Grower<'_> {
     }
 
     fn conv(&mut self, x: Value) -> Result<Value> {
-        let (channels, spatial) = (self.b.size(x, 1)?, self.b.rank(x).min(5) - 2);
+        let (channels, spatial) = (self.b.pinned_size(x, 1)?, self.b.rank(x).min(5) - 2);
         let windows: Vec<_> = (0..spatial).map(|_| self.random.window()).collect();
         let groups = if self.random.below(2) == 0 { 1 } else { self.random.divisor(channels) };
         let (filters, kernel) = (self.random.pick(&[1, 2, 5, 16]), windows.iter().map(|window| window.size));
@@ -152,15 +152,15 @@ impl Grower<'_> {
         let axis = |(window, size): (&Window, usize)| Transposed {
             stride: window.stride,
             dilation: window.dilation,
-            crop: window.pad_before as i64,
-            output: size * window.stride,
+            crop: window.pad_before.into(),
+            output: (size * window.stride).into(),
         };
-        let axes: Vec<_> = windows.iter().zip(self.b.shape(x).into_iter().skip(2)).map(axis).collect();
+        let axes: Vec<_> = windows.iter().zip(self.b.pinned_shape(x).into_iter().skip(2)).map(axis).collect();
         self.b.conv_transposed(x, weights, &axes, groups)
     }
 
     fn spelled_attention(&mut self, x: Value) -> Result<Value> {
-        let (shape, length) = (self.b.shape(x), self.b.size(x, self.b.axis(x, -2)?)?);
+        let (shape, length) = (self.b.pinned_shape(x), self.b.pinned_size(x, self.b.axis(x, -2)?)?);
         let [keys, values] = [(); 2].map(|()| self.partner(x, |other| other == shape));
         let keys = self.b.transpose_matrix(keys)?;
         let scores = self.b.matmul(x, keys)?;

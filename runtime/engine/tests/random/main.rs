@@ -1,13 +1,15 @@
-//! Random graphs, through every pass and a back end, against the reference with no passes.
+//! Random graphs, through every pass and a back end, against the reference with no passes; and over
+//! changing shapes, against a fresh load for each.
 //!
 //! `RANDOM_GRAPHS` sets how many are tried, and `RANDOM_DEVICE` the GPU.
 
 mod generator;
+mod open;
 
 use generator::{Random, grow};
 use megenginelite_engine::{Device, Model, Options, Session};
 use megenginelite_graph::program::{Action, Instruction, Port};
-use megenginelite_graph::{Builder, DType, Limits, Program, Tensor, passes, reference};
+use megenginelite_graph::{Builder, DType, Limits, Program, Tensor, Value, passes, reference};
 
 fn case(seed: u64) -> (Program, Vec<Tensor>) {
     let mut random = Random(seed ^ 0x9e37_79b9_7f4a_7c15);
@@ -17,6 +19,14 @@ fn case(seed: u64) -> (Program, Vec<Tensor>) {
     let values = inputs.iter().map(|input| builder.input(input.ty().clone()).unwrap()).collect();
     let output_count = grow(&mut builder, values, seed, steps).len();
 
+    (program(output_count, move |builder, inputs| grow(builder, inputs, seed, steps)), inputs)
+}
+
+/// One of two inputs.
+fn program(
+    output_count: usize,
+    grow: impl Fn(&mut Builder, Vec<Value>) -> Vec<Value> + Send + Sync + 'static,
+) -> Program {
     let mut program = Program::default();
     let mut ports = |count| -> Vec<_> {
         (0..count)
@@ -29,27 +39,36 @@ fn case(seed: u64) -> (Program, Vec<Tensor>) {
         operator: "Random".into(),
         inputs: program.inputs.iter().map(|port| port.slot).collect(),
         outputs: program.outputs.iter().map(|port| port.slot).collect(),
-        action: Action::lower(move |builder, inputs| Ok(grow(builder, inputs.all()?, seed, steps))),
+        action: Action::lower(move |builder, inputs| Ok(grow(builder, inputs.all()?))),
     });
-    (program, inputs)
+    program
+}
+
+fn seeds(default_count: u64) -> std::ops::Range<u64> {
+    0..std::env::var("RANDOM_GRAPHS").map_or(default_count, |count| count.parse().unwrap())
+}
+
+fn assert_close(results: &[Tensor], expected: &[Tensor], case: std::fmt::Arguments) {
+    assert_eq!(results.len(), expected.len());
+    for (result, expected) in results.iter().zip(expected) {
+        assert_eq!(result.ty(), expected.ty(), "{case}");
+        let (result, expected) = (result.as_slice::<f32>().unwrap(), expected.as_slice::<f32>().unwrap());
+        let finite = expected.iter().filter(|value| value.is_finite());
+        let tolerance = 1e-4 * finite.fold(1.0, |greatest: f32, value| greatest.max(value.abs()));
+        for (at, (found, wanted)) in result.iter().zip(expected).enumerate() {
+            assert!(found == wanted || (found - wanted).abs() <= tolerance, "{found} at {at}, not {wanted}: {case}");
+        }
+    }
 }
 
 fn check(default_count: u64, run: impl Fn(Program, &[Tensor]) -> megenginelite_graph::Result<Vec<Tensor>>) {
-    for seed in 0..std::env::var("RANDOM_GRAPHS").map_or(default_count, |count| count.parse().unwrap()) {
+    for seed in seeds(default_count) {
         let (program, inputs) = case(seed);
         let types: Vec<_> = inputs.iter().map(|input| input.ty().clone()).collect();
         let graph = program.trace(&types, Limits::default()).unwrap().unwrap();
         let expected = reference::run_graph(&graph, &inputs).unwrap();
         let results = run(program, &inputs).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{graph}"));
-        assert_eq!(results.len(), expected.len());
-        for (result, expected) in results.iter().zip(&expected) {
-            assert_eq!(result.ty(), expected.ty(), "seed {seed}\n{graph}");
-            let (result, expected) = (result.as_slice::<f32>().unwrap(), expected.as_slice::<f32>().unwrap());
-            let tolerance = 1e-4 * expected.iter().fold(1.0, |greatest: f32, value| greatest.max(value.abs()));
-            for (at, (found, wanted)) in result.iter().zip(expected).enumerate() {
-                assert!((found - wanted).abs() <= tolerance, "seed {seed}: {found} at {at}, not {wanted}\n{graph}");
-            }
-        }
+        assert_close(&results, &expected, format_args!("seed {seed}\n{graph}"));
     }
 }
 
@@ -58,6 +77,58 @@ fn check_on(device: &Device, default_count: u64) {
         let model = Model::from_program(program, Options { device: device.clone(), ..Default::default() })?;
         Session::new(model, Some(2), None)?.run_tensors(inputs)
     });
+}
+
+/// Two shapes with 0, 1, equal lengths, and both sides of the edges of vectors and tiles.
+fn changing_shapes(random: &mut Random, channels: usize) -> [[usize; 4]; 2] {
+    const LENGTHS: [usize; 24] =
+        [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 47, 63, 64, 65, 128, 129];
+    let (batch, long) = (random.pick(&[1, 1, 1, 2, 2, 3]), random.pick(&LENGTHS));
+    let short = if long <= 17 && random.below(4) == 0 { long } else { random.pick(&LENGTHS[1..7]) };
+    let first = [batch, channels, long, short];
+    [first, if random.below(4) == 0 { [batch, channels, random.pick(&LENGTHS[..14]), short] } else { first }]
+}
+
+/// Returns how many runs there were, and how many of them had a new shape and needed no trace.
+fn check_changing_shapes_on(device: &Device, default_count: u64, shapes: usize) -> [usize; 2] {
+    let (options, mut counts) = (Options { device: device.clone(), ..Default::default() }, [0, 0]);
+    for seed in seeds(default_count) {
+        let mut random = Random(seed ^ 0x5851_f42d_4c95_7f2d);
+        let (steps, channels) = (2 + random.below(14), random.pick(&open::CHANNELS));
+        let program = program(2, move |builder, inputs| open::grow(builder, inputs, seed, steps).into());
+        let load =
+            || Session::new(Model::from_program(program.clone(), options.clone()).unwrap(), Some(2), None).unwrap();
+        let (mut session, mut seen) = (load(), std::collections::HashSet::new());
+        for _ in 0..shapes {
+            let (shapes, traces) = (changing_shapes(&mut random, channels), session.model().traces());
+            let inputs = shapes.map(|shape| random.tensor(&shape, 1.0));
+            let run = |session: &mut Session| {
+                session.run_tensors(&inputs).unwrap_or_else(|error| panic!("seed {seed}, {shapes:?}: {error}"))
+            };
+            assert_close(&run(&mut session), &run(&mut load()), format_args!("seed {seed}, {shapes:?}"));
+            counts =
+                [counts[0] + 1, counts[1] + usize::from(seen.insert(shapes) && session.model().traces() == traces)];
+        }
+    }
+    counts
+}
+
+fn gpu() -> Device {
+    let id = std::env::var("RANDOM_DEVICE").unwrap_or_else(|_| "hip:0".into());
+    Device::open(id.parse().unwrap()).unwrap()
+}
+
+#[test]
+fn changing_shapes_on_the_cpu_agree_with_a_fresh_load() {
+    let [runs, untraced] = check_changing_shapes_on(&Device::Cpu, 120, 40);
+    assert!(4 * untraced > runs, "only {untraced} of {runs} runs took a new shape from an earlier trace");
+}
+
+#[test]
+#[ignore = "needs a GPU, or the HIP stand-in and a C++ compiler"]
+fn changing_shapes_on_a_gpu_agree_with_a_fresh_load() {
+    let [runs, untraced] = check_changing_shapes_on(&gpu(), 6, 24);
+    assert!(8 * untraced > runs, "only {untraced} of {runs} runs took a new shape from an earlier trace");
 }
 
 #[test]
@@ -77,6 +148,5 @@ fn the_cpu_agrees_with_the_reference() {
 #[test]
 #[ignore = "needs a GPU, or the HIP stand-in and a C++ compiler"]
 fn a_gpu_agrees_with_the_reference() {
-    let id = std::env::var("RANDOM_DEVICE").unwrap_or_else(|_| "hip:0".into());
-    check_on(&Device::open(id.parse().unwrap()).unwrap(), 15);
+    check_on(&gpu(), 15);
 }

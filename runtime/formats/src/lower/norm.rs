@@ -33,7 +33,7 @@ pub(crate) fn group_norm(
     affine: [Option<Value>; 2],
     epsilon: f64,
 ) -> Result<Value> {
-    let (sizes, channels) = (builder.shape(x), builder.size(x, 1)?);
+    let (sizes, channels) = (builder.pinned_shape(x), builder.pinned_size(x, 1)?);
     ensure!(channels.checked_rem(groups) == Some(0), InvalidModel, "{channels} channels do not make {groups} groups");
     let grouped = builder.reshape_axes(x, 1..2, &[groups, channels / groups])?;
     let normal = builder.norm(grouped, 2, [None, None], epsilon, true)?;
@@ -57,7 +57,7 @@ pub(crate) fn local_response_norm(
     size: usize,
     [bias, alpha, beta]: [f64; 3],
 ) -> Result<Value> {
-    let (sizes, channels) = (builder.shape(x), builder.size(x, 1)?);
+    let (sizes, channels) = (builder.pinned_shape(x), builder.pinned_size(x, 1)?);
     let pixels = sizes[2..].iter().product();
     let squares = formula(builder, [x], |[x]| x.widened() * x.widened())?;
     let squares = builder.reshape(squares, &[sizes[0], 1, channels, pixels])?;

@@ -25,7 +25,7 @@ pub(crate) fn unfold(builder: &mut Builder, mut x: Value, windows: &[Window]) ->
     );
     let zero = Padding::Constant(builder.scalar(0, builder.dtype(x))?);
     for (axis, &window) in (2..).zip(windows) {
-        let taps = tap_positions(builder, window, window.output(builder.size(x, axis)?)?)?;
+        let taps = tap_positions(builder, window, window.output(builder.pinned_size(x, axis)?)?)?;
         x = builder.pad(x, axis, window.pad_before, window.pad_after, zero)?;
         x = builder.gather(x, taps, axis)?;
         x = builder.move_axis(x, axis + 1, builder.rank(x) - 1)?;
@@ -43,9 +43,9 @@ pub(crate) fn fold(builder: &mut Builder, patches: Value, windows: &[Window], si
         let taps = tap_positions(builder, window, window.output(size)?)?;
         x = builder.move_axis(x, 2 + windows.len(), 0)?;
         x = builder.move_axis(x, axis + 1, 0)?;
-        let fits = builder.shape(x).starts_with(&builder.shape(taps));
+        let fits = builder.pinned_shape(x).starts_with(&builder.pinned_shape(taps));
         ensure!(fits, InvalidModel, "{} are not the windows of {sizes:?}", builder.ty(patches));
-        let padded = [&[window.pad_before + size + window.pad_after], &builder.shape(x)[2..]].concat();
+        let padded = [&[window.pad_before + size + window.pad_after], &builder.pinned_shape(x)[2..]].concat();
         let zeros = builder.full(0, builder.dtype(x), &padded)?;
         x = builder.scatter_nd(zeros, &[taps], x, Combine::Add)?;
         x = builder.narrow(x, 0, window.pad_before, size)?;
@@ -65,10 +65,11 @@ pub(crate) fn deformable_conv(
     windows: [Window; 2],
     groups: usize,
 ) -> Result<Value> {
-    let ([n, channels, height, width], [_, _, kh, kw]) = (builder.dims(x)?, builder.dims(weights)?);
+    let ([n, channels, height, width], [_, _, kh, kw]) = (builder.pinned_dims(x)?, builder.pinned_dims(weights)?);
     let (oh, ow) = (windows[0].output(height)?, windows[1].output(width)?);
-    let sets = builder.size(offsets, 1)?.checked_div(2 * kh * kw).unwrap_or(0);
-    let fits = builder.shape(offsets) == [n, sets * kh * kw * 2, oh, ow] && channels.checked_rem(sets) == Some(0);
+    let sets = builder.pinned_size(offsets, 1)?.checked_div(2 * kh * kw).unwrap_or(0);
+    let fits =
+        builder.pinned_shape(offsets) == [n, sets * kh * kw * 2, oh, ow] && channels.checked_rem(sets) == Some(0);
     ensure!(fits, InvalidModel, "offsets {} do not fit an output of {oh}x{ow}", builder.ty(offsets));
     let images = builder.reshape(x, &[n * sets, channels / sets, height, width])?;
     let images = builder.move_axis(images, 1, 3)?;

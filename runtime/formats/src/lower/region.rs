@@ -21,7 +21,7 @@ pub(crate) struct RoiAlign {
 impl RoiAlign {
     /// The row and the column of each point, which broadcast to `[box, bin row, bin column, row, column]`.
     pub fn points(self, builder: &mut Builder, boxes: Value) -> Result<[Value; 2]> {
-        let [count, _] = builder.dims(boxes)?;
+        let [count, _] = builder.pinned_dims(boxes)?;
         let boxes = formula(builder, [boxes], |[boxes]| boxes.widened() * self.scale - self.offset)?;
         let boxes = builder.reshape(boxes, &[count, 4, 1, 1, 1])?;
         let (dtype, edges) = (builder.dtype(boxes), builder.split(boxes, 1, &[1; 4])?);

@@ -115,7 +115,7 @@ pub(crate) fn sample_axis(
     coordinates: Value,
     kernel: Kernel,
 ) -> Result<Value> {
-    let (size, mut total) = (builder.size(x, axis)?, None);
+    let (size, mut total) = (builder.pinned_size(x, axis)?, None);
     for tap in kernel.taps(builder, coordinates, DType::I64)? {
         let index = formula(builder, [tap.position], |[position]| Border::Edge.inside(position, size))?;
         let pixels = builder.gather(x, index, axis)?;
@@ -137,7 +137,7 @@ pub(crate) fn sample(
     kernel: Kernel,
     border: Border,
 ) -> Result<Value> {
-    let (sizes, axes) = (builder.shape(images), coordinates.len());
+    let (sizes, axes) = (builder.pinned_shape(images), coordinates.len());
     ensure!(
         sizes.len() == axes + 2 && axes <= 4,
         InvalidModel,
@@ -145,7 +145,7 @@ pub(crate) fn sample(
         builder.ty(images)
     );
     let rows = builder.flatten(images, 0..axes + 1)?;
-    let index_dtype = if builder.size(rows, 0)? < 1 << 29 { DType::I32 } else { DType::I64 };
+    let index_dtype = if builder.pinned_size(rows, 0)? < 1 << 29 { DType::I32 } else { DType::I64 };
     // An image that does not exist gives rows past the end, which the gather reports.
     let count = sizes[0] as f64;
     let first_row = formula(builder, [image], |[image]| {
@@ -193,7 +193,13 @@ fn add_product(builder: &mut Builder, total: Option<Value>, pixels: Value, weigh
 }
 
 /// `0, 1, ..` along `axis` of a tensor of `rank`, ready to broadcast.
-pub(crate) fn positions(builder: &mut Builder, dtype: DType, count: usize, axis: usize, rank: usize) -> Result<Value> {
+pub(crate) fn positions(
+    builder: &mut Builder,
+    dtype: DType,
+    count: impl megenginelite_graph::IntoSize,
+    axis: usize,
+    rank: usize,
+) -> Result<Value> {
     let positions = builder.iota(dtype, count)?;
     builder.along_axis(positions, axis, rank)
 }

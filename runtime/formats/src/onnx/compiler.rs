@@ -41,8 +41,6 @@ pub struct Compiler<'a> {
     pub options: &'a ReadOptions,
     /// A slot that nothing writes.
     pub absent: Slot,
-    /// How many loops enclose the current node.
-    pub loops: usize,
     pub dequantized: HashMap<Slot, Dequantized>,
     /// The name and operator of the current node.
     origin: (Arc<str>, Arc<str>),
@@ -72,7 +70,6 @@ pub fn read(bytes: &[u8], options: &ReadOptions) -> Result<Program> {
         absent: program.slot(),
         program,
         options,
-        loops: 0,
         dequantized: HashMap::new(),
         origin: ("".into(), "".into()),
         opsets: model.opsets,
@@ -358,7 +355,6 @@ impl<'a> Compiler<'a> {
         let input = |slot: &Slot| Input { given: *slot != self.absent, narrow: self.narrow.get(slot).copied() };
         let mut site = Site {
             opset,
-            in_loop: self.loops > 0,
             dequantized_axes: None,
             inputs: inputs.iter().map(input).collect(),
             outputs: node.outputs.clone(),

@@ -1,7 +1,7 @@
 //! `If`, `Loop`, `Scan` and `SequenceMap` as jumps.
 
-use megenginelite_graph::program::{Action, Arguments, Item, Slot};
-use megenginelite_graph::{Constant, DType, Limits, Result, Scalar, Tensor, TensorType, Value, ensure, error, shape};
+use megenginelite_graph::program::{Action, Item, ListOp, Slot};
+use megenginelite_graph::{Constant, DType, Result, Scalar, Tensor, TensorType, Value, ensure, error};
 
 use super::compiler::Compiler;
 use super::element::ElementType;
@@ -89,24 +89,23 @@ impl<'a> Compiler<'a> {
         let length = Action::lower(|builder, args| {
             let lengths = args.all()?.into_iter().map(|x| builder.size(x, 0)).collect::<Result<Vec<_>>>()?;
             ensure!(lengths.is_sorted_by(PartialEq::eq), InvalidModel, "the scanned inputs have lengths {lengths:?}");
-            builder.scalar(lengths[0] as u64, DType::I64)
+            builder.size_scalar(lengths[0], DType::I64)
         });
         let trips = self.emit(length, sequences, 1)[0];
         self.collecting_loop([trips, self.absent], initial, collected, &mut |this, state| {
-            let rows = this.emit(Action::host(rows), &[&state[..1], sequences].concat(), sequences.len());
+            let rows = this.emit(rows(), &[&state[..1], sequences].concat(), sequences.len());
             Ok([&state[1..2], &step(this, &[&state[2..], &rows].concat())?].concat())
         })
     }
 
     pub fn map_sequence(&mut self, site: &mut Site<'a>, inputs: &[Slot]) -> Result<Vec<Slot>> {
         let body = site.required("body", Site::graph)?;
-        let trips =
-            self.emit(Action::host(|args| Tensor::from_slice(&[], &[args.list(0)?.len() as i64])), inputs, 1)[0];
+        let trips = self.emit(Action::List(ListOp::Length), inputs, 1)[0];
         let lists = self.empty_lists(body.outputs.len());
         self.counted_loop([trips, self.absent], &lists, &mut |this, state| {
-            let items = this.emit(Action::host(list_entries), &[&state[..1], inputs].concat(), inputs.len());
+            let items = this.emit(Action::List(ListOp::ReadEach), &[&state[..1], inputs].concat(), inputs.len());
             let results = this.subgraph(&body, &items)?;
-            let append = Action::host(|args| Ok(Item::List([args.list(0)?, &[args.get(1)?]].concat())));
+            let append = Action::List(ListOp::Insert);
             let grown =
                 state[2..].iter().zip(results).flat_map(|(&list, item)| this.emit(append.clone(), &[list, item], 1));
             Ok([state[1]].into_iter().chain(grown).collect())
@@ -121,23 +120,18 @@ impl<'a> Compiler<'a> {
         collected: &[ValueInfo],
         body: &mut Body<'_, 'a>,
     ) -> Result<Vec<Slot>> {
-        let (states, limits) = (initial.len(), self.options.limits);
+        let states = initial.len();
         let piles = self.empty_lists(collected.len());
         let mut outputs = self.counted_loop(bounds, &[initial, &piles].concat(), &mut |this, state| {
             let (state, piles) = state.split_at(2 + states);
             let mut results = body(this, state)?;
             for (result, &pile) in results[1 + states..].iter_mut().zip(piles) {
-                *result = this.emit(Action::host(move |args| pile_up(args, limits)), &[pile, *result], 1)[0];
+                *result = this.emit(Action::List(ListOp::Insert), &[pile, *result], 1)[0];
             }
             Ok(results)
         })?;
         for (output, info) in outputs[states..].iter_mut().zip(collected) {
-            let empty = without_trips(info)?;
-            let stack = Action::host(move |args| match args.list(0)? {
-                [] => Tensor::from_bytes(empty.clone(), &[]),
-                blocks => join(blocks, limits),
-            });
-            *output = self.emit(stack, &[*output], 1)[0];
+            *output = self.emit(Action::Stack(without_trips(info)?), &[*output], 1)[0];
         }
         Ok(outputs)
     }
@@ -161,9 +155,7 @@ impl<'a> Compiler<'a> {
         });
         let checked = self.emit(check, &[state[0], state[1], trips], 2);
         let exit = self.emit_into(Action::JumpUnless(0), &checked[..1], &[]);
-        self.loops += 1;
         let results = body(self, &state)?;
-        self.loops -= 1;
         self.emit_into(Action::Move, &[&checked[1..], &results].concat(), &state);
         self.emit_into(Action::Repeat(start), &state, &[]);
         self.land(exit, Action::JumpUnless);
@@ -226,53 +218,11 @@ fn truth(value: bool) -> Result<Tensor> {
 }
 
 /// Input 0 picks a row from each of the others.
-fn rows(args: Arguments<Tensor>) -> Result<Vec<Tensor>> {
-    let trip = args.get(0)?.item()?.to_i128() as usize;
-    let row = |sequence: &Tensor| {
-        let ty = TensorType::new(sequence.dtype(), &sequence.shape()[1..])?;
-        let bytes = &sequence.bytes()[trip * ty.bytes()..][..ty.bytes()];
-        Tensor::from_bytes(ty, bytes)
-    };
-    args.all()?[1..].iter().map(row).collect()
-}
-
-/// Input 0 picks an entry from each list among the others; tensors pass as they are.
-fn list_entries(args: Arguments<Tensor>) -> Result<Vec<Tensor>> {
-    let (trip, length) = (args.get(0)?.item()?.to_i128() as usize, args.list(1)?.len());
-    let entry = |index| match args.list(index) {
-        Ok(list) if list.len() == length => Ok(list[trip].clone()),
-        Ok(list) => Err(error!(InvalidModel, "the sequences have lengths {length} and {}", list.len())),
-        Err(_) => args.get(index),
-    };
-    (1..args.len()).map(entry).collect()
-}
-
-/// Adds one trip's value to a list of blocks of rows. Blocks of equal length merge, like the digits of a binary
-/// counter, so that a trip costs little however many came before.
-fn pile_up(args: Arguments<Tensor>, limits: Limits) -> Result<Item<Tensor>> {
-    let (mut blocks, row) = (args.list(0)?.to_vec(), args.get(1)?);
-    let mut block = row.reshape(&shape::with_rank(row.shape(), row.shape().len() + 1))?;
-    while let Some(earlier) = blocks.pop_if(|earlier| earlier.shape()[0] == block.shape()[0]) {
-        block = join(&[earlier, block], limits)?;
-    }
-    blocks.push(block);
-    Ok(Item::List(blocks))
-}
-
-/// Concatenates blocks, of which there is at least one, along their first axis.
-fn join(blocks: &[Tensor], limits: Limits) -> Result<Tensor> {
-    let (dtype, row) = (blocks[0].dtype(), &blocks[0].shape()[1..]);
-    let same = blocks.iter().all(|block| block.dtype() == dtype && &block.shape()[1..] == row);
-    ensure!(same, InvalidModel, "an output of the loop is {dtype}{row:?} on one trip, but not on another");
-    let ty = TensorType::new(dtype, [&[blocks.iter().map(|block| block.shape()[0]).sum()], row].concat())?;
-    limits.check_memory(ty.bytes())?;
-    Tensor::build(ty, |mut rest: &mut [u8]| {
-        for block in blocks {
-            let (part, after) = rest.split_at_mut(block.bytes().len());
-            part.copy_from_slice(block.bytes());
-            rest = after;
-        }
-        Ok(())
+fn rows() -> Action {
+    Action::lower(|builder, args| {
+        let trip = builder.known_size(args.get(0)?)?;
+        let row = |&sequence: &Value| builder.narrow(sequence, 0, trip, 1).and_then(|row| builder.squeeze(row, 0));
+        args.all()?[1..].iter().map(row).collect::<Result<Vec<_>>>()
     })
 }
 

@@ -37,8 +37,6 @@ pub struct Input {
 pub struct Site<'a> {
     /// The version of the operator's domain.
     pub opset: i64,
-    /// Whether the node runs once for each trip of a loop.
-    pub in_loop: bool,
     /// Where both operands come straight from `DequantizeLinear`, its axis for each. See [`super::qdq`].
     pub dequantized_axes: Option<[i64; 2]>,
     pub inputs: Vec<Input>,

@@ -123,15 +123,15 @@ impl Maker {
         groups: usize,
         residual: bool,
     ) -> Result<Value> {
-        let ([batch, height, width, _], filters) = (self.b.dims(x)?, self.b.size(weights, 0)?);
+        let ([batch, height, width, _], filters) = (self.b.pinned_dims(x)?, self.b.pinned_size(weights, 0)?);
         let shape = [batch, window[0].output(height)?, window[1].output(width)?, filters];
         let (epilogue, more) = self.epilogue(&shape, residual)?;
-        self.b.push(Op::Conv(Conv { window, groups, epilogue }), &[&[x, weights], &more[..]].concat())
+        self.b.push(Op::Conv(Conv { window, groups, epilogue }).sized(), &[&[x, weights], &more[..]].concat())
     }
 
     /// A convolution of `x` with new, constant weights.
     pub fn layer(&mut self, x: Value, filters: usize, window: [Window; 2], groups: usize) -> Result<Value> {
-        let shape = [filters, window[0].size, window[1].size, self.b.size(x, 3)? / groups];
+        let shape = [filters, window[0].size, window[1].size, self.b.pinned_size(x, 3)? / groups];
         let weights = self.weights(&shape, shape[1..].iter().product(), true)?;
         self.conv(x, weights, window, groups, false)
     }
@@ -139,7 +139,7 @@ impl Maker {
     pub fn matmul(&mut self, a: Value, b: Value, residual: bool) -> Result<Value> {
         let plain = Op::MatMul(MatMul { epilogue: Expr::identity(self.dtype.accumulator()) });
         let sums = plain.infer(&[self.b.ty(a), self.b.ty(b)])?;
-        let (epilogue, more) = self.epilogue(sums.shape(), residual)?;
+        let (epilogue, more) = self.epilogue(sums.present().shape(), residual)?;
         self.b.push(Op::MatMul(MatMul { epilogue }), &[&[a, b], &more[..]].concat())
     }
 }

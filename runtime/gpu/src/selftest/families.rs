@@ -150,7 +150,7 @@ fn pool(m: &mut Maker) -> Result<()> {
     for (mode, channels) in modes.into_iter().zip([16, 16, 5]).take(if m.dtype.is_float() { 3 } else { 1 }) {
         let x = m.input(&[2, 10, 11, channels])?;
         let pool = megenginelite_graph::op::Pool { window: windows, output: [6, 4], mode };
-        m.output(format!("{mode:?}"), |m| m.b.push(Op::Pool(pool), &[x]))?;
+        m.output(format!("{mode:?}"), |m| m.b.push(Op::Pool(pool).sized(), &[x]))?;
     }
     Ok(())
 }
@@ -236,7 +236,7 @@ fn attention(m: &mut Maker) -> Result<()> {
     })?;
     m.output("causal, grouped heads", |m| {
         let inputs = [m.input(&[1, 150, 2, 64])?, m.input(&[1, 145, 1, 64])?, m.input(&[1, 145, 1, 64])?];
-        attend(m, &inputs, 0.125, Some(-5))
+        attend(m, &inputs, 0.125, Some((-5).into()))
     })?;
     m.output("full mask, odd sizes", |m| {
         let hidden = |at: usize| if at / 90 == 4 || at % 90 < 66 { f64::NEG_INFINITY } else { (at % 5) as f64 };
@@ -248,7 +248,7 @@ fn attention(m: &mut Maker) -> Result<()> {
         let q = m.given(m.dtype, &[1, 3, 1, 64], |_| Scalar::Int(64))?;
         let k = m.given(m.dtype, &[1, 80, 1, 64], |at| Scalar::Int(if at / 64 % 9 == 7 { 256 } else { 128 }))?;
         let inputs = [q, k, m.input(&[1, 80, 1, 64])?];
-        attend(m, &inputs, 0.125, Some(80))
+        attend(m, &inputs, 0.125, Some(80.into()))
     })?;
     m.output("unaligned", |m| {
         let inputs = [m.input(&[2, 5, 3, 7])?, m.input(&[2, 34, 3, 7])?, m.input(&[2, 34, 3, 3])?];

@@ -57,7 +57,7 @@ pub(super) fn pool(m: &mut Maker) -> Result<()> {
         let mode = m.pick(&[PoolMode::Max, PoolMode::Average, PoolMode::AverageWithPadding]);
         let x = view(m, &[2, height, width, channels])?;
         let output = [down.output(height)?, across.output(width)?];
-        m.b.push(Op::Pool(Pool { window: [down, across], output, mode }), &[x])
+        m.b.push(Op::Pool(Pool { window: [down, across], output, mode }).sized(), &[x])
     })
 }
 
@@ -71,7 +71,7 @@ pub(super) fn attention(m: &mut Maker) -> Result<()> {
             inputs.push(m.input(&shape)?);
         }
         let causal = m.pick(&[None, Some(0), Some(keys as i64 - queries as i64)]);
-        m.b.push(Op::Attention(Attention { scale: Scalar::Float((depth as f64).powf(-0.5)), causal }), &inputs)
+        m.b.push(Op::Attention(Attention { scale: Scalar::Float((depth as f64).powf(-0.5)), causal }).sized(), &inputs)
     })
 }
 

@@ -40,7 +40,10 @@ pub(super) fn all(full: bool) -> Result<Vec<Case>> {
     let (batch, side) = (pick(32, 1), pick(112, 28));
     add(format!("max pool 3x3/2 {batch}x{side}x{side}x64"), F16, &|m| {
         let x = m.input(&[batch, side, side, 64])?;
-        m.b.push(Op::Pool(Pool { window: [window(3, 2, 1); 2], output: [side / 2; 2], mode: PoolMode::Max }), &[x])
+        m.b.push(
+            Op::Pool(Pool { window: [window(3, 2, 1); 2], output: [side / 2; 2], mode: PoolMode::Max }).sized(),
+            &[x],
+        )
     })?;
     add(format!("depthwise 3x3 {batch}x{side}x{side}x96"), F16, &|m| {
         m.input(&[batch, side, side, 96]).and_then(|x| m.layer(x, 96, [window(3, 1, 1); 2], 96))

@@ -1,6 +1,7 @@
 //! Elementwise operators. Operands broadcast, and must already have one dtype.
 
-use crate::{Builder, DType, Expr, Mode, Op, Result, Scalar, TensorType, Value};
+use crate::op::GraphOp;
+use crate::{Builder, DType, Expr, GraphType, IntoSize, Mode, Op, Result, Scalar, Value};
 
 macro_rules! binary {
     ($($name:ident $mode:ident),*) => {$(
@@ -34,6 +35,12 @@ impl Builder {
         self.map(mode, &[number, x])
     }
 
+    /// `mode(x, size)`, with the size cast to the dtype of `x`.
+    pub fn map_size(&mut self, mode: Mode, x: Value, size: impl IntoSize) -> Result<Value> {
+        let size = self.size_scalar(size, self.dtype(x))?;
+        self.map(mode, &[x, size])
+    }
+
     pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Result<Value> {
         self.map(Mode::Select, &[condition, a, b])
     }
@@ -52,7 +59,12 @@ impl Builder {
     }
 
     /// A `Map` broadcasts by itself, so it reads what was broadcast, and does no more work than that needs.
-    pub(super) fn map_before_broadcast(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Option<Value>> {
+    pub(super) fn map_before_broadcast(
+        &mut self,
+        op: &GraphOp,
+        inputs: &[Value],
+        ty: &GraphType,
+    ) -> Result<Option<Value>> {
         let sources = inputs.iter().map(|&input| self.before_broadcast(input)).collect::<Result<Vec<_>>>()?;
         if sources == inputs {
             return Ok(None);

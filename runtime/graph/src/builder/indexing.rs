@@ -1,7 +1,7 @@
 //! Operators spelled with `Gather` and `Scatter`. Indices are i32 or i64, and count from the end when negative.
 
 use crate::op::{Combine, Op, ReduceMode};
-use crate::{Builder, DType, Mode, Result, Scalar, TensorType, Value, ensure, shape};
+use crate::{Builder, DType, IntoSize, Mode, Result, Scalar, Size, Value, ensure, shape, size};
 
 /// What lies beyond the ends of an axis holding `a b c`.
 #[derive(Clone, Copy, Debug)]
@@ -30,25 +30,40 @@ impl Builder {
     pub fn gather(&mut self, x: Value, indices: Value, axis: usize) -> Result<Value> {
         let op = Op::Gather { axis };
         let ty = op.infer(&[self.ty(x), self.ty(indices)])?;
-        let Some(constant) = self.as_constant(indices).filter(|_| ty.count() > 0) else {
-            return self.push(op, &[x, indices]);
-        };
         // Regular indices need no lookup, and often no copy.
+        match if ty.is_empty() { None } else { self.regular_gather(x, indices, axis)? } {
+            Some(picked) => self.reshape(picked, ty.shape()),
+            None => self.push(op, &[x, indices]),
+        }
+    }
+
+    fn regular_gather(&mut self, x: Value, indices: Value, axis: usize) -> Result<Option<Value>> {
         let size = self.size(x, axis)?;
-        let wrapped = constant.tensor()?.to_vec::<i64>()?.into_iter().map(|index| shape::wrap_index(index, size));
-        let Some(positions) = wrapped.collect::<Option<Vec<_>>>() else { return self.push(op, &[x, indices]) };
-        let (start, count) = (positions[0], positions.len());
-        let (step, times) = (positions.get(1).map_or(1, |next| next.saturating_sub(start)), count / size);
-        let follows =
-            |rule: &dyn Fn(usize) -> usize| positions.iter().enumerate().all(|(at, &index)| index == rule(at));
-        let picked = if step > 0 && follows(&|at| start + at * step) {
-            self.slice(x, axis, start, step as i64, count)?
-        } else if count % size == 0 && follows(&|at| at / times) {
-            self.repeat_each(x, axis, times)?
-        } else {
-            return self.push(op, &[x, indices]);
-        };
-        self.reshape(picked, ty.shape())
+        if let Some((start, step, count)) = self.progression(indices) {
+            let is_inside = step > 0 && start >= 0 && start + (count - 1) * step < size;
+            return is_inside.then(|| self.slice(x, axis, start, step, count)).transpose();
+        }
+        let Some(constant) = self.as_constant(indices) else { return Ok(None) };
+        let indices = constant.tensor()?.to_vec::<i64>()?;
+        let (first, count) = (indices[0], indices.len());
+        let (least, most) = indices.iter().fold((first, first), |(least, most), &at| (least.min(at), most.max(at)));
+        if size <= most || -size > least {
+            return Ok(None);
+        }
+        // Indices from both ends are evenly spaced for one length at most.
+        let shift = if least < 0 && most >= 0 { size.fixed().unwrap_or(0) } else { 0 };
+        let position = |at: usize| if indices[at] < 0 { indices[at] + shift } else { indices[at] };
+        let step = if count > 1 { position(1) - position(0) } else { 1 };
+        let follows = |rule: &dyn Fn(i64) -> i64| (0..count).all(|at| position(at) == rule(at as i64));
+        let is_one_sided = least >= 0 || most < 0 || shift > 0;
+        if is_one_sided && step > 0 && follows(&|at| position(0) + at * step) {
+            let start = if first < 0 { size + first } else { first.into() };
+            return self.slice(x, axis, start, step, count).map(Some);
+        }
+        let times = count as i64 / size.present();
+        let repeats =
+            count as i64 == times * size.present() && follows(&|at| at / times) && size.matches(count as i64 / times);
+        repeats.then(|| self.repeat_each(x, axis, times)).transpose()
     }
 
     /// Element `i` of `axis` is the input's element `index(i)`, for `count` elements.
@@ -60,6 +75,20 @@ impl Builder {
         mut index: impl FnMut(usize) -> usize,
     ) -> Result<Value> {
         let indices = self.generate(DType::I64, &[count], |position| Scalar::Int(index(position) as i128))?;
+        self.gather(x, indices, axis)
+    }
+
+    /// [`Self::pick`], where the count and the indices depend on `parameters`.
+    pub fn pick_by<const N: usize>(
+        &mut self,
+        x: Value,
+        axis: usize,
+        count: Size,
+        parameters: [Size; N],
+        index: impl Fn(i64, [i64; N]) -> i64 + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let indices =
+            self.table(DType::I64, &[count], parameters, move |at, values| index(at as i64, values).into())?;
         self.gather(x, indices, axis)
     }
 
@@ -85,13 +114,20 @@ impl Builder {
     }
 
     /// Extends `axis` at both ends.
-    pub fn pad(&mut self, x: Value, axis: usize, before: usize, after: usize, padding: Padding) -> Result<Value> {
-        let size = self.size(x, axis)?;
+    pub fn pad(
+        &mut self,
+        x: Value,
+        axis: usize,
+        before: impl IntoSize,
+        after: impl IntoSize,
+        padding: Padding,
+    ) -> Result<Value> {
+        let (size, before, after): (Size, Size, Size) = (self.size(x, axis)?, before.into(), after.into());
         if before == 0 && after == 0 {
             return Ok(x);
         }
         if let Padding::Constant(fill) = padding {
-            let (fill, mut sizes) = (self.reshape(fill, &[])?, self.shape(x));
+            let (fill, mut sizes) = (self.reshape_to_scalar(fill)?, self.shape(x));
             let mut margin = |size| {
                 sizes[axis] = size;
                 self.broadcast(fill, &sizes)
@@ -100,39 +136,38 @@ impl Builder {
             return self.concat(&parts, axis);
         }
         ensure!(size > 0, InvalidModel, "cannot extend the empty axis {axis} of {}", self.ty(x));
-        let count = size.saturating_add(before).saturating_add(after);
-        let size = size as i64;
-        self.pick(x, axis, count, |position| {
-            let at = position as i64 - before as i64;
+        self.pick_by(x, axis, before + size + after, [before, size], move |position, [before, size]| {
+            let at = position - before;
             let mirrored = |period: i64, end: i64| at.rem_euclid(period).min(end - at.rem_euclid(period));
-            (match padding {
+            match padding {
                 Padding::Reflect if size > 1 => mirrored(2 * size - 2, 2 * size - 2),
                 Padding::Symmetric => mirrored(2 * size, 2 * size - 1),
                 Padding::Wrap => at.rem_euclid(size),
                 _ => at.clamp(0, size - 1),
-            }) as usize
+            }
         })
     }
 
     /// Row-major i64 positions in axes of `sizes`, from one index tensor for each; the tensors broadcast together.
     /// An index out of range gives a position out of range.
-    pub fn flat_index(&mut self, indices: &[Value], sizes: &[usize]) -> Result<Value> {
+    pub fn flat_index(&mut self, indices: &[Value], sizes: &[impl IntoSize]) -> Result<Value> {
+        let sizes = &size::list(sizes);
         ensure!(indices.len() == sizes.len(), InvalidModel, "{} indices for {} axes", indices.len(), sizes.len());
         let (mut flat, mut valid) = (self.scalar(0, DType::I64)?, self.scalar(1, DType::Bool)?);
         for ((&index, &size), stride) in indices.iter().zip(sizes).zip(shape::strides(sizes)) {
             ensure!(self.dtype(index).is_integer(), InvalidModel, "indices are {}, not integers", self.ty(index));
             let index = self.cast(index, DType::I64)?;
             let negative = self.map_scalar(Mode::Lt, index, 0)?;
-            let from_end = self.map_scalar(Mode::Add, index, size as i64)?;
+            let from_end = self.map_size(Mode::Add, index, size)?;
             let index = self.select(negative, from_end, index)?;
             // As unsigned, a negative index is too large.
             let unsigned = self.cast(index, DType::U64)?;
-            let inside = self.map_scalar(Mode::Lt, unsigned, size as u64)?;
+            let inside = self.map_size(Mode::Lt, unsigned, size)?;
             valid = self.map(Mode::And, &[valid, inside])?;
-            let offset = self.map_scalar(Mode::Mul, index, stride as i64)?;
+            let offset = self.map_size(Mode::Mul, index, stride)?;
             flat = self.add(flat, offset)?;
         }
-        let outside = self.scalar(sizes.iter().product::<usize>() as i64, DType::I64)?;
+        let outside = self.size_scalar(sizes.iter().product::<Size>(), DType::I64)?;
         self.select(valid, flat, outside)
     }
 
@@ -191,20 +226,15 @@ impl Builder {
     }
 
     /// The `k` greatest or least elements along `axis`, in order, and their i64 positions. Ties keep their order.
-    pub fn top_k(&mut self, x: Value, axis: usize, k: usize, greatest: bool) -> Result<[Value; 2]> {
-        let size = self.size(x, axis)?;
+    pub fn top_k(&mut self, x: Value, axis: usize, k: impl IntoSize, greatest: bool) -> Result<[Value; 2]> {
+        let (size, k): (Size, Size) = (self.size(x, axis)?, k.into());
         ensure!(k <= size, InvalidModel, "cannot take {k} of the {size} elements on axis {axis} of {}", self.ty(x));
-        let positions = if k == 1 && greatest {
+        let positions = if greatest && k.matches(1) {
             self.push(Op::Reduce { mode: ReduceMode::ArgMax, axis }, &[x])?
         } else {
             let order = self.argsort(x, axis, greatest)?;
             self.narrow(order, axis, 0, k)?
         };
         Ok([self.gather_elements(x, positions, axis)?, positions])
-    }
-
-    /// Checks that a tensor of this type may be made, before a lowering loops over or allocates that much itself.
-    pub fn check_size(&self, dtype: DType, shape: &[usize]) -> Result<()> {
-        self.check(&TensorType::new(dtype, shape)?)
     }
 }

@@ -1,47 +1,48 @@
 //! Makes graphs. Checks each node, folds constants, drops operators that do nothing and shares equal nodes.
 //!
 //! The methods here add one node; the submodules spell richer operators in the few that a graph holds. Everything
-//! takes concrete shapes, and reports bad arguments as errors. No node but a constant ever has an empty operand.
+//! takes [`Size`]s or plain numbers, and reports bad arguments as errors. No node but a constant ever has an empty operand.
 
 mod elementwise;
 mod indexing;
+mod known;
 mod layout;
 mod products;
 mod quantized;
 mod reductions;
+mod scan;
 mod spatial;
+mod tables;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 pub use indexing::{Padding, Tap};
+pub(crate) use known::{Contents, Need};
+use rustc_hash::FxHashMap;
+pub use scan::Trip;
 pub use spatial::Transposed;
+pub(crate) use tables::MOST_ELEMENTS;
 
-use crate::op::{Op, Range};
+use crate::op::{GraphOp, Op, Range};
 use crate::{
-    AlignedBytes, Constant, DType, Element, Graph, Limits, Node, Result, Scalar, Tensor, TensorType, Value, bail,
-    reference, shape,
+    AlignedBytes, Constant, DType, Element, Graph, GraphType, IntoSize, Limits, Node, Result, Scalar, Size, Tensor,
+    TensorType, Value, bail, shape, size,
 };
 
 pub struct Builder {
     nodes: Vec<Node>,
     /// The latest node with each hash of operator and inputs.
-    existing: HashMap<u64, Value>,
-    inputs: Vec<Input>,
+    existing: FxHashMap<u64, Value>,
+    inputs: Vec<GraphType>,
+    /// What the tracer has told of the inputs' contents, by their numbers.
+    contents: FxHashMap<usize, Contents>,
     limits: Limits,
     origin: Arc<str>,
     /// Nodes from here on belong to the operator being lowered.
     origin_start: usize,
-    /// Whether `known` has failed for want of data.
-    starved: bool,
-}
-
-struct Input {
-    ty: TensorType,
-    data: Option<Tensor>,
-    /// Whether the graph is only right for `data`.
-    assumed: bool,
+    /// Why `known` last failed.
+    need: Option<Need>,
 }
 
 impl Default for Builder {
@@ -52,8 +53,8 @@ impl Default for Builder {
 
 impl Builder {
     pub fn new(limits: Limits) -> Self {
-        let (nodes, existing, inputs) = Default::default();
-        Self { nodes, existing, inputs, limits, origin: "".into(), origin_start: 0, starved: false }
+        let (nodes, existing, inputs, contents) = Default::default();
+        Self { nodes, existing, inputs, contents, limits, origin: "".into(), origin_start: 0, need: None }
     }
 
     pub fn limits(&self) -> Limits {
@@ -66,21 +67,18 @@ impl Builder {
     }
 
     /// The graph's next input.
-    pub fn input(&mut self, ty: TensorType) -> Result<Value> {
-        self.input_with_data(ty, None)
-    }
-
-    pub(crate) fn input_with_data(&mut self, ty: TensorType, data: Option<Tensor>) -> Result<Value> {
+    pub fn input(&mut self, ty: impl Into<GraphType>) -> Result<Value> {
+        let ty = ty.into();
         self.check(&ty)?;
-        self.inputs.push(Input { ty: ty.clone(), data, assumed: false });
-        if ty.count() == 0 {
-            return self.tensor(Tensor::new(ty, AlignedBytes::default())?);
+        self.inputs.push(ty.clone());
+        if ty.is_empty() {
+            return self.empty(ty);
         }
         self.insert(Op::Input(self.inputs.len() - 1), Vec::new(), ty)
     }
 
     pub fn constant(&mut self, constant: Constant) -> Result<Value> {
-        let ty = constant.ty().clone();
+        let ty = constant.ty().into();
         self.check(&ty)?;
         self.insert(Op::Constant(constant), Vec::new(), ty)
     }
@@ -93,7 +91,7 @@ impl Builder {
     /// A constant whose element at each row-major position is `value(position)`, cast to `dtype`.
     pub fn generate(&mut self, dtype: DType, shape: &[usize], value: impl FnMut(usize) -> Scalar) -> Result<Value> {
         let ty = TensorType::new(dtype, shape)?;
-        self.check(&ty)?;
+        self.check(&(&ty).into())?;
         self.tensor(Tensor::from_fn(ty, value)?)
     }
 
@@ -108,21 +106,16 @@ impl Builder {
         self.generate(dtype, &[], |_| value)
     }
 
-    pub fn full(&mut self, value: impl Into<Scalar>, dtype: DType, shape: &[usize]) -> Result<Value> {
+    pub fn full(&mut self, value: impl Into<Scalar>, dtype: DType, shape: &[impl IntoSize]) -> Result<Value> {
         let scalar = self.scalar(value, dtype)?;
         self.broadcast(scalar, shape)
-    }
-
-    /// `0, 1, ..., count - 1`.
-    pub fn iota(&mut self, dtype: DType, count: usize) -> Result<Value> {
-        self.generate(dtype, &[count], |position| Scalar::Int(position as i128))
     }
 
     pub fn node(&self, value: Value) -> &Node {
         &self.nodes[value.0]
     }
 
-    pub fn ty(&self, value: Value) -> &TensorType {
+    pub fn ty(&self, value: Value) -> &GraphType {
         &self.node(value).ty
     }
 
@@ -130,7 +123,7 @@ impl Builder {
         self.ty(value).dtype()
     }
 
-    pub fn shape(&self, value: Value) -> Vec<usize> {
+    pub fn shape(&self, value: Value) -> Vec<Size> {
         self.ty(value).shape().to_vec()
     }
 
@@ -139,7 +132,7 @@ impl Builder {
     }
 
     /// The shape, which must have rank `N`.
-    pub fn dims<const N: usize>(&self, value: Value) -> Result<[usize; N]> {
+    pub fn dims<const N: usize>(&self, value: Value) -> Result<[Size; N]> {
         match self.ty(value).shape().try_into() {
             Ok(sizes) => Ok(sizes),
             Err(_) => bail!(InvalidModel, "expected rank {N}, found {}", self.ty(value)),
@@ -147,11 +140,27 @@ impl Builder {
     }
 
     /// The length of `axis`, which must exist.
-    pub fn size(&self, value: Value, axis: usize) -> Result<usize> {
+    pub fn size(&self, value: Value, axis: usize) -> Result<Size> {
         match self.ty(value).shape().get(axis) {
             Some(&size) => Ok(size),
             None => bail!(InvalidModel, "{} has no axis {axis}", self.ty(value)),
         }
+    }
+
+    /// The shape as plain numbers, [pinned](Size::pin). Another shape is then traced anew, so this is for weights, and
+    /// for lowerings that cannot do without.
+    pub fn pinned_shape(&self, value: Value) -> Vec<usize> {
+        self.ty(value).shape().iter().map(|size| size.pin_count()).collect()
+    }
+
+    /// [`Self::dims`], pinned.
+    pub fn pinned_dims<const N: usize>(&self, value: Value) -> Result<[usize; N]> {
+        Ok(self.dims(value)?.map(Size::pin_count))
+    }
+
+    /// [`Self::size`], pinned.
+    pub fn pinned_size(&self, value: Value, axis: usize) -> Result<usize> {
+        self.size(value, axis).map(Size::pin_count)
     }
 
     /// An axis of `value`, counted from the back if negative.
@@ -165,104 +174,64 @@ impl Builder {
 
     /// The one number in every element of `value`, if it is plainly such a constant.
     pub fn uniform(&self, value: Value) -> Option<Scalar> {
-        self.as_constant(value)?.uniform()
-    }
-
-    /// The contents of `value`, for a lowering whose shapes depend on them.
-    ///
-    /// If they depend on data not yet computed, this fails. Pass the error on: the tracer then runs what came before,
-    /// and calls the lowering again. The plan is made anew whenever the contents differ, so ask only for small values.
-    pub fn known(&mut self, value: Value) -> Result<Tensor> {
-        let (mut needed, mut pending) = (BTreeSet::new(), vec![value]);
-        while let Some(next) = pending.pop() {
-            let node = self.node(next);
-            let available = match node.op {
-                Op::Constant(_) => true,
-                Op::Input(index) => self.inputs[index].data.is_some(),
-                _ => next.0 >= self.origin_start,
-            };
-            if !available {
-                self.starved = true;
-                bail!(Unsupported, "a shape depends on data");
-            }
-            if needed.insert(next) {
-                pending.extend(&node.inputs);
-            }
-        }
-        let mut values = BTreeMap::<Value, Tensor>::new();
-        for next in needed {
-            let node = &self.nodes[next.0];
-            if let Op::Input(index) = node.op {
-                self.inputs[index].assumed = true;
-                values.extend(self.inputs[index].data.clone().map(|data| (next, data)));
-            } else {
-                let inputs: Vec<_> = node.inputs.iter().map(|input| values[input].clone()).collect();
-                values.insert(next, reference::evaluate(&node.op, &inputs)?);
-            }
-        }
-        Ok(values[&value].clone())
-    }
-
-    /// [`Self::known`], with each element cast to `T`.
-    pub fn known_vec<T: Element>(&mut self, value: Value) -> Result<Vec<T>> {
-        self.known(value)?.to_vec()
-    }
-
-    /// [`Self::known`], for a value of one element.
-    pub fn known_item<T: Element>(&mut self, value: Value) -> Result<T> {
-        Ok(self.known(value)?.item()?.to_element())
-    }
-
-    pub(crate) fn take_starved(&mut self) -> bool {
-        std::mem::take(&mut self.starved)
-    }
-
-    /// The data of input `index`, if the graph is only right for it.
-    pub(crate) fn assumption(&self, index: usize) -> Option<&Tensor> {
-        self.inputs[index].data.as_ref().filter(|_| self.inputs[index].assumed)
+        let node = self.node(value);
+        self.as_constant(if let Op::Broadcast(_) = node.op { node.inputs[0] } else { value })?.uniform()
     }
 
     /// Adds any operator but `Input`.
-    pub fn push(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
-        let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
+    pub fn push(&mut self, op: GraphOp, inputs: &[Value]) -> Result<Value> {
+        let ty = match &op {
+            Op::Constant(constant) => return self.constant(constant.clone()),
+            Op::Table(table) => table.ty().clone(),
+            Op::Scan(scan) => return self.push_scan(scan, inputs),
+            &Op::ScanOutput(index) => self.scan_output_type(inputs, index)?,
+            _ => op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?,
+        };
         self.check(&ty)?;
-        if let Op::Constant(constant) = op {
-            return self.constant(constant);
-        }
-        if ty.count() == 0 {
-            return self.tensor(Tensor::new(ty, AlignedBytes::default())?);
+        if ty.is_empty() {
+            return self.empty(ty);
         }
         if let Some(simpler) = self.simplify(&op, inputs, &ty)? {
             return Ok(simpler);
         }
-        match inputs.iter().map(|&input| self.as_constant(input).cloned()).collect() {
-            Some(constants) if !self.is_heavy(&op, inputs, &ty) => self.constant(Constant::derive(op, constants, ty)?),
-            _ => self.insert(op, inputs.to_vec(), ty),
+        match self.fold(&op, inputs, &ty)? {
+            Some(folded) => Ok(folded),
+            None => self.insert(op, inputs.to_vec(), ty),
         }
     }
 
-    /// Work that the reference would take seconds over, with no way to cancel it, is left to the kernels.
-    fn is_heavy(&self, op: &Op, inputs: &[Value], ty: &TensorType) -> bool {
-        const MOST_FOLDED_TERMS: usize = 1 << 28;
-        let shape = |input: usize| self.ty(inputs[input]).shape();
-        let terms = match op {
-            Op::Conv(_) => shape(1)[1..].iter().product(),
-            Op::MatMul(_) => shape(0)[ty.rank() - 1],
-            Op::Attention(_) => shape(1)[1].saturating_mul(shape(1)[3]),
-            Op::Pool(pool) if !shape(0).contains(&0) => pool.window[0].size.saturating_mul(pool.window[1].size),
-            _ => 0,
-        };
-        ty.count().saturating_mul(terms) > MOST_FOLDED_TERMS
+    fn empty(&mut self, ty: GraphType) -> Result<Value> {
+        match ty.fixed() {
+            Some(ty) => self.tensor(Tensor::new(ty, AlignedBytes::default())?),
+            None => self.insert(Op::Table(crate::Table::empty(ty.clone()).into()), Vec::new(), ty),
+        }
     }
 
-    fn simplify(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Option<Value>> {
+    /// `op` of constants as a constant, or of a few sizes as sizes.
+    fn fold(&mut self, op: &GraphOp, inputs: &[Value], ty: &GraphType) -> Result<Option<Value>> {
+        let constants = inputs.iter().map(|&input| self.as_constant(input).cloned()).collect::<Option<Vec<_>>>();
+        let Some(constants) = constants.filter(|_| !matches!(op, Op::Table(_))) else {
+            return self.fold_sizes(op, inputs, ty);
+        };
+        // A constant has a fixed number of elements, so its new shape is hardly open.
+        let op = if let Op::Reshape(_) = op { Some(op.evaluate(Size::pin)) } else { op.fixed() };
+        match op.zip(ty.fixed()) {
+            Some((op, ty)) if !is_heavy(&op, &constants, &ty) => {
+                self.constant(Constant::derive(op, constants, ty)?).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn simplify(&mut self, op: &GraphOp, inputs: &[Value], ty: &GraphType) -> Result<Option<Value>> {
         let Some(&first) = inputs.first() else { return Ok(None) };
-        let unchanged = self.ty(first) == ty;
-        let is_empty = |builder: &Self, input: Value| builder.ty(input).count() == 0;
-        let has_empty = inputs.iter().any(|&input| is_empty(self, input));
+        let has_empty = inputs.iter().any(|&input| self.ty(input).is_empty());
         let source = self.node(first).inputs.first().copied().unwrap_or(first);
+        let is_lone_step = |range: &Range<Size>| range.step > 1 && range.count == 1;
         let simpler = match (op, &self.node(first).op) {
-            (Op::Reshape(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Concat { .. }, _) if unchanged => first,
+            (Op::Reshape(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Concat { .. }, _) if self.ty(first).matches(ty) => {
+                first
+            }
             (Op::Transpose(order), _) if order.is_sorted() => first,
             (Op::Reshape(_), Op::Reshape(_)) | (Op::Broadcast(_), Op::Broadcast(_)) => {
                 self.push(op.clone(), &[source])?
@@ -270,33 +239,61 @@ impl Builder {
             (Op::Transpose(outer), Op::Transpose(inner)) => {
                 self.push(Op::Transpose(shape::permute(inner, outer)), &[source])?
             }
-            (Op::Broadcast(sizes), _) if self.ty(first).count() == ty.count() => self.reshape(first, sizes)?,
-            (Op::Slice(ranges), _) if ranges.iter().any(|range| range.count == 1 && range.step > 1) => {
-                let dense = |&range: &Range| if range.count == 1 { Range { step: 1, ..range } } else { range };
+            (_, Op::Broadcast(_))
+                if op.is_view() && self.as_constant(source).is_some() && self.ty(source).count() == 1 =>
+            {
+                let number = self.reshape(source, &crate::sizes![])?;
+                self.broadcast(number, ty.shape())?
+            }
+            (Op::Broadcast(sizes), _) if self.ty(first).count().matches(ty.count()) => self.reshape(first, sizes)?,
+            (Op::Slice(ranges), _) if ranges.iter().any(is_lone_step) => {
+                let dense =
+                    |range: &Range<Size>| if is_lone_step(range) { Range { step: 1, ..*range } } else { *range };
                 self.push(Op::Slice(ranges.iter().map(dense).collect()), inputs)?
             }
             (Op::Concat { .. }, _) if has_empty => {
-                let parts: Vec<_> = inputs.iter().copied().filter(|&input| !is_empty(self, input)).collect();
+                let parts: Vec<_> = inputs.iter().copied().filter(|&input| !self.ty(input).is_empty()).collect();
                 self.push(op.clone(), &parts)?
             }
             (Op::Scatter(_), _) if has_empty => first,
             (Op::Conv(_) | Op::Attention(_), _) if has_empty => self.full(0, ty.dtype(), ty.shape())?,
             (Op::Map(expr), _) if expr.is_identity() => self.broadcast(first, ty.shape())?,
             (Op::Map(_), _) => return self.map_before_broadcast(op, inputs, ty),
+            // What is left with an empty operand reduces it, and only folding can do that.
+            (Op::MatMul(_) | Op::Reduce { .. } | Op::Pool(_), _) if has_empty => self.fold_empty(op, inputs)?,
             _ => return Ok(None),
         };
         Ok(Some(simpler))
     }
 
-    fn check(&self, ty: &TensorType) -> Result<()> {
-        self.limits.check_rank(ty.rank())?;
-        self.limits.check_memory(ty.bytes()).map_err(|error| error.context(ty))
+    fn fold_empty(&mut self, op: &GraphOp, inputs: &[Value]) -> Result<Value> {
+        let mut constants = Vec::new();
+        for &input in inputs {
+            constants.push(match self.as_constant(input) {
+                Some(constant) => constant.clone(),
+                None => Constant::generated(self.known(input)?),
+            });
+        }
+        let op = op.evaluate(Size::pin);
+        let ty = op.infer(&constants.iter().map(Constant::ty).collect::<Vec<_>>())?;
+        self.constant(Constant::derive(op, constants, ty)?)
     }
 
-    fn insert(&mut self, op: Op, inputs: Vec<Value>, ty: TensorType) -> Result<Value> {
+    /// The limits are checked again for each member of the family.
+    fn check(&self, ty: &GraphType) -> Result<()> {
+        self.limits.check_rank(ty.rank())?;
+        self.limits.check_memory(ty.present_count() * ty.dtype().size()).map_err(|error| error.context(ty))
+    }
+
+    /// Checks that a tensor of this type may be made, before a lowering loops over or allocates that much itself.
+    pub fn check_size(&self, dtype: DType, shape: &[impl IntoSize]) -> Result<()> {
+        self.check(&GraphType::of(dtype, size::list(shape))?)
+    }
+
+    fn insert(&mut self, op: GraphOp, inputs: Vec<Value>, ty: GraphType) -> Result<Value> {
         self.limits.check_nodes(self.nodes.len())?;
         let hash = self.existing.hasher().hash_one((&op, &inputs));
-        let is_same = |value: &Value| self.node(*value).op == op && self.node(*value).inputs == inputs;
+        let is_same = |value: &Value| self.node(*value).inputs == inputs && self.node(*value).op == op;
         if let Some(value) = self.existing.get(&hash).copied().filter(is_same) {
             return Ok(value);
         }
@@ -323,7 +320,21 @@ impl Builder {
             kept += usize::from(is_needed);
             is_needed
         });
-        let inputs = self.inputs.into_iter().map(|input| input.ty).collect();
-        Graph { nodes, inputs, outputs: outputs.iter().map(|output| placed[output.0]).collect(), limits: self.limits }
+        let outputs = outputs.iter().map(|output| placed[output.0]).collect();
+        Graph { nodes, inputs: self.inputs, outputs, limits: self.limits }
     }
+}
+
+/// Work that the reference would take seconds over, with no way to cancel it, is left to the kernels.
+fn is_heavy(op: &Op, inputs: &[Constant], ty: &TensorType) -> bool {
+    const MOST_FOLDED_TERMS: usize = 1 << 28;
+    let shape = |input: usize| inputs[input].ty().shape();
+    let terms = match op {
+        Op::Conv(_) => shape(1)[1..].iter().product(),
+        Op::MatMul(_) => shape(0)[ty.rank() - 1],
+        Op::Attention(_) => shape(1)[1].saturating_mul(shape(1)[3]),
+        Op::Pool(pool) => pool.window[0].size.saturating_mul(pool.window[1].size),
+        _ => 0,
+    };
+    ty.count().saturating_mul(terms) > MOST_FOLDED_TERMS
 }

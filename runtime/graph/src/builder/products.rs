@@ -1,7 +1,7 @@
 //! Matrix products and attention.
 
 use crate::op::{Attention, MatMul, Op};
-use crate::{Builder, DType, Expr, Result, Value, ensure};
+use crate::{Builder, DType, Expr, Result, Size, Value, ensure};
 
 /// Floats come out as they went in; 8-bit integers as their i32 sums.
 pub(super) fn plain_epilogue(dtype: DType) -> Expr {
@@ -32,7 +32,7 @@ impl Builder {
         qkv: [Value; 3],
         mask: Option<Value>,
         scale: f64,
-        causal: Option<i64>,
+        causal: Option<Size>,
     ) -> Result<Value> {
         const SWAP: [usize; 4] = [0, 2, 1, 3];
         let dtype = self.dtype(qkv[0]);

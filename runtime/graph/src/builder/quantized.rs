@@ -3,7 +3,7 @@
 
 use super::Padding;
 use crate::op::{ReduceMode, Window};
-use crate::{Builder, DType, Mode, Result, Value, ensure};
+use crate::{Builder, DType, Extent, Mode, Result, Value, ensure};
 
 impl Builder {
     /// `(a - a_zero) (b - b_zero)` in i32, for u8 or i8 matrices of rank 2 or more. Each zero point has its matrix's
@@ -26,7 +26,7 @@ impl Builder {
             let depth_axis = self.axis(a, -1)?;
             let mut rows = self.integer_sums(a, &[depth_axis])?;
             if let Some(a_zero) = a_zero {
-                let depth = self.scalar(self.size(a, depth_axis)? as u64, DType::I32)?;
+                let depth = self.size_scalar(self.size(a, depth_axis)?, DType::I32)?;
                 rows = self.subtract_product(rows, a_zero, depth)?;
             }
             sums = self.subtract_product(sums, b_zero, rows)?;
@@ -40,16 +40,16 @@ impl Builder {
         &mut self,
         [mut x, weights]: [Value; 2],
         [x_zero, weight_zero]: [Option<Value>; 2],
-        windows: &[Window],
+        windows: &[Window<impl Extent>],
         groups: usize,
     ) -> Result<Value> {
-        let (rank, mut windows) = (self.rank(x), windows.to_vec());
+        let (rank, mut windows) = (self.rank(x), windows.iter().map(|window| window.sized()).collect::<Vec<_>>());
         let (weights, weight_zero) = self.signed(weights, weight_zero)?;
-        let x_offset = self.offset(x_zero)?.map(|zero| self.reshape(zero, &[])).transpose()?;
+        let x_offset = self.offset(x_zero)?.map(|zero| self.reshape_to_scalar(zero)).transpose()?;
         if let Some(zero) = x_zero.filter(|_| x_offset.is_some()) {
             for (axis, window) in (2..).zip(&mut windows) {
                 x = self.pad(x, axis, window.pad_before, window.pad_after, Padding::Constant(zero))?;
-                (window.pad_before, window.pad_after) = (0, 0);
+                *window = window.padded(0, 0);
             }
         }
         let product = |builder: &mut Self, weights: Value| {
@@ -62,7 +62,7 @@ impl Builder {
         let sums = product(self, weights)?;
         let Some(weight_zero) = weight_zero else { return Ok(sums) };
         let mut sizes = self.shape(weights);
-        let filters = std::mem::replace(&mut sizes[0], groups);
+        let filters = std::mem::replace(&mut sizes[0], groups.into());
         let ones = self.full(1, DType::I8, &sizes)?;
         let patches = product(self, ones)?;
         let patches = if groups > 1 { self.repeat_each(patches, 1, filters / groups)? } else { patches };

@@ -1,7 +1,7 @@
 //! Operators along any axes, spelled with those along one.
 
-use crate::op::{Norm, Op, ReduceMode};
-use crate::{Builder, DType, Mode, Result, Value, ensure};
+use crate::op::{GraphOp, Norm, Op, ReduceMode};
+use crate::{Builder, DType, Mode, Result, Size, Value, ensure};
 
 impl Builder {
     /// Reduces `axes`, keeping each with size 1. `ArgMax` and `ArgMin` take one axis.
@@ -11,14 +11,14 @@ impl Builder {
         let (dtype, mut axes) = (self.dtype(x), axes.to_vec());
         axes.sort_unstable();
         axes.dedup();
-        let count = axes.iter().map(|&axis| self.size(x, axis)).product::<Result<usize>>()?;
+        let count = axes.iter().map(|&axis| self.size(x, axis)).product::<Result<Size>>()?;
         if mode == ReduceMode::Mean && dtype.is_integer() {
             let wide = self.cast(x, if dtype == DType::U64 { dtype } else { DType::I64 })?;
             let sum = self.reduce(ReduceMode::Sum, wide, &axes)?;
-            let mean = self.map_scalar(Mode::Div, sum, count as u64)?;
+            let mean = self.map_size(Mode::Div, sum, count)?;
             return self.cast(mean, dtype);
         }
-        if count == 1 && !is_position {
+        if count.matches(1) && !is_position {
             return Ok(x);
         }
         let runs: Vec<_> = axes.chunk_by(|a, b| a + 1 == *b).collect();
@@ -42,7 +42,7 @@ impl Builder {
         self.along_last(Op::Argsort { descending }, x, axis)
     }
 
-    fn along_last(&mut self, op: Op, x: Value, axis: usize) -> Result<Value> {
+    fn along_last(&mut self, op: GraphOp, x: Value, axis: usize) -> Result<Value> {
         let last = self.rank(x).saturating_sub(1);
         let rows = self.move_axis(x, axis, last)?;
         let result = self.push(op, &[rows])?;

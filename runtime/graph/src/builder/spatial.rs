@@ -4,7 +4,7 @@
 use super::Padding;
 use super::products::plain_epilogue;
 use crate::op::{Conv, Op, Pool, PoolMode, Window};
-use crate::{Builder, Result, Value, ensure};
+use crate::{Builder, Extent, IntoSize, Result, Size, Value, ensure, size, sizes};
 
 /// One spatial axis of a transposed convolution: output `o` sums input `i` times tap `t` wherever
 /// `i * stride + t * dilation == o + crop`.
@@ -13,13 +13,14 @@ pub struct Transposed {
     pub stride: usize,
     pub dilation: usize,
     /// The padding before; negative adds zeros.
-    pub crop: i64,
-    pub output: usize,
+    pub crop: Size,
+    pub output: Size,
 }
 
 impl Builder {
     /// Cross-correlation with weights `[out, c / groups, kernel..]` and one window for each spatial axis.
-    pub fn conv(&mut self, x: Value, weights: Value, windows: &[Window], groups: usize) -> Result<Value> {
+    pub fn conv(&mut self, x: Value, weights: Value, windows: &[Window<impl Extent>], groups: usize) -> Result<Value> {
+        let windows = &windows.iter().map(|window| window.sized()).collect::<Vec<_>>()[..];
         let rank = self.check_spatial(x, windows.len())?;
         ensure!(
             self.rank(weights) == rank,
@@ -31,7 +32,7 @@ impl Builder {
         match *windows {
             [window] => {
                 let (x, weights) = (self.unsqueeze(x, 2)?, self.unsqueeze(weights, 2)?);
-                let output = self.conv(x, weights, &[Window::dense(1), window], groups)?;
+                let output = self.conv(x, weights, &[Window::dense(1).sized(), window], groups)?;
                 self.squeeze(output, 2)
             }
             [rows, columns] => {
@@ -45,16 +46,20 @@ impl Builder {
     }
 
     /// The first spatial axis joins the batch, and its taps join the channels.
-    fn conv_over_depth(&mut self, x: Value, weights: Value, windows: &[Window], groups: usize) -> Result<Value> {
+    fn conv_over_depth(&mut self, x: Value, weights: Value, windows: &[Window<Size>], groups: usize) -> Result<Value> {
         let (window, batch) = (windows[0], self.size(x, 0)?);
         let depth = window.output(self.size(x, 2)?)?;
         ensure!(self.size(weights, 2)? == window.size, InvalidModel, "the kernel does not match {}", self.ty(weights));
         let zero = self.scalar(0, self.dtype(x))?;
         let padded = self.pad(x, 2, window.pad_before, window.pad_after, Padding::Constant(zero))?;
-        let taps = self.pick(padded, 2, depth.saturating_mul(window.size), |at| {
-            at / window.size * window.stride + at % window.size * window.dilation
-        })?;
-        let taps = self.reshape_axes(taps, 2..3, &[depth, window.size])?;
+        let taps = self.pick_by(
+            padded,
+            2,
+            depth * window.size,
+            sizes![window.size, window.stride, window.dilation],
+            |at, [size, stride, dilation]| at / size * stride + at % size * dilation,
+        )?;
+        let taps = self.reshape_axes(taps, 2..3, &sizes![depth, window.size])?;
         let taps = self.move_axis(taps, 2, 1)?;
         let taps = self.flatten(taps, 2..4)?;
         let (taps, weights) = (self.flatten(taps, 0..2)?, self.flatten(weights, 1..3)?);
@@ -69,16 +74,21 @@ impl Builder {
     /// with a set of filters for each such phase, whose results are then interleaved.
     pub fn conv_transposed(&mut self, x: Value, weights: Value, axes: &[Transposed], groups: usize) -> Result<Value> {
         let rank = self.check_spatial(x, axes.len())?;
-        let (sizes, kernel) = (self.shape(x), self.shape(weights));
-        let fits = kernel.len() == rank && kernel[0] == sizes[1] && sizes[1].checked_rem(groups) == Some(0);
+        let (sizes, kernel) = (self.shape(x), self.pinned_shape(weights));
+        let fits = kernel.len() == rank && sizes[1] == kernel[0] && kernel[0].checked_rem(groups) == Some(0);
         ensure!(fits, InvalidModel, "weights {} in {groups} groups do not fit data {}", self.ty(weights), self.ty(x));
         let zero = self.scalar(0, self.dtype(weights))?;
-        let mut filters = self.reshape_axes(weights, 0..1, &[groups, sizes[1] / groups])?;
+        let mut filters = self.reshape_axes(weights, 0..1, &[groups, kernel[0] / groups])?;
         let mut windows = Vec::new();
         for (number, (axis, &size)) in axes.iter().zip(&kernel[2..]).enumerate() {
             let spread = Window { stride: axis.stride, dilation: axis.dilation, ..Window::dense(size) };
             spread.check()?;
-            ensure!(axis.crop.unsigned_abs() < 1 << 30, InvalidModel, "a padding of {} is too large", axis.crop);
+            ensure!(
+                -axis.crop < 1 << 30 && axis.crop < 1 << 30,
+                InvalidModel,
+                "a padding of {} is too large",
+                axis.crop
+            );
             let (at, taps) = (3 + 2 * number, spread.extent().div_ceil(axis.stride));
             let with_zero = self.pad(filters, at, 0, 1, Padding::Constant(zero))?;
             let phased = self.pick(with_zero, at, axis.stride * taps, |position| {
@@ -107,8 +117,8 @@ impl Builder {
         let zero = self.scalar(0, self.dtype(output))?;
         for (at, axis) in (2..).zip(axes) {
             output = self.flatten(output, at..at + 2)?;
-            let (before, start) = ((-axis.crop).max(0) as usize, axis.crop.max(0) as usize);
-            let after = start.saturating_add(axis.output).saturating_sub(before + self.size(output, at)?);
+            let (before, start) = ((-axis.crop).max(0), axis.crop.max(0));
+            let after = (start + axis.output).saturating_sub(before + self.size(output, at)?);
             output = self.pad(output, at, before, after, Padding::Constant(zero))?;
             output = self.narrow(output, at, start, axis.output)?;
         }
@@ -116,7 +126,15 @@ impl Builder {
     }
 
     /// Pooling with one window and one output size for each spatial axis.
-    pub fn pool(&mut self, x: Value, windows: &[Window], output: &[usize], mode: PoolMode) -> Result<Value> {
+    pub fn pool(
+        &mut self,
+        x: Value,
+        windows: &[Window<impl Extent>],
+        output: &[impl IntoSize],
+        mode: PoolMode,
+    ) -> Result<Value> {
+        let windows = &windows.iter().map(|window| window.sized()).collect::<Vec<_>>()[..];
+        let output = &size::list(output)[..];
         let (rank, sizes) = (self.check_spatial(x, windows.len())?, self.shape(x));
         ensure!(output.len() == windows.len(), InvalidModel, "{} sizes for {} axes", output.len(), windows.len());
         if let (&[rows, columns], &[height, width]) = (windows, output) {
@@ -127,11 +145,11 @@ impl Builder {
         // Every mode is separable: pool one axis at a time.
         let mut pooled = x;
         for (axis, (&window, &size)) in (2..).zip(windows.iter().zip(output)) {
-            let [outer, inner] = [&output[..axis - 2], &sizes[axis + 1..]].map(|part| part.iter().product::<usize>());
+            let [outer, inner] = [&output[..axis - 2], &sizes[axis + 1..]].map(|part| part.iter().product::<Size>());
             let planes = self.reshape(pooled, &[sizes[0], sizes[1], outer, sizes[axis], inner])?;
             let planes = self.move_axis(planes, 1, 4)?;
             let planes = self.flatten(planes, 0..2)?;
-            let pool = Pool { window: [window, Window::dense(1)], output: [size, inner], mode };
+            let pool = Pool { window: [window, Window::dense(1).sized()], output: [size, inner], mode };
             let planes = self.push(Op::Pool(pool), &[planes])?;
             let planes = self.reshape_axes(planes, 0..1, &[sizes[0], outer])?;
             pooled = self.move_axis(planes, 4, 1)?;

@@ -2,7 +2,7 @@
 
 use super::rewrite::{Rewrite, rewrite};
 use crate::op::{Conv, Op, Pool, PoolMode, Range, ReduceMode, Window};
-use crate::{DType, Graph, Mode, Node, Result, Value};
+use crate::{DType, Graph, Mode, Node, Result, Size, Value, shape};
 
 pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, value, node| {
@@ -25,7 +25,8 @@ fn mean(frame: &mut Rewrite, value: Value) -> Result<Option<Value>> {
     let old = frame.old;
     let found = old.scaled(value).and_then(|(sum, factor)| {
         let (x, axis) = old.reduced(ReduceMode::Sum, sum)?;
-        ((factor * old[x].ty.shape()[axis] as f64 - 1.0).abs() < 1e-7).then_some((x, axis))
+        let count = old[x].ty.shape()[axis];
+        ((factor * count.present() as f64 - 1.0).abs() < 1e-7 && count.matches(count.present())).then_some((x, axis))
     });
     found.map(|(x, axis)| frame.new.push(Op::Reduce { mode: ReduceMode::Mean, axis }, &[frame.get(x)])).transpose()
 }
@@ -66,19 +67,19 @@ fn holds_all_of(wide: DType, narrow: DType) -> bool {
 }
 
 /// Zeros joined to the edges of a convolution's data become its padding.
-fn absorb_padding(frame: &mut Rewrite, conv: &Conv, node: &Node) -> Result<Option<Value>> {
+fn absorb_padding(frame: &mut Rewrite, conv: &Conv<Size>, node: &Node) -> Result<Option<Value>> {
     let (old, mut conv, mut data) = (frame.old, conv.clone(), node.inputs[0]);
     // The convolution's axis `i` is axis `order[i]` of `data`.
     let mut order = vec![0, 1, 2, 3];
     loop {
         match &old[data].op {
-            Op::Transpose(inner) => order = crate::shape::permute(inner, &order),
+            Op::Transpose(inner) => order = shape::permute(inner, &order),
             &Op::Concat { axis } => {
                 let Some(spatial) = order[1..3].iter().position(|&padded| padded == axis) else { break };
                 let parts = &old[data].inputs;
                 let filled: Vec<_> = (0..parts.len()).filter(|&part| old.number(parts[part]) != Some(0.0)).collect();
                 let [middle] = filled[..] else { break };
-                let length = |parts: &[Value]| parts.iter().map(|&part| old[part].ty.shape()[axis]).sum::<usize>();
+                let length = |parts: &[Value]| parts.iter().map(|&part| old[part].ty.shape()[axis]).sum::<Size>();
                 conv.window[spatial].pad_before += length(&parts[..middle]);
                 conv.window[spatial].pad_after += length(&parts[middle + 1..]);
                 data = parts[middle];
@@ -94,10 +95,15 @@ fn absorb_padding(frame: &mut Rewrite, conv: &Conv, node: &Node) -> Result<Optio
 }
 
 /// One window over the whole image is a reduction, which spreads over more threads.
-fn global_pool(frame: &mut Rewrite, pool: &Pool, node: &Node) -> Result<Option<Value>> {
+fn global_pool(frame: &mut Rewrite, pool: &Pool<Size>, node: &Node) -> Result<Option<Value>> {
     let x = frame.get(node.inputs[0]);
-    let covers = |(window, &size): (&Window, &usize)| Window { stride: 1, ..*window } == Window::dense(size);
-    if pool.output != [1, 1] || !pool.window.iter().zip(&frame.new.ty(x).shape()[1..]).all(covers) {
+    let covers = |(window, &size): (&Window<Size>, &Size)| {
+        window.dilation == 1
+            && shape::matches(&[size, window.pad_before, window.pad_after], &crate::sizes![window.size, 0, 0])
+    };
+    if !shape::matches(&pool.output, &[Size::ONE; 2])
+        || !pool.window.iter().zip(&frame.new.ty(x).shape()[1..]).all(covers)
+    {
         return Ok(None);
     }
     frame.new.reduce(if pool.mode == PoolMode::Max { ReduceMode::Max } else { ReduceMode::Mean }, x, &[1, 2]).map(Some)
@@ -105,12 +111,12 @@ fn global_pool(frame: &mut Rewrite, pool: &Pool, node: &Node) -> Result<Option<V
 
 /// A slice of a concatenation is taken from the parts, where that adds no copy: when it lies in one part, or when
 /// nothing needs the parts joined.
-fn slice_of_parts(frame: &mut Rewrite, ranges: &[Range], node: &Node) -> Result<Option<Value>> {
+fn slice_of_parts(frame: &mut Rewrite, ranges: &[Range<Size>], node: &Node) -> Result<Option<Value>> {
     /// More would make taking each part back out quadratic.
     const MOST_PARTS: usize = 16;
     let joined = frame.new.node(frame.get(node.inputs[0])).clone();
     let Op::Concat { axis } = joined.op else { return Ok(None) };
-    let (wanted, mut offset, mut pieces) = (ranges[axis], 0, Vec::new());
+    let (wanted, mut offset, mut pieces) = (ranges[axis], Size::ZERO, Vec::new());
     if wanted.step != 1 || joined.inputs.len() > MOST_PARTS {
         return Ok(None);
     }

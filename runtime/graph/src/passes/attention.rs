@@ -1,7 +1,7 @@
 //! Recognises spelled-out attention, so that its scores are never stored.
 
 use super::rewrite::{Rewrite, reshaped_operand, rewrite};
-use crate::{Builder, DType, Graph, Mode, Op, Result, Value};
+use crate::{Builder, DType, Graph, Mode, Op, Result, Size, Value, shape};
 
 /// So far below any score that adding the score changes nothing in f32.
 const SWAMPING: f64 = -1e30;
@@ -31,11 +31,11 @@ struct Found {
     masks: Vec<(Masking, Value)>,
 }
 
-fn matrix(graph: &Graph, value: Value) -> Option<[usize; 2]> {
+fn matrix(graph: &Graph, value: Value) -> Option<[Size; 2]> {
     graph[value].ty.shape().last_chunk().copied()
 }
 
-fn matrices(graph: &Graph, value: Value) -> usize {
+fn matrices(graph: &Graph, value: Value) -> Size {
     graph[value].ty.shape().iter().rev().skip(2).product()
 }
 
@@ -43,7 +43,8 @@ fn matrices(graph: &Graph, value: Value) -> usize {
 fn regrouped(graph: &Graph, value: Value) -> Option<Value> {
     let source = *graph[value].inputs.first()?;
     let is_cast = graph[value].cast_source().is_some() && graph[source].ty.dtype().is_float();
-    let is_reshape = matches!(graph[value].op, Op::Reshape(_)) && matrix(graph, source) == matrix(graph, value);
+    let is_reshape = matches!(graph[value].op, Op::Reshape(_))
+        && matrix(graph, source).zip(matrix(graph, value)).is_some_and(|(from, to)| shape::matches(&from, &to));
     (is_cast || is_reshape).then_some(source)
 }
 
@@ -71,8 +72,8 @@ impl Found {
             (found.qkv[side], found.scale) = (unscaled, found.scale * scale);
         }
         // Kernels keep a row of the output in registers.
-        let narrow = matrix(graph, found.qkv[0])?[1].max(matrix(graph, values)?[1]) <= 256;
-        let alike = |&x: &Value| matrices(graph, x) == count && graph[x].ty.dtype() == graph[values].ty.dtype();
+        let narrow = matrix(graph, found.qkv[0])?[1] <= 256 && matrix(graph, values)?[1] <= 256;
+        let alike = |&x: &Value| matrices(graph, x).matches(count) && graph[x].ty.dtype() == graph[values].ty.dtype();
         (narrow && found.scale > 0.0 && found.scale.is_finite() && found.qkv.iter().all(alike)).then_some(found)
     }
 
@@ -100,7 +101,7 @@ impl Found {
                 ways.extend(number.map(|number| (source, 1.0, Some(Masking::Fill { condition, hides, number }))));
             }
         }
-        ways.into_iter().filter(|(source, ..)| graph[*source].ty.count() == graph[value].ty.count()).find_map(
+        ways.into_iter().filter(|(source, ..)| graph[*source].ty.count().matches(graph[value].ty.count())).find_map(
             |(source, factor, masking)| {
                 self.scale = scale * factor;
                 self.masks.truncate(masks);
@@ -114,7 +115,7 @@ impl Found {
         let (old, [q, k, v]) = (frame.old, self.qkv);
         // Where heads were merged into the batch, take them apart again, so that no operand needs a copy.
         let unmerged = regrouped(old, q).filter(|_| old[q].ty.rank() < 4).unwrap_or(q);
-        let heads = old[unmerged].ty.shape().iter().rev().nth(2).copied().unwrap_or(1);
+        let heads = old[unmerged].ty.shape().iter().rev().nth(2).copied().unwrap_or(Size::ONE);
         let batch = [matrices(old, q) / heads, heads];
         let four_axes = |value: Value| [&batch[..], &matrix(old, value).unwrap_or_default()].concat();
         let mut inputs = [q, k, v].map(|value| frame.get(value));
@@ -174,7 +175,9 @@ fn unrepeated(new: &mut Builder, heads: Value) -> Result<Option<Value>> {
     let repeated = node.inputs[0];
     let source = new.before_broadcast(repeated)?;
     match (&new.shape(source)[..], &new.shape(repeated)[..]) {
-        (&[b, fewer, 1, l, s], &[_, groups, ..]) if [b, l, s] == [batch, length, size] && groups == fewer => {
+        (&[b, fewer, one, l, s], &[_, groups, ..])
+            if shape::matches(&[b, fewer, one, l, s], &[batch, groups, Size::ONE, length, size]) =>
+        {
             new.squeeze(source, 2).map(Some)
         }
         _ => Ok(None),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::activations;
 use super::rewrite::{Rewrite, rewrite};
-use crate::{Expr, Graph, Mode, Op, Result, Scalar, Value};
+use crate::{Expr, Graph, Mode, Op, Result, Scalar, Value, shape};
 
 /// Bounds on one kernel, which keep its values in registers or in the first-level cache.
 const MAX_MEMBERS: usize = 32;
@@ -61,11 +61,13 @@ fn find_groups(graph: &Graph) -> HashMap<Value, Group> {
         let joined = shared.filter(|root| {
             let (group, output) = (&groups[root], &graph[*root].ty);
             if !is_map {
-                return group.product.is_none() && node.ty.shape() == output.shape() && node.inputs.len() == 2;
+                return group.product.is_none()
+                    && node.inputs.len() == 2
+                    && shape::matches(node.ty.shape(), output.shape());
             }
             // A smaller map would be computed again for every element that it broadcasts to.
             let added = operands().filter(|operand| !group.operands.contains(operand)).count();
-            node.ty.count() == output.count()
+            node.ty.count().matches(output.count())
                 && group.members.len() < MAX_MEMBERS
                 && group.operands.len() + added <= MAX_OPERANDS + 1
         });
@@ -126,8 +128,9 @@ impl Group {
 pub(super) fn fuse_residuals(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, _, node| {
         let (Op::Norm(_), &[sum, scale, bias]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
-        let fits =
-            |addends: &[Value; 2]| frame.is_private(sum) && addends.iter().all(|&addend| graph[addend].ty == node.ty);
+        let fits = |addends: &[Value; 2]| {
+            frame.is_private(sum) && addends.iter().all(|&addend| graph[addend].ty.matches(&node.ty))
+        };
         let Some([a, b]) = graph.applied(Mode::Add, sum).filter(fits) else { return Ok(None) };
         frame.new.push(node.op.clone(), &[a, scale, bias, b].map(|input| frame.get(input))).map(Some)
     })

@@ -2,6 +2,8 @@
 //!
 //! A back end's graph goes through [`restructure`] and then [`fuse`]. Until `fuse`, every `Map` holds one mode or one
 //! cast, and no epilogue does more than round the sum.
+//!
+//! A rewrite that is only a shortcut tests sizes with [`matches`](crate::Size::matches), to keep the family wide.
 
 mod activations;
 mod algebra;
@@ -21,12 +23,18 @@ mod widen;
 pub use precision::narrow;
 pub use widen::widen;
 
-use crate::{Graph, Result};
+use crate::{Graph, Op, Result};
 
 type Pass = fn(&Graph) -> Result<Graph>;
 
 fn run(graph: &Graph, first: Pass, rest: &[Pass]) -> Result<Graph> {
-    rest.iter().try_fold(first(graph)?, |graph, pass| pass(&graph))
+    let mut graph = rest.iter().try_fold(first(graph)?, |graph, pass| pass(&graph))?;
+    for node in &mut graph.nodes {
+        if let Op::Scan(scan) = &mut node.op {
+            scan.body = run(&scan.body, first, rest)?.into();
+        }
+    }
+    Ok(graph)
 }
 
 /// Finds the large operators that a model spells out, cancels transposes, and folds scales into weights.

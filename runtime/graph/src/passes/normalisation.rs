@@ -2,7 +2,7 @@
 
 use super::rewrite::{Rewrite, rewrite};
 use crate::op::ReduceMode;
-use crate::{Graph, Mode, Result, Value};
+use crate::{Graph, Mode, Result, Size, Value};
 
 pub(super) fn recognise(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, value, node| {
@@ -144,7 +144,7 @@ fn distributed(graph: &Graph, value: Value) -> Option<Normalised> {
 }
 
 impl Normalised {
-    fn build(self, frame: &mut Rewrite, shape: &[usize]) -> Result<Value> {
+    fn build(self, frame: &mut Rewrite, shape: &[Size]) -> Result<Value> {
         let Deviation { x, axis, epsilon, mean } = self.deviation;
         let last = frame.old[x].ty.rank() - 1;
         let rows = frame.new.move_axis(frame.get(x), axis, last)?;

@@ -4,8 +4,8 @@
 //! f32, and only what is written to memory is rounded. Values that are no activations (masks, positions, coordinates)
 //! and values that may leave the range of f16 stay in f32 throughout.
 
-use super::rewrite::rewrite;
-use crate::op::ReduceMode;
+use super::rewrite::{Signature, rewrite_as};
+use crate::op::{ReduceMode, Scan};
 use crate::{Builder, DType, Expr, Graph, Mode, Node, Op, Result, Term, Value};
 
 /// A constant beyond this leaves too little of the range of f16 for what it is combined with.
@@ -32,12 +32,20 @@ struct Facts {
 
 /// `half` is f16 or bf16. Inputs and outputs keep their dtypes.
 pub fn narrow(graph: &Graph, half: DType) -> Result<Graph> {
-    let (facts, wanted_wide) = (facts(graph), wanted_wide(graph));
+    narrow_as(graph, half, &Signature::of(graph), &facts(graph, &[]))
+}
+
+fn narrow_as(graph: &Graph, half: DType, signature: &Signature, facts: &[Facts]) -> Result<Graph> {
+    let wanted_wide = wanted_wide(graph, signature);
     let worst = |values: &[Value]| values.iter().map(|value| facts[value.index()].risk).max().unwrap_or(Risk::None);
     let rounds = |values: &[Value]| half == DType::BF16 || worst(values) < Risk::Overflow;
-    rewrite(graph, |frame, value, node| {
+    rewrite_as(graph, signature, |frame, value, node| {
         let (mut inputs, new) = (frame.inputs(node), &mut frame.new);
         let old: Vec<_> = node.inputs.iter().map(|&input| graph[input].ty.dtype()).collect();
+        if let Op::Scan(scan) = &node.op {
+            let given: Vec<_> = node.inputs.iter().map(|input| facts[input.index()]).collect();
+            return narrow_scan(new, scan, inputs, &given, half).map(Some);
+        }
         let Facts { risk, is_activation } = facts[value.index()];
         let stays_wide = node.ty.dtype() != DType::F32 || risk > Risk::None || wanted_wide[value.index()];
         let stored = if is_activation && !stays_wide { half } else { node.ty.dtype() };
@@ -78,6 +86,29 @@ pub fn narrow(graph: &Graph, half: DType) -> Result<Graph> {
     })
 }
 
+/// A state that a product reads is stored as that wants it, which saves a cast on each trip. Others stay as they are.
+fn narrow_scan(new: &mut Builder, scan: &Scan, mut inputs: Vec<Value>, given: &[Facts], half: DType) -> Result<Value> {
+    let (body, mut signature) = (&*scan.body, Signature::of(&scan.body));
+    let facts = facts(body, given);
+    for (state, &next) in body.outputs()[..scan.states].iter().enumerate() {
+        let multiplies_it = |node: &Node| {
+            matches!(node.op, Op::MatMul(_))
+                && body[node.inputs[0]].op == Op::Input(state)
+                && is_worth_narrowing(body, node)
+        };
+        let is_safe = given[state].risk.max(facts[next.index()].risk) == Risk::None;
+        if body[next].ty.dtype() == DType::F32 && is_safe && body.nodes().any(|(_, node)| multiplies_it(node)) {
+            let is_same = |(output, _): &(&Value, &mut DType)| **output == next;
+            body.outputs().iter().zip(&mut signature.outputs).filter(is_same).for_each(|(_, dtype)| *dtype = half);
+        }
+    }
+    for (input, &dtype) in inputs.iter_mut().zip(&signature.outputs[..scan.states]) {
+        *input = new.cast(*input, dtype)?;
+    }
+    signature.inputs = dtypes(new, &inputs).collect();
+    new.push(Op::Scan(Scan { body: narrow_as(body, half, &signature, &facts)?.into(), ..*scan }), &inputs)
+}
+
 fn dtypes<'a>(builder: &'a Builder, values: &'a [Value]) -> impl Iterator<Item = DType> + 'a {
     values.iter().map(|&value| builder.dtype(value))
 }
@@ -97,19 +128,29 @@ fn adapted(expr: &Expr, inputs: impl Iterator<Item = DType>, result: DType) -> E
 }
 
 fn is_worth_narrowing(graph: &Graph, node: &Node) -> bool {
-    matches!(node.op, Op::Conv(_)) || graph[node.inputs[0]].ty.shape().last() >= Some(&SHORTEST_PRODUCT)
+    matches!(node.op, Op::Conv(_))
+        || graph[node.inputs[0]].ty.shape().last().is_some_and(|&depth| depth >= SHORTEST_PRODUCT)
 }
 
-fn facts(graph: &Graph) -> Vec<Facts> {
+/// `given` are the facts of the inputs, where any are known.
+fn facts(graph: &Graph, given: &[Facts]) -> Vec<Facts> {
     let mut all: Vec<Facts> = Vec::new();
     for (_, node) in graph.nodes() {
-        let inputs: Vec<_> = node.inputs.iter().map(|input| all[input.index()]).collect();
+        let inputs: Vec<_> = match node.op {
+            Op::Input(index) => given.get(index).copied().into_iter().collect(),
+            _ => node.inputs.iter().map(|input| all[input.index()]).collect(),
+        };
         let risks = || inputs.iter().map(|input| input.risk);
         let inherited = risks().max().unwrap_or(Risk::None);
         let is_constant = |position: usize| graph[node.inputs[position]].constant().is_some();
         let risk = match &node.op {
             _ if node.ty.dtype() != DType::F32 => Risk::None,
             Op::Constant(constant) if constant.magnitude() > HUGE => Risk::Overflow,
+            Op::Table(table) if table.holds_sizes() => Risk::Some,
+            Op::Scan(scan) => {
+                let inside = facts(&scan.body, &inputs);
+                scan.body.outputs().iter().map(|output| inside[output.index()].risk).max().unwrap_or(Risk::None)
+            }
             Op::Map(expr) => risk_of(expr, |input| (inputs[input].risk, is_constant(input))),
             Op::Conv(_) | Op::MatMul(_) => {
                 let sum = risks().take(2).max().filter(|&risk| risk == Risk::Overflow).unwrap_or(Risk::None);
@@ -169,9 +210,13 @@ fn risk_of(expr: &Expr, input: impl Fn(usize) -> (Risk, bool)) -> Risk {
 }
 
 /// The values that the caller or a softmax reads, as they are or rearranged.
-fn wanted_wide(graph: &Graph) -> Vec<bool> {
+fn wanted_wide(graph: &Graph, signature: &Signature) -> Vec<bool> {
     let mut wanted = vec![false; graph.nodes().len()];
-    graph.outputs().iter().for_each(|output| wanted[output.index()] = true);
+    graph
+        .outputs()
+        .iter()
+        .zip(&signature.outputs)
+        .for_each(|(output, dtype)| wanted[output.index()] |= !dtype.is_half());
     for (value, node) in graph.nodes().rev() {
         let rearranges = matches!(node.op, Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Concat { .. });
         if matches!(node.op, Op::Softmax { .. }) || (rearranges && wanted[value.index()]) {

@@ -11,7 +11,7 @@ pub(super) fn fold(graph: &Graph) -> Result<Graph> {
         let Some([quotient]) = graph.applied(Mode::RoundEven, value) else { return Ok(None) };
         let Some([sum, divisor]) = graph.applied(Mode::Div, quotient) else { return Ok(None) };
         let is_tame = graph.number(divisor).is_some_and(|divisor| (1e-12..1e12).contains(&divisor));
-        let fits = is_tame && graph[sum].ty == graph[quotient].ty && graph[sum].ty.dtype() == DType::F32;
+        let fits = is_tame && graph[sum].ty.matches(&graph[quotient].ty) && graph[sum].ty.dtype() == DType::F32;
         // Quantizing a lone dequantized byte has an exact definition, which is kept.
         let is_lone_byte =
             scaled_integers(graph, sum).is_some_and(|[_, _, stored]| graph[stored].ty.dtype().size() == 1);

@@ -2,7 +2,7 @@
 
 use super::rewrite::{reshaped_operand, rewrite};
 use super::transposes::transpose_or_reshape;
-use crate::{Builder, Graph, Node, Op, Result, Value};
+use crate::{Builder, Graph, Node, Op, Result, Size, Value, shape};
 
 pub(super) fn sink(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, _, node| {
@@ -35,7 +35,7 @@ fn map_before_reshape(new: &mut Builder, node: &Node, inputs: &[Value]) -> Resul
     };
     let is_fusable = |&source: &Value| {
         let fusable = matches!(new.node(source).op, Op::Conv(_) | Op::MatMul(_) | Op::Map(_) | Op::Norm(_));
-        fusable && new.ty(source).count() == node.ty.count()
+        fusable && new.ty(source).count().matches(node.ty.count())
     };
     let Some(latest) = inputs.iter().map(|&input| producer(input)).filter(is_fusable).max() else { return Ok(None) };
     let shape = new.shape(latest);
@@ -43,7 +43,7 @@ fn map_before_reshape(new: &mut Builder, node: &Node, inputs: &[Value]) -> Resul
     let is_strided = |input: Value| matches!(new.node(input).op, Op::Transpose(_) | Op::Slice(_));
     let shapes = inputs.iter().map(|&input| reshaped_operand(new.ty(input).shape(), node.ty.shape(), &shape));
     let Some(shapes) = shapes.collect::<Option<Vec<_>>>() else { return Ok(None) };
-    if shape == node.ty.shape() || inputs.iter().any(|&input| is_strided(input)) {
+    if shape::matches(&shape, node.ty.shape()) || inputs.iter().any(|&input| is_strided(input)) {
         return Ok(None);
     }
     let inputs =
@@ -53,7 +53,7 @@ fn map_before_reshape(new: &mut Builder, node: &Node, inputs: &[Value]) -> Resul
 }
 
 /// Repeating along one axis and then another, as upsampling does, is one broadcast and so one copy.
-fn one_broadcast(new: &mut Builder, x: Value, shape: &[usize]) -> Result<Option<Value>> {
+fn one_broadcast(new: &mut Builder, x: Value, shape: &[Size]) -> Result<Option<Value>> {
     let Node { op: Op::Reshape(from), inputs, .. } = new.node(x).clone() else { return Ok(None) };
     if !matches!(new.node(inputs[0]).op, Op::Broadcast(_)) || from.len() != shape.len() {
         return Ok(None);
@@ -61,7 +61,7 @@ fn one_broadcast(new: &mut Builder, x: Value, shape: &[usize]) -> Result<Option<
     // Each new axis goes between two axes of the earlier broadcast.
     let (mut earlier, mut before, mut after) = (new.shape(inputs[0]).into_iter(), Vec::new(), Vec::new());
     for (&size, &target) in from.iter().zip(shape) {
-        let mut taken = 1;
+        let mut taken = Size::ONE;
         while taken < size {
             let Some(part) = earlier.next() else { return Ok(None) };
             taken *= part;
@@ -72,7 +72,7 @@ fn one_broadcast(new: &mut Builder, x: Value, shape: &[usize]) -> Result<Option<
             return Ok(None);
         }
         if target != size {
-            before.push(1);
+            before.push(Size::ONE);
             after.push(target);
         }
     }

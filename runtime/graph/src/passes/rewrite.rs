@@ -2,7 +2,7 @@
 
 use crate::op::ReduceMode;
 use crate::schedule::Layout;
-use crate::{Builder, Graph, Mode, Node, Op, Result, Term, Value};
+use crate::{Builder, DType, Graph, Mode, Node, Op, Result, Size, Term, Value};
 
 pub(super) struct Rewrite<'a> {
     pub old: &'a Graph,
@@ -15,10 +15,33 @@ pub(super) struct Rewrite<'a> {
 /// and outputs keep their dtypes.
 pub(super) fn rewrite<'a>(
     old: &'a Graph,
+    rule: impl FnMut(&mut Rewrite<'a>, Value, &'a Node) -> Result<Option<Value>>,
+) -> Result<Graph> {
+    rewrite_as(old, &Signature::of(old), rule)
+}
+
+/// The dtypes of a graph's inputs and outputs.
+pub(super) struct Signature {
+    pub inputs: Vec<DType>,
+    pub outputs: Vec<DType>,
+}
+
+impl Signature {
+    pub fn of(graph: &Graph) -> Self {
+        let outputs = graph.outputs().iter().map(|&output| graph[output].ty.dtype()).collect();
+        Self { inputs: graph.inputs().iter().map(|ty| ty.dtype()).collect(), outputs }
+    }
+}
+
+/// [`rewrite`] into a graph with another signature.
+pub(super) fn rewrite_as<'a>(
+    old: &'a Graph,
+    signature: &Signature,
     mut rule: impl FnMut(&mut Rewrite<'a>, Value, &'a Node) -> Result<Option<Value>>,
 ) -> Result<Graph> {
     let mut frame = Rewrite { old, new: Builder::new(old.limits()), readers: old.readers(), replacements: Vec::new() };
-    let inputs = old.inputs().iter().map(|ty| frame.new.input(ty.clone())).collect::<Result<Vec<_>>>()?;
+    let inputs = old.inputs().iter().zip(&signature.inputs).map(|(ty, &dtype)| frame.new.input(ty.with_dtype(dtype)));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
     for (value, node) in old.nodes() {
         frame.new.set_origin(node.origin.clone());
         let replacement = match node.op {
@@ -30,8 +53,8 @@ pub(super) fn rewrite<'a>(
         };
         frame.replacements.push(replacement);
     }
-    let restore = |&output: &Value| frame.new.cast(frame.get(output), old[output].ty.dtype());
-    let outputs = old.outputs().iter().map(restore).collect::<Result<Vec<_>>>()?;
+    let restore = |(&output, &dtype): (&Value, &DType)| frame.new.cast(frame.get(output), dtype);
+    let outputs = old.outputs().iter().zip(&signature.outputs).map(restore).collect::<Result<Vec<_>>>()?;
     Ok(frame.new.finish(&outputs))
 }
 
@@ -99,6 +122,7 @@ impl Graph {
 
     /// The number in every element of a constant.
     pub(super) fn number(&self, value: Value) -> Option<f64> {
+        let value = if let Op::Broadcast(_) = self[value].op { self[value].inputs[0] } else { value };
         Some(self[value].constant()?.uniform()?.to_f64())
     }
 
@@ -106,13 +130,13 @@ impl Graph {
     pub(super) fn scaled(&self, value: Value) -> Option<(Value, f64)> {
         let times = self.either_way(Mode::Mul, value).find_map(|[x, factor]| Some((x, self.number(factor)?)));
         let over = || self.applied(Mode::Div, value).and_then(|[x, divisor]| Some((x, self.number(divisor)?.recip())));
-        times.or_else(over).filter(|&(x, _)| self[x].ty == self[value].ty && self[x].ty.dtype().is_float())
+        times.or_else(over).filter(|&(x, _)| self[x].ty.matches(&self[value].ty) && self[x].ty.dtype().is_float())
     }
 }
 
 /// An operand of shape `operand` broadcasts to `from`, which is reshaped to `to`: the shape that the operand needs
 /// to broadcast to `to` with the same effect, if there is one.
-pub(super) fn reshaped_operand(operand: &[usize], from: &[usize], to: &[usize]) -> Option<Vec<usize>> {
+pub(super) fn reshaped_operand(operand: &[Size], from: &[Size], to: &[Size]) -> Option<Vec<Size>> {
     let layout = Layout::contiguous(operand).broadcast(from).reshape(to)?;
-    Some(to.iter().zip(layout.strides).map(|(&size, stride)| if stride == 0 { 1 } else { size }).collect())
+    Some(to.iter().zip(layout.strides).map(|(&size, stride)| if stride == 0 { Size::ONE } else { size }).collect())
 }

@@ -54,7 +54,7 @@ fn per_channel(frame: &Rewrite, node: &Node) -> Option<(Value, Mode, Value)> {
     };
     let values = graph[constant].constant()?;
     let is_row = values.ty().count() == values.ty().shape().last().copied().unwrap_or(1);
-    if !(is_row && frame.is_private(x) && graph[x].ty == node.ty) {
+    if !(is_row && frame.is_private(x) && graph[x].ty.matches(&node.ty)) {
         return None;
     }
     // Infinite weights would give NaN where the model gives an infinity.

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use super::rewrite::{Rewrite, rewrite};
-use crate::{Graph, Node, Op, Result, Value};
+use crate::op::GraphOp;
+use crate::{Graph, Node, Op, Result, Size, Value};
 
 pub(super) fn merge(graph: &Graph) -> Result<Graph> {
     let readers = graph.readers();
@@ -39,7 +40,7 @@ fn only_attention_reads(graph: &Graph, readers: &[Vec<Option<Value>>], mut value
 }
 
 /// Equal for products that differ only in their weights and in their epilogue's constant rows.
-fn family_key<'a>(graph: &Graph, node: &'a Node) -> Option<(Value, &'a Op, usize)> {
+fn family_key<'a>(graph: &Graph, node: &'a Node) -> Option<(Value, &'a GraphOp, usize)> {
     let (Op::MatMul(_), [a, weights, rows @ ..]) = (&node.op, &node.inputs[..]) else { return None };
     let is_row =
         |&row: &Value| graph[row].constant().is_some() && graph[row].ty.shape().last() == Some(&graph[row].ty.count());
@@ -55,13 +56,13 @@ fn wide_product(frame: &mut Rewrite, family: &[Value]) -> Result<Vec<Value>> {
     let widths: Vec<_> = family.iter().map(|&member| old[member].ty.shape()[1]).collect();
     let mut inputs = vec![frame.get(first.inputs[0])];
     for position in 1..first.inputs.len() {
-        let part = |(&member, &width): (&Value, &usize)| {
+        let part = |(&member, &width): (&Value, &Size)| {
             let constant = frame.new.push(old[old[member].inputs[position]].op.clone(), &[])?;
             if position == 1 {
                 return Ok(constant);
             }
             let row = frame.new.along_axis(constant, 1, 2)?;
-            frame.new.broadcast(row, &[1, width])
+            frame.new.broadcast(row, &crate::sizes![1, width])
         };
         let parts = family.iter().zip(&widths).map(part).collect::<Result<Vec<_>>>()?;
         inputs.push(frame.new.concat(&parts, 1)?);

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::rewrite::rewrite;
-use crate::{Graph, Node, Op, Result, Value};
+use crate::{Graph, Node, Op, Result, Value, shape};
 
 pub(super) fn keep_axes(graph: &Graph) -> Result<Graph> {
     // The maps that were moved, in the new graph.
@@ -17,14 +17,15 @@ pub(super) fn keep_axes(graph: &Graph) -> Result<Graph> {
         }
         let (inputs, new) = (frame.inputs(node), &mut frame.new);
         let statistic = |input: Value| match new.node(input) {
-            Node { op: Op::Reshape(shape), inputs, .. } if shape == node.ty.shape() => Some(inputs[0])
+            Node { op: Op::Reshape(shape), inputs, .. } if shape::matches(shape, node.ty.shape()) => Some(inputs[0])
                 .filter(|source| matches!(new.node(*source).op, Op::Reduce { .. }) || moved.contains(source)),
             _ => None,
         };
         let Some(shape) = inputs.iter().find_map(|&input| statistic(input)).map(|source| new.shape(source)) else {
             return Ok(None);
         };
-        let is_alike = |input: Value| statistic(input).is_some_and(|source| new.ty(source).shape() == shape);
+        let is_alike =
+            |input: Value| statistic(input).is_some_and(|source| shape::matches(new.ty(source).shape(), &shape));
         let is_number = |input: Value| new.as_constant(input).is_some_and(|constant| constant.ty().count() == 1);
         let shapes = inputs
             .iter()

@@ -3,17 +3,17 @@
 
 use super::rewrite::rewrite;
 use crate::shape::{invert, permute};
-use crate::{Builder, Graph, Op, Result, Value};
+use crate::{Builder, Graph, Op, Result, Size, Value};
 
 pub(super) fn sink(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, _, node| {
         let (inputs, new) = (frame.inputs(node), &mut frame.new);
         let leader = match node.op {
             // The latest input decides, as that is the one whose epilogue the map can become.
-            Op::Map(_) => computed(new, &inputs).filter(|&input| new.ty(input).count() == node.ty.count()).max(),
+            Op::Map(_) => computed(new, &inputs).filter(|&input| new.ty(input).count().matches(node.ty.count())).max(),
             Op::Concat { .. } => {
                 let parts = || computed(new, &inputs);
-                let size = |part: Value| new.ty(part).count();
+                let size = |part: Value| new.ty(part).present_count();
                 let transposed = parts().filter(|&part| order_of(new, part).is_some());
                 let majority = 2 * transposed.clone().map(size).sum::<usize>() >= parts().map(size).sum();
                 transposed.max_by_key(|&part| size(part)).filter(|_| majority)
@@ -63,11 +63,11 @@ struct Group {
 }
 
 /// The smallest groups, in order. Axes of size 1 join the group before them.
-fn groups(from: &[usize], to: &[usize]) -> Vec<Group> {
+fn groups(from: &[Size], to: &[Size]) -> Vec<Group> {
     let (mut groups, mut next_from, mut next_to) = (Vec::new(), 0, 0);
     while next_from < from.len() || next_to < to.len() {
-        let (mut group, mut taken, mut made) = (Group::default(), 1, 1);
-        let leading_ones = groups.is_empty() && (from.first() == Some(&1) || to.first() == Some(&1));
+        let (mut group, mut taken, mut made) = (Group::default(), Size::ONE, Size::ONE);
+        let leading_ones = groups.is_empty() && (from.first() == Some(&Size::ONE) || to.first() == Some(&Size::ONE));
         loop {
             let may_grow = taken == 1 && made == 1 && !leading_ones;
             if from.get(next_from).is_some_and(|&size| size == 1 || taken < made || may_grow) {
@@ -87,7 +87,7 @@ fn groups(from: &[usize], to: &[usize]) -> Vec<Group> {
 
 /// Reshapes a transposed value by reshaping what was transposed. Each group stays where its outermost axis is stored;
 /// only where a group's axes are stored apart does data move, to bring them together.
-fn reshape(new: &mut Builder, transposed: Value, order: &[usize], shape: &[usize]) -> Result<Value> {
+fn reshape(new: &mut Builder, transposed: Value, order: &[usize], shape: &[Size]) -> Result<Value> {
     let from = new.shape(transposed);
     let mut groups = groups(&from, shape);
     groups.sort_by_key(|group| group.from.iter().filter(|&&axis| from[axis] > 1).map(|&axis| order[axis]).min());

@@ -1,6 +1,7 @@
 //! Computes in f32 what a model computes in f16 or bf16.
 
-use super::rewrite::rewrite;
+use super::rewrite::{Signature, rewrite_as};
+use crate::op::Scan;
 use crate::{Builder, DType, Expr, Graph, Op, Result, Value};
 
 /// A cast to half precision still rounds. Runs before any fusion.
@@ -8,12 +9,21 @@ pub fn widen(graph: &Graph) -> Result<Graph> {
     if !graph.nodes().any(|(_, node)| node.ty.dtype().is_half()) {
         return Ok(graph.clone());
     }
-    rewrite(graph, |frame, _, node| {
+    widen_as(graph, &Signature::of(graph))
+}
+
+fn widen_as(graph: &Graph, signature: &Signature) -> Result<Graph> {
+    rewrite_as(graph, signature, |frame, _, node| {
         let (inputs, new) = (frame.inputs(node), &mut frame.new);
         let op = match &node.op {
             // A table of embeddings stays small; the rows taken from it are widened by their readers.
             Op::Gather { .. } => return Ok(None),
             _ if node.cast_source().is_some() => return new.cast(inputs[0], node.ty.dtype()).map(Some),
+            Op::Scan(scan) => {
+                let Signature { inputs, outputs } = Signature::of(&scan.body);
+                let [inputs, outputs] = [inputs, outputs].map(|dtypes| dtypes.into_iter().map(wide).collect());
+                Op::Scan(Scan { body: widen_as(&scan.body, &Signature { inputs, outputs })?.into(), ..*scan })
+            }
             Op::Map(expr) => Op::Map(widen_expr(expr)?),
             other => {
                 let mut op = other.clone();

@@ -22,6 +22,22 @@ impl<T> Item<T> {
         }
     }
 
+    pub(super) fn tensors_mut(&mut self) -> &mut [T] {
+        match self {
+            Self::Absent => &mut [],
+            Self::Tensor(tensor) => std::slice::from_mut(tensor),
+            Self::List(tensors) => tensors,
+        }
+    }
+
+    pub(super) fn into_map<U>(self, mut convert: impl FnMut(T) -> U) -> Item<U> {
+        match self {
+            Self::Absent => Item::Absent,
+            Self::Tensor(tensor) => Item::Tensor(convert(tensor)),
+            Self::List(tensors) => Item::List(tensors.into_iter().map(convert).collect()),
+        }
+    }
+
     pub fn map<'a, U>(&'a self, mut convert: impl FnMut(&'a T) -> U) -> Item<U> {
         match self {
             Self::Absent => Item::Absent,

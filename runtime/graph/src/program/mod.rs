@@ -1,18 +1,29 @@
 //! A model as its reader leaves it: instructions over numbered slots, good for any input shapes.
 
+mod assumptions;
+mod cache;
+mod executor;
+mod held;
+mod inference;
 mod item;
+mod list;
 mod machine;
 mod metadata;
+mod segments;
 mod trace;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use cache::{Footprint, OpenAxes, PlanCache};
+pub use executor::{Destination, Executor};
+pub use held::{Held, Resident};
 pub use item::{Arguments, Item, Outputs};
-pub use machine::{Executor, SegmentCache};
+pub use list::ListOp;
 pub use metadata::Metadata;
+pub use segments::Rehearsal;
 
-use crate::{Builder, Constant, DType, Error, Result, Tensor, Value, ensure};
+use crate::{Builder, Constant, DType, Error, GraphType, Result, Tensor, TensorType, Value, ensure};
 
 /// A variable of the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -42,6 +53,8 @@ pub struct Port {
 
 type Lowering = dyn Fn(&mut Builder, Arguments<'_, Value>) -> Result<Vec<Item<Value>>> + Send + Sync;
 type HostFunction = dyn Fn(Arguments<'_, Tensor>) -> Result<Vec<Item<Tensor>>> + Send + Sync;
+type HostTypes =
+    dyn Fn(&mut Builder, Arguments<'_, Value>, Option<usize>) -> Result<Vec<Option<GraphType>>> + Send + Sync;
 
 /// What an instruction does. Jump targets are positions of instructions; the program's length is its end.
 #[derive(Clone)]
@@ -49,7 +62,14 @@ pub enum Action {
     /// Spells the operator in the graph's. See [`Action::lower`].
     Lower(Arc<Lowering>),
     /// Computes on the CPU, between two segments. With `pure`, it is folded when its inputs are constants.
-    Host { function: Arc<HostFunction>, pure: bool },
+    Host {
+        function: Arc<HostFunction>,
+        pure: bool,
+        types: Option<Arc<HostTypes>>,
+    },
+    List(ListOp),
+    /// Joins the tensors of a list, which are alike, along a new first axis. An empty list gives a tensor of this type.
+    Stack(TensorType),
     /// Copies each input to the output in the same position, all at once.
     Move,
     /// Goes forwards.
@@ -74,14 +94,35 @@ impl Action {
     pub fn host<O: Outputs<Tensor>>(
         function: impl Fn(Arguments<'_, Tensor>) -> Result<O> + Send + Sync + 'static,
     ) -> Self {
-        Self::Host { function: Arc::new(move |arguments| function(arguments).map(O::into_items)), pure: true }
+        Self::Host {
+            function: Arc::new(move |arguments| function(arguments).map(O::into_items)),
+            pure: true,
+            types: None,
+        }
     }
 
     /// Makes a host function run every time, as a random one must.
     #[must_use]
     pub fn impure(self) -> Self {
         match self {
-            Self::Host { function, .. } => Self::Host { function, pure: false },
+            Self::Host { function, types, .. } => Self::Host { function, pure: false, types },
+            other => other,
+        }
+    }
+
+    /// Says what types a host function's results have, for layouts before the first run and for preparing. `types` is
+    /// given the count that comes from data, such as of the boxes kept, if one is assumed. Without it, a result that
+    /// depends on the count has the type `None`.
+    #[must_use]
+    pub fn with_types(
+        self,
+        types: impl Fn(&mut Builder, Arguments<'_, Value>, Option<usize>) -> Result<Vec<Option<GraphType>>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        match self {
+            Self::Host { function, pure, .. } => Self::Host { function, pure, types: Some(Arc::new(types)) },
             other => other,
         }
     }
@@ -111,7 +152,7 @@ impl Instruction {
     }
 
     /// Pairs the results with their slots.
-    fn assign<T>(&self, results: Vec<Item<T>>) -> Result<impl Iterator<Item = (Slot, Item<T>)>> {
+    fn assign<T>(&self, results: Vec<T>) -> Result<impl Iterator<Item = (Slot, T)>> {
         let (made, wanted) = (results.len(), self.outputs.len());
         ensure!(
             made >= wanted,

@@ -3,6 +3,7 @@
 //! Floats are computed in f64 and rounded once; integers in i128 and wrapped.
 
 mod axis;
+mod graph;
 mod layout;
 mod map;
 mod modes;
@@ -10,12 +11,12 @@ mod number;
 mod products;
 mod rows;
 
+pub use graph::{run, run_graph};
 pub use modes::{apply_float, apply_integer};
 
 use self::number::with_number;
 use crate::op::Op;
-use crate::program::{Executor, SegmentCache};
-use crate::{AlignedBytes, Graph, Limits, Program, Result, Tensor, bail, ensure};
+use crate::{AlignedBytes, Result, Tensor, bail};
 
 /// One operator on host tensors.
 pub fn evaluate(op: &Op, inputs: &[Tensor]) -> Result<Tensor> {
@@ -24,7 +25,7 @@ pub fn evaluate(op: &Op, inputs: &[Tensor]) -> Result<Tensor> {
         return Tensor::new(ty, AlignedBytes::default());
     }
     match op {
-        Op::Input(_) => bail!(Internal, "an input has no value of its own"),
+        Op::Input(_) | Op::Table(_) | Op::Scan(_) | Op::ScanOutput(_) => bail!(Internal, "{op} needs its graph"),
         Op::Constant(constant) => constant.tensor(),
         Op::Map(expr) => map::map(expr, inputs, ty),
         Op::Conv(conv) => with_number!(inputs[0].dtype(), N => products::conv::<N>(conv, inputs, ty)),
@@ -47,47 +48,5 @@ pub fn evaluate(op: &Op, inputs: &[Tensor]) -> Result<Tensor> {
         Op::Reshape(shape) => inputs[0].reshape(shape),
         Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => layout::view(op, &inputs[0], ty),
         &Op::Concat { axis } => layout::concat(axis, inputs, ty),
-    }
-}
-
-/// A whole graph, node by node.
-pub fn run_graph(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    ensure!(inputs.iter().map(Tensor::ty).eq(graph.inputs()), InvalidArgument, "the inputs do not fit the graph");
-    let mut unread: Vec<_> = graph.readers().iter().map(Vec::len).collect();
-    let mut values: Vec<Option<Tensor>> = Vec::new();
-    for (_, node) in graph.nodes() {
-        let arguments: Vec<_> = node.inputs.iter().filter_map(|input| values[input.index()].clone()).collect();
-        values.push(Some(match node.op {
-            Op::Input(index) => inputs[index].clone(),
-            _ => {
-                evaluate(&node.op, &arguments).map_err(|error| error.context(format_args!("node {:?}", node.origin)))?
-            }
-        }));
-        for input in node.inputs.iter().collect::<std::collections::BTreeSet<_>>() {
-            unread[input.index()] -= 1;
-            if unread[input.index()] == 0 {
-                values[input.index()] = None;
-            }
-        }
-    }
-    Ok(graph.outputs().iter().filter_map(|output| values[output.index()].clone()).collect())
-}
-
-/// A whole program, with no passes.
-pub fn run(program: &Program, inputs: &[Tensor], limits: Limits) -> Result<Vec<Tensor>> {
-    program.run(inputs, limits, &SegmentCache::default(), &mut Plain)
-}
-
-struct Plain;
-
-impl Executor for Plain {
-    type Compiled = Graph;
-
-    fn compile(&mut self, graph: Graph) -> Result<Graph> {
-        Ok(graph)
-    }
-
-    fn execute(&mut self, graph: &std::sync::Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        run_graph(graph, inputs)
     }
 }

@@ -2,53 +2,40 @@
 
 use std::collections::HashMap;
 
-use super::{Buffer, Layout, Operand, Schedule, Step};
-use crate::op::{Op, Range};
-use crate::{Expr, Graph, Node, TensorType, Value, shape};
+use super::open::{OpenBuffer, OpenSchedule};
+use super::{Buffer, Step};
+use crate::op::{GraphOp, Op, Range};
+use crate::{Expr, Graph, GraphType, Node, Size, Value, shape};
 
-struct Scheduler<'a> {
-    graph: &'a Graph,
-    buffers: Vec<Buffer>,
-    steps: Vec<Step>,
+type Layout = super::Layout<Size>;
+type Operand = super::Operand<Size>;
+
+pub(super) struct Scheduler<'a> {
+    pub graph: &'a Graph,
+    pub buffers: Vec<OpenBuffer>,
+    pub steps: Vec<Step<Size>>,
+    pub loops: Vec<(std::ops::Range<usize>, Size)>,
     /// Where each value's readers would like it to be made.
-    wishes: Vec<Option<Operand>>,
+    preferred: Vec<Option<Operand>>,
     /// Where each value handled so far is.
-    places: Vec<Operand>,
+    pub places: Vec<Operand>,
     /// Contiguous copies, made for kernels that cannot read a value where it is.
     copies: HashMap<Value, Operand>,
+    /// Where the outputs of each scan are.
+    scans: HashMap<Value, Vec<Operand>>,
 }
 
-impl Schedule {
+impl OpenSchedule {
+    /// It must be called inside the graph's [trace](crate::size::trace), as it adds guards.
     pub fn new(graph: &Graph) -> Self {
-        let mut scheduler = Scheduler {
-            graph,
-            buffers: Vec::new(),
-            steps: Vec::new(),
-            wishes: vec![None; graph.nodes().len()],
-            places: Vec::new(),
-            copies: HashMap::new(),
-        };
-        let outputs: Vec<_> = graph.outputs().iter().map(|&output| graph[output].ty.clone()).collect();
-        let results: Vec<_> =
-            (0..).zip(&outputs).map(|(index, ty)| scheduler.whole(Buffer::Output(index), ty)).collect();
-        for (output, result) in graph.outputs().iter().zip(&results) {
-            scheduler.wishes[output.index()].get_or_insert_with(|| result.clone());
-        }
-        graph.nodes().rev().for_each(|(value, node)| scheduler.pass_wish_back(value, node));
-        for (value, node) in graph.nodes() {
-            let place = scheduler.place(value, node);
-            scheduler.places.push(place);
-        }
-        for (&output, result) in graph.outputs().iter().zip(results) {
-            scheduler.copy(output, result, &graph[output]);
-        }
-        let Scheduler { buffers, steps, .. } = scheduler;
+        let Scheduler { buffers, steps, loops, .. } = Scheduler::run(graph, graph.outputs());
+        let outputs = graph.outputs().iter().map(|&output| graph[output].ty.clone()).collect();
         let steps = steps.into_iter().map(Into::into).collect();
-        Self { inputs: graph.inputs().to_vec(), outputs, buffers, steps, loops: Vec::new(), limits: graph.limits() }
+        Self { inputs: graph.inputs().to_vec(), outputs, buffers, steps, loops, limits: graph.limits() }
     }
 }
 
-fn can_write(op: &Op, layout: &Layout) -> bool {
+fn can_write(op: &GraphOp, layout: &Layout) -> bool {
     match op {
         Op::Map(_) | Op::Concat { .. } => true,
         Op::Conv(_) | Op::Pool(_) | Op::MatMul(_) => layout.row_stride().is_some(),
@@ -56,7 +43,7 @@ fn can_write(op: &Op, layout: &Layout) -> bool {
     }
 }
 
-fn can_read(op: &Op, position: usize, layout: &Layout) -> bool {
+fn can_read(op: &GraphOp, position: usize, layout: &Layout) -> bool {
     match (op, position) {
         (Op::Map(_), _) | (Op::Conv(_) | Op::MatMul(_), 2..) | (Op::Attention(_), 3) => true,
         (Op::Conv(_) | Op::Pool(_), 0) => layout.row_stride().is_some(),
@@ -66,61 +53,105 @@ fn can_read(op: &Op, position: usize, layout: &Layout) -> bool {
     }
 }
 
-impl Scheduler<'_> {
-    fn whole(&mut self, buffer: Buffer, ty: &TensorType) -> Operand {
-        self.buffers.push(buffer);
-        Operand { buffer: self.buffers.len() - 1, dtype: ty.dtype(), layout: Layout::contiguous(ty.shape()) }
+impl<'a> Scheduler<'a> {
+    /// Schedules `graph` so that `outputs`, which are its own in some order, end up in the output buffers.
+    pub fn run(graph: &'a Graph, outputs: &[Value]) -> Self {
+        let (buffers, steps, loops, places, copies, scans) = Default::default();
+        let mut this =
+            Self { graph, buffers, steps, loops, preferred: vec![None; graph.nodes().len()], places, copies, scans };
+        let results: Vec<_> = (0..)
+            .zip(outputs)
+            .map(|(index, &output)| this.whole(OpenBuffer::Fixed(Buffer::Output(index)), &graph[output].ty))
+            .collect();
+        for (output, result) in outputs.iter().zip(&results) {
+            this.preferred[output.index()].get_or_insert_with(|| result.clone());
+        }
+        graph.nodes().rev().for_each(|(value, node)| this.pass_preference_back(value, node));
+        for (value, node) in graph.nodes() {
+            let place = this.place(value, node);
+            this.places.push(place);
+        }
+        for (&output, result) in outputs.iter().zip(results) {
+            this.copy(output, result, &graph[output]);
+        }
+        this
     }
 
-    fn temporary(&mut self, ty: &TensorType) -> Operand {
-        self.whole(Buffer::Temporary { bytes: ty.bytes() }, ty)
+    pub fn add_buffer(&mut self, buffer: OpenBuffer) -> usize {
+        self.buffers.push(buffer);
+        self.buffers.len() - 1
+    }
+
+    fn whole(&mut self, buffer: OpenBuffer, ty: &GraphType) -> Operand {
+        Operand { buffer: self.add_buffer(buffer), dtype: ty.dtype(), layout: Layout::contiguous(ty.shape()) }
+    }
+
+    fn temporary(&mut self, ty: &GraphType) -> Operand {
+        self.whole(OpenBuffer::Temporary { bytes: ty.bytes() }, ty)
+    }
+
+    /// `operand`, in a buffer that may be read through any view.
+    pub fn viewed(&mut self, operand: Operand) -> Operand {
+        let OpenBuffer::Fixed(Buffer::Constant(constant)) = &self.buffers[operand.buffer] else { return operand };
+        Operand { buffer: self.add_buffer(OpenBuffer::Fixed(Buffer::Viewed(constant.clone()))), ..operand }
     }
 
     /// The part of `joined` that each input of a `Concat` fills.
     fn parts(&self, node: &Node, axis: usize, joined: &Operand) -> Vec<(Value, Operand)> {
         let mut ranges: Vec<_> = node.ty.shape().iter().map(|&size| Range::all(size)).collect();
-        ranges[axis].count = 0;
-        let parts = node.inputs.iter().filter_map(|&input| {
-            ranges[axis].start += ranges[axis].count;
+        ranges[axis].count = Size::ZERO;
+        let parts = node.inputs.iter().map(|&input| {
+            ranges[axis].start = ranges[axis].start + ranges[axis].count;
             ranges[axis].count = self.graph[input].ty.shape()[axis];
-            Some((input, Operand { layout: joined.layout.after(&Op::Slice(ranges.clone()))?, ..*joined }))
+            (input, Operand { layout: joined.layout.slice(&ranges), ..*joined })
         });
         parts.collect()
     }
 
     /// Asks for the inputs of a layout operator to be made where its output belongs.
-    fn pass_wish_back(&mut self, value: Value, node: &Node) {
-        let wish = self.wishes[value.index()].clone();
+    fn pass_preference_back(&mut self, value: Value, node: &Node) {
+        let preferred = self.preferred[value.index()].clone();
         let undo = match node.op {
             Op::Concat { axis } => {
                 // Kernels slow down, or need a copy, on rows that are not dense.
-                let joined =
-                    wish.filter(|wish| wish.layout.has_dense_rows()).unwrap_or_else(|| self.temporary(&node.ty));
+                let joined = preferred
+                    .filter(|preferred| preferred.layout.has_dense_rows())
+                    .unwrap_or_else(|| self.temporary(&node.ty));
                 for (input, part) in self.parts(node, axis, &joined) {
-                    self.wishes[input.index()].get_or_insert(part);
+                    self.preferred[input.index()].get_or_insert(part);
                 }
-                self.wishes[value.index()] = Some(joined);
+                self.preferred[value.index()] = Some(joined);
                 return;
             }
             Op::Reshape(_) => Op::Reshape(self.graph[node.inputs[0]].ty.shape().to_vec()),
             Op::Transpose(ref order) => Op::Transpose(shape::invert(order)),
             _ => return,
         };
-        let undone = wish.and_then(|wish| Some(Operand { layout: wish.layout.after(&undo)?, ..wish }));
+        let undone =
+            preferred.and_then(|preferred| Some(Operand { layout: preferred.layout.after(&undo)?, ..preferred }));
         if let Some(undone) = undone.filter(|undone| undone.layout.has_dense_rows()) {
-            self.wishes[node.inputs[0].index()].get_or_insert(undone);
+            self.preferred[node.inputs[0].index()].get_or_insert(undone);
         }
     }
 
     fn place(&mut self, value: Value, node: &Node) -> Operand {
         match &node.op {
-            Op::Input(index) => return self.whole(Buffer::Input(*index), &node.ty),
-            Op::Constant(constant) => return self.whole(Buffer::Constant(constant.clone()), &node.ty),
-            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => return self.view(value, node),
+            Op::Input(index) => return self.whole(OpenBuffer::Fixed(Buffer::Input(*index)), &node.ty),
+            Op::Constant(constant) => {
+                return self.whole(OpenBuffer::Fixed(Buffer::Constant(constant.clone())), &node.ty);
+            }
+            Op::Table(table) => return self.whole(OpenBuffer::Table(table.clone()), &node.ty),
+            Op::Scan(scan) => {
+                let outputs = self.scan(scan, node);
+                self.scans.insert(value, outputs);
+                return self.temporary(&node.ty);
+            }
+            Op::ScanOutput(index) => return self.scans[&node.inputs[0]][*index].clone(),
+            op if op.is_view() => return self.view(value, node),
             _ => {}
         }
-        let wish = self.wishes[value.index()].take().filter(|wish| can_write(&node.op, &wish.layout));
-        let output = wish.unwrap_or_else(|| self.temporary(&node.ty));
+        let preferred = self.preferred[value.index()].take().filter(|preferred| can_write(&node.op, &preferred.layout));
+        let output = preferred.unwrap_or_else(|| self.temporary(&node.ty));
         if let Op::Concat { axis } = node.op {
             self.parts(node, axis, &output).into_iter().for_each(|(input, part)| self.copy(input, part, node));
         } else {
@@ -132,14 +163,18 @@ impl Scheduler<'_> {
 
     fn view(&mut self, value: Value, node: &Node) -> Operand {
         let (input, source) = (node.inputs[0], self.places[node.inputs[0].index()].clone());
+        let source = if let Op::Broadcast(_) = node.op { source } else { self.viewed(source) };
         if let Some(layout) = source.layout.after(&node.op) {
             return Operand { layout, ..source };
         }
         // Only a reshape can fail to be a view. Its copy may as well go where the result is wanted.
-        let wish = self.wishes[value.index()].take().filter(|wish| wish.layout.row_stride().is_some());
-        if let Some((layout, wish)) = wish.and_then(|wish| Some((wish.layout.reshape(&source.layout.shape)?, wish))) {
-            self.copy(input, Operand { layout, ..wish }, node);
-            return wish;
+        let preferred =
+            self.preferred[value.index()].take().filter(|preferred| preferred.layout.row_stride().is_some());
+        if let Some((layout, preferred)) =
+            preferred.and_then(|preferred| Some((preferred.layout.reshape(&source.layout.shape)?, preferred)))
+        {
+            self.copy(input, Operand { layout, ..preferred }, node);
+            return preferred;
         }
         Operand { layout: Layout::contiguous(node.ty.shape()), ..self.contiguous(input, node) }
     }
@@ -162,7 +197,7 @@ impl Scheduler<'_> {
         Operand { layout, ..place }
     }
 
-    fn contiguous(&mut self, value: Value, reader: &Node) -> Operand {
+    pub fn contiguous(&mut self, value: Value, reader: &Node) -> Operand {
         if let Some(copy) = self.copies.get(&value) {
             return copy.clone();
         }
@@ -173,12 +208,13 @@ impl Scheduler<'_> {
     }
 
     /// Makes `target` hold `value`, unless it already does.
-    fn copy(&mut self, value: Value, target: Operand, reader: &Node) {
+    pub fn copy(&mut self, value: Value, target: Operand, reader: &Node) {
         let source = self.places[value.index()].clone();
         let walk = |operand: &Operand| {
-            (operand.buffer, operand.layout.offset, shape::coalesce(&operand.layout.shape, &[&operand.layout.strides]))
+            (operand.layout.offset, shape::coalesce(&operand.layout.shape, &[&operand.layout.strides]))
         };
-        if target.layout.count() > 0 && walk(&source) != walk(&target) {
+        let is_there = source.buffer == target.buffer && walk(&source) == walk(&target);
+        if !is_there && !target.layout.shape.contains(&Size::ZERO) {
             let op = Op::Map(Expr::identity(source.dtype));
             self.steps.push(Step { op, inputs: vec![source], output: target, origin: reader.origin.clone() });
         }

@@ -19,14 +19,17 @@
 mod build;
 mod layout;
 mod memory;
+mod open;
+mod scan;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use layout::Layout;
 pub use memory::{Allocator, Lifetimes, MemoryPlan};
+pub use open::OpenSchedule;
 
-use crate::{Constant, DType, Limits, Op, Tensor, TensorType};
+use crate::{Constant, DType, Extent, Limits, Op, Tensor, TensorType};
 
 #[derive(Clone, Debug)]
 pub enum Buffer {
@@ -48,17 +51,17 @@ pub enum Buffer {
 
 /// A row of another buffer, and another row on each trip of a loop. Rows start at multiples of 16 bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Moving {
+pub struct Moving<S = usize> {
     /// The position of a buffer that is neither `Moving` nor `Constant`.
     pub within: usize,
     /// The size of a row.
-    pub bytes: usize,
+    pub bytes: S,
     /// Where row 0 starts, and how far apart rows are, in bytes.
-    pub start: usize,
-    pub stride: usize,
-    pub rows: usize,
+    pub start: S,
+    pub stride: S,
+    pub rows: S,
     /// The row of the first trip. Each trip takes the next, or with `reversed` the one before, and wraps around.
-    pub first: usize,
+    pub first: S,
     pub reversed: bool,
 }
 
@@ -79,18 +82,18 @@ pub struct Loop {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Operand {
+pub struct Operand<S = usize> {
     /// A position in [`Schedule::buffers`].
     pub buffer: usize,
     pub dtype: DType,
-    pub layout: Layout,
+    pub layout: Layout<S>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub op: Op,
-    pub inputs: Vec<Operand>,
-    pub output: Operand,
+pub struct Step<S: Extent = usize> {
+    pub op: Op<S>,
+    pub inputs: Vec<Operand<S>>,
+    pub output: Operand<S>,
     /// The name of the model's operator that this step came from.
     pub origin: Arc<str>,
 }
@@ -118,12 +121,14 @@ impl Schedule {
     }
 }
 
-impl Step {
+impl<S: Extent> Step<S> {
     /// The inputs, then the output.
-    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+    pub fn operands(&self) -> impl Iterator<Item = &Operand<S>> {
         self.inputs.iter().chain([&self.output])
     }
+}
 
+impl Step {
     /// Floating-point or integer operations in the step's products, a multiply-add counting as two.
     pub fn operations(&self) -> u64 {
         let shape = |input: usize| &self.inputs[input].layout.shape;

@@ -20,7 +20,7 @@ fn transposed_convolution_scatters_each_input() {
                     x[channel * 5 + at] * weights[channel * 9 + filter * 3 + tap];
             }
         }
-        let axes = [Transposed { stride, dilation, crop, output }];
+        let axes = [Transposed { stride, dilation, crop: crop.into(), output: output.into() }];
         assert_close(&values(&graph(&inputs, |b, x| b.conv_transposed(x[0], x[1], &axes, 2)), &inputs), &expected);
     }
 }
@@ -86,7 +86,7 @@ fn an_index_past_its_own_axis_is_an_error_even_inside_the_tensor() {
 #[test]
 fn oversized_tensors_are_refused_before_they_are_made() {
     let mut builder = Builder::default();
-    assert_eq!(builder.iota(DType::I64, 1 << 40).unwrap_err().kind(), ErrorKind::Limit);
+    assert_eq!(builder.iota(DType::I64, 1_usize << 40).unwrap_err().kind(), ErrorKind::Limit);
     assert_eq!(builder.full(0, DType::F32, &[usize::MAX, 2, 0]).unwrap_err().kind(), ErrorKind::Limit);
     assert_eq!(builder.full(0, DType::F32, &[1; 17]).unwrap_err().kind(), ErrorKind::Limit);
 }

@@ -2,8 +2,8 @@
 
 mod lowerings;
 mod passes;
-mod programs;
 mod schedules;
+mod sizes;
 
 use megenginelite_graph::{Builder, DType, Graph, Result, Tensor, TensorType, Value, reference};
 

@@ -24,6 +24,23 @@ pub(crate) unsafe fn LITE_ext_run(handle: LiteNetwork) -> Result<()> {
     unsafe { network(handle) }?.run()
 }
 
+pub(crate) unsafe fn LITE_ext_prepare(handle: LiteNetwork, ranges: *const LiteExtRange, count: usize) -> Result<()> {
+    let read = |&LiteExtRange { name, least, most, ndim }: &LiteExtRange| {
+        // SAFETY: the caller keeps to the header.
+        let (name, least, most) = unsafe {
+            (
+                args::text("an input's name", name)?,
+                args::array("the least lengths", least, ndim)?,
+                args::array("the greatest lengths", most, ndim)?,
+            )
+        };
+        Ok((name, least.iter().zip(most).map(|(&least, &most)| least..=most).collect()))
+    };
+    // SAFETY: the caller keeps to the header.
+    let (network, ranges) = unsafe { (network(handle)?, args::array("the list of ranges", ranges, count)?) };
+    network.loaded()?.prepare(ranges.iter().map(read).collect::<Result<_>>()?)
+}
+
 pub(crate) unsafe fn LITE_ext_set_cancelled(handle: LiteNetwork, cancelled: c_int) -> Result<()> {
     // SAFETY: the caller keeps to the header.
     unsafe { network(handle) }?.cancelled.store(cancelled != 0, Ordering::Relaxed);

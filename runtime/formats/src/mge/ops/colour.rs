@@ -121,7 +121,7 @@ fn from_bt601([y, u, v]: [Term; 3]) -> [Term; 3] {
 impl Source {
     /// Three tensors `[n, height, width, 1]`.
     fn channels(self, builder: &mut Builder, x: Value) -> Result<[Value; 3]> {
-        let [n, rows, width, _] = builder.dims(x)?;
+        let [n, rows, width, _] = builder.pinned_dims(x)?;
         let (layout, u_first) = match self {
             Self::Channels(count, order) => {
                 let channels = builder.split(x, 3, &vec![1; count])?;

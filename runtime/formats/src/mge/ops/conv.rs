@@ -57,7 +57,7 @@ impl<const N: usize> Geometry<N> {
     /// `axes` is the stored layout, of the letters `g o i d h w`.
     pub fn filters(self, builder: &mut Builder, weights: Value, axes: &str) -> Result<Filters<N>> {
         let weights = rearrange(builder, weights, axes, if N == 2 { "g o i h w" } else { "g o i d h w" })?;
-        let sizes = builder.shape(weights);
+        let sizes = builder.pinned_shape(weights);
         let weights = builder.flatten(weights, 0..2)?;
         Ok(Filters {
             weights: self.unflip(builder, weights, 2)?,
@@ -146,12 +146,12 @@ impl Fused {
     }
 
     fn finish(&self, builder: &mut Builder, mut y: Value, inputs: Arguments<Value>) -> Result<Value> {
-        let (mut quantized, sizes) = (self.product.sums, builder.shape(y));
+        let (mut quantized, sizes) = (self.product.sums, builder.pinned_shape(y));
         for (position, &kind) in (2..).zip(&self.addends) {
             let mut addend = inputs.get(position)?;
-            match builder.ty(addend).count() {
+            match builder.ty(addend).count().pin() {
                 0 if builder.rank(addend) == 1 => continue,
-                1 => addend = builder.reshape(addend, &[])?,
+                1 => addend = builder.reshape_to_scalar(addend)?,
                 _ => addend = self.format.result.unpack(builder, addend)?,
             }
             // A quantized bias has the sums' scale, and is added exactly.
@@ -161,7 +161,11 @@ impl Fused {
             }
             let addend = builder.cast(addend, builder.dtype(y))?;
             y = builder.add(y, addend)?;
-            ensure!(builder.shape(y) == sizes, InvalidModel, "input {position} does not fit a result of {sizes:?}");
+            ensure!(
+                builder.pinned_shape(y) == sizes,
+                InvalidModel,
+                "input {position} does not fit a result of {sizes:?}"
+            );
         }
         if let Some(mode) = self.activation {
             y = dequantize(builder, y, quantized.take())?;
@@ -199,8 +203,12 @@ fn batch_conv_bias(node: &mut Node) -> Result<Action> {
     let fused = Fused::new(node, geometry, format, activation)?;
     Ok(Action::lower(move |builder, inputs| {
         let (x, weights) = (format.unpack_data(builder, inputs.get(0)?)?, inputs.get(1)?);
-        let count = builder.size(x, 0)?;
-        ensure!(builder.size(weights, 0)? == count, InvalidModel, "the filters are not one set for each picture");
+        let count = builder.pinned_size(x, 0)?;
+        ensure!(
+            builder.pinned_size(weights, 0)? == count,
+            InvalidModel,
+            "the filters are not one set for each picture"
+        );
         builder.limits().check_nodes(count)?;
         let sums = (0..count).map(|picture| {
             let (x, weights) = (builder.narrow(x, 0, picture, 1)?, builder.narrow(weights, 0, picture, 1)?);
@@ -223,16 +231,17 @@ fn transposed<const N: usize>(
     let mut axes = Vec::new();
     for (axis, window) in (2..).zip(filters.windows) {
         window.check()?;
-        let size = builder.size(x, axis)?;
+        let size = builder.pinned_size(x, axis)?;
         let whole = size.saturating_sub(1).saturating_mul(window.stride).saturating_add(window.extent());
-        let output = like.map_or(Ok(whole.saturating_sub(2 * window.pad_before)), |like| builder.size(like, axis))?;
+        let output =
+            like.map_or(Ok(whole.saturating_sub(2 * window.pad_before)), |like| builder.pinned_size(like, axis))?;
         let fits = output < 1 << 32 && window.output(output)? == size;
         ensure!(fits, InvalidModel, "a convolution does not take {output} elements to {size}");
         axes.push(Transposed {
             stride: window.stride,
             dilation: window.dilation,
-            crop: window.pad_before as i64,
-            output,
+            crop: window.pad_before.into(),
+            output: output.into(),
         });
     }
     builder.conv_transposed(x, filters.weights, &axes, filters.groups)
@@ -267,7 +276,7 @@ fn filter_gradient(node: &mut Node) -> Result<Action> {
         let (x, gradient) = (format.unpack_data(builder, x)?, format.result.unpack(builder, gradient)?);
         let (x, gradient) = (unfold(builder, x, &windows)?, in_groups(builder, gradient, groups)?);
         let x = in_groups(builder, x, groups)?;
-        let per_group = builder.size(x, 2)?;
+        let per_group = builder.pinned_size(x, 2)?;
         let (gradient, x) =
             (rearrange(builder, gradient, "ngoyx", "g o nyx")?, rearrange(builder, x, "ngiyxhw", "g nyx ihw")?);
         let sums = builder.matmul(gradient, x)?;
@@ -285,7 +294,7 @@ fn filter_gradient(node: &mut Node) -> Result<Action> {
 
 /// Splits the channels of `[n, c, ..]` into `[n, groups, c / groups, ..]`.
 pub(super) fn in_groups(builder: &mut Builder, x: Value, groups: usize) -> Result<Value> {
-    let channels = builder.size(x, 1)?;
+    let channels = builder.pinned_size(x, 1)?;
     ensure!(channels.checked_rem(groups) == Some(0), InvalidModel, "{channels} channels do not make {groups} groups");
     builder.reshape_axes(x, 1..2, &[groups, channels / groups])
 }

@@ -39,10 +39,10 @@ fn plain_filters(builder: &mut Builder, weights: Value, geometry: Geometry<2>) -
 fn locally_connected(geometry: Geometry<2>) -> Action {
     Action::lower(move |builder, inputs| {
         let weights = builder.with_rank(inputs.get(1)?, 7)?;
-        let [groups, rows, columns, _, kh, kw, outputs] = builder.dims(weights)?;
+        let [groups, rows, columns, _, kh, kw, outputs] = builder.pinned_dims(weights)?;
         let weights = geometry.unflip(builder, weights, 4)?;
         let patches = unfold(builder, inputs.get(0)?, &geometry.windows_of(&[kh, kw]))?;
-        let [n, _, height, width, ..] = builder.dims::<6>(patches)?;
+        let [n, _, height, width, ..] = builder.pinned_dims::<6>(patches)?;
         let fits = height.checked_rem(rows) == Some(0) && width.checked_rem(columns) == Some(0);
         ensure!(fits, InvalidModel, "a result of {height}x{width} is not {rows}x{columns} equal cells");
         let cell = [height / rows, width / columns];
@@ -115,7 +115,7 @@ fn propagate_mask(node: &mut Node) -> Result<Action> {
     let windows = [0, 1].map(|axis| window(size[axis], pad[axis], stride[axis], dilation[axis]));
     Ok(Action::lower(move |builder, inputs| {
         let mask = inputs.get(0)?;
-        let [height, width] = builder.dims(mask)?;
+        let [height, width] = builder.pinned_dims(mask)?;
         let output = [windows[0].output(height)?, windows[1].output(width)?];
         let set = formula(builder, [mask], |[mask]| mask.binary(Mode::Ne, 0.0).cast(DType::U8))?;
         let set = builder.with_rank(set, 4)?;

@@ -41,8 +41,8 @@ fn linspace(node: &mut Node) -> Result<Action> {
 fn eye(node: &mut Node) -> Result<Action> {
     let (offset, dtype) = (node.integer(0)?, dtype::plain(node.next(0)?)?);
     Ok(Action::lower(move |builder, inputs| {
-        let sizes = known_sizes(builder, inputs.get(0)?)?;
-        let mask = diagonal_mask(builder, sizes, offset)?;
+        let sizes: [usize; 2] = known_sizes(builder, inputs.get(0)?)?;
+        let mask = diagonal_mask(builder, sizes.map(Into::into), offset)?;
         builder.cast(mask, dtype)
     }))
 }
@@ -53,16 +53,16 @@ fn diag(node: &mut Node) -> Result<Action> {
     let (down, right) = ((-offset).max(0) as usize, offset.max(0) as usize);
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        if let [count] = builder.shape(x)[..] {
+        if let [count] = builder.pinned_shape(x)[..] {
             ensure!(count > 0, InvalidModel, "the diagonal is empty");
             let side = count + down + right;
-            let mask = diagonal_mask(builder, [side; 2], offset)?;
+            let mask = diagonal_mask(builder, [side.into(); 2], offset)?;
             let columns = positions(builder, DType::I64, side, 1, 2)?;
             let index = formula(builder, [columns], |[column]| (column - right as f64).clamp(0.0, count as f64 - 1.0))?;
             let spread = builder.gather(x, index, 0)?;
             return formula(builder, [mask, spread], |[mask, spread]| mask.select(spread, 0.0));
         }
-        let [rows, columns] = builder.dims(x)?;
+        let [rows, columns] = builder.pinned_dims(x)?;
         let count = rows.saturating_sub(down).min(columns.saturating_sub(right));
         let flat = builder.flatten(x, 0..2)?;
         builder.slice(flat, 0, down.saturating_mul(columns).saturating_add(right), columns as i64 + 1, count)

@@ -110,7 +110,7 @@ impl Slice {
     /// `x` with `part` in place of this slice.
     fn replace(self, builder: &mut Builder, x: Value, part: Value) -> Result<Value> {
         let Self { axis, start, step, count } = self;
-        let size = builder.size(x, axis)?;
+        let size = builder.pinned_size(x, axis)?;
         if step == 1 {
             let parts = builder.split(x, axis, &[start, count, size - start - count])?;
             return builder.concat(&[parts[0], part, parts[2]], axis);
@@ -141,7 +141,7 @@ impl Selection {
                 [start, end, step, None] => {
                     let mut bound = |bound: Option<Value>| bound.map(|bound| known_integer(builder, bound)).transpose();
                     let bounds = [bound(start)?, bound(end)?, bound(step)?];
-                    slices.push(Slice::new(axis, builder.size(data, axis)?, bounds)?);
+                    slices.push(Slice::new(axis, builder.pinned_size(data, axis)?, bounds)?);
                 }
             }
         }
@@ -160,11 +160,11 @@ impl Selection {
         }
         let rank = self.indices.last().map_or(0, |(axis, _)| axis + 1);
         let index = |axis| match self.indices.iter().find(|(indexed, _)| *indexed == axis) {
-            None => positions(builder, DType::I32, builder.size(x, axis)?, axis, rank),
+            None => positions(builder, DType::I32, builder.pinned_size(x, axis)?, axis, rank),
             Some(&(_, index)) if style == Style::Mesh => builder.along_axis(index, axis, rank),
             Some(&(_, index)) => {
                 let mut sizes = vec![1; rank];
-                [sizes[0], sizes[axis]] = builder.dims(index)?;
+                [sizes[0], sizes[axis]] = builder.pinned_dims(index)?;
                 builder.reshape(index, &sizes)
             }
         };
@@ -174,7 +174,7 @@ impl Selection {
     /// Turns the scalar indices into slices of one element, and returns the shape that is left without their axes.
     fn slice_scalars(&mut self, builder: &mut Builder) -> Result<Vec<usize>> {
         let sliced = self.sliced(builder)?;
-        let mut sizes = builder.shape(sliced);
+        let mut sizes = builder.pinned_shape(sliced);
         while let Some((axis, index)) = self.indices.pop() {
             let (index, size) = (known_integer(builder, index)?, sizes.remove(axis));
             let start = shape::wrap_index(index, size)
@@ -202,7 +202,7 @@ fn get(node: &mut Node, style: Style) -> Result<Action> {
         let mut x = selection.sliced(builder)?;
         if style == Style::Scalars || selection.indices.is_empty() {
             for &(axis, index) in selection.indices.iter().rev() {
-                let index = builder.reshape(index, &[])?;
+                let index = builder.reshape_to_scalar(index)?;
                 x = builder.gather(x, index, axis)?;
             }
             return at_least_vector(builder, x);
@@ -220,11 +220,11 @@ fn set(node: &mut Node, style: Style, combine: Combine) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let mut selection = Selection::new(builder, &masks, inputs, 2)?;
         let value = inputs.get(1)?;
-        let value = if builder.ty(value).count() == 1 { builder.reshape(value, &[])? } else { value };
+        let value = if builder.ty(value).count() == 1 { builder.reshape_to_scalar(value)? } else { value };
         let mut part = if style == Style::Scalars || selection.indices.is_empty() {
             let sizes = selection.slice_scalars(builder)?;
             let (old, value) = (selection.sliced(builder)?, builder.broadcast(value, &sizes)?);
-            let value = builder.reshape(value, &builder.shape(old))?;
+            let value = builder.reshape(value, &builder.pinned_shape(old))?;
             if combine == ADD { builder.add(old, value)? } else { value }
         } else {
             let old = selection.sliced(builder)?;
@@ -235,7 +235,7 @@ fn set(node: &mut Node, style: Style, combine: Combine) -> Result<Action> {
             let whole = selection.slices[..done].iter().try_fold(selection.data, |x, slice| slice.of(builder, x))?;
             part = slice.replace(builder, whole, part)?;
         }
-        builder.reshape(part, &builder.shape(inputs.get(0)?))
+        builder.reshape(part, &builder.pinned_shape(inputs.get(0)?))
     }))
 }
 
@@ -264,7 +264,7 @@ fn one_hot(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let [x, index] = inputs.first()?;
         let axis = builder.axis(x, axis)?;
-        let mut sizes = builder.shape(x);
+        let mut sizes = builder.pinned_shape(x);
         sizes[axis] = 1;
         let index = builder.reshape(index, &sizes)?;
         match inputs.optional(2)? {

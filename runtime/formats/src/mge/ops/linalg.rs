@@ -48,7 +48,7 @@ fn dot(_: &mut Node) -> Result<Action> {
     Ok(Action::lower(|builder, inputs| {
         let [a, b] = inputs.first()?;
         let [products] = formulas(builder, [a, b], |[a, b]| [a.widened() * b.widened()])?;
-        builder.dims::<1>(products)?;
+        builder.pinned_dims::<1>(products)?;
         let sum = builder.reduce(ReduceMode::Sum, products, &[0])?;
         builder.cast(sum, builder.dtype(a))
     }))

@@ -53,7 +53,7 @@ pub(super) const FAMILIES: &[&[Spec]] = &[
 /// The numbers in a value that stands for a shape.
 fn known_dims(builder: &mut Builder, shape: Value) -> Result<Vec<i64>> {
     ensure!(builder.rank(shape) == 1, InvalidModel, "a shape must have one axis, and this is {}", builder.ty(shape));
-    builder.limits().check_rank(builder.ty(shape).count())?;
+    builder.limits().check_rank(builder.ty(shape).present_count())?;
     builder.known_vec(shape)
 }
 

@@ -24,7 +24,7 @@ fn pool(
     mode: PoolMode,
     quantized: Option<Quantized>,
 ) -> Result<Value> {
-    let ([_, _, height, width], dtype) = (builder.dims(x)?, builder.dtype(x));
+    let ([_, _, height, width], dtype) = (builder.pinned_dims(x)?, builder.dtype(x));
     let output = [windows[0].output(height)?, windows[1].output(width)?];
     if mode == PoolMode::Max || dtype.is_float() {
         return builder.pool(x, &windows, &output, mode);
@@ -60,7 +60,8 @@ fn adaptive(node: &mut Node) -> Result<Action> {
         (node.choice("mode", &MODES, 0)?, Format::read(node, Format::NCHW)?, node.inputs[0]);
     Ok(Action::lower(move |builder, inputs| {
         let x = format.data.unpack(builder, inputs.get(0)?)?;
-        let ([n, channels, sizes @ ..], output) = (builder.dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
+        let ([n, channels, sizes @ ..], output) =
+            (builder.pinned_dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
         ensure!(!output.contains(&0), InvalidModel, "cannot pool to {output:?}");
         let windows = [0, 1].map(|axis| {
             // With more outputs than inputs the stride is 0: every output covers the whole axis.

@@ -1,11 +1,11 @@
 //! Plain and LSTM cells and layers.
 
 use megenginelite_graph::program::{Action, Item};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure, sizes};
 
 use super::take_weights;
 use crate::lower::formula::formulas;
-use crate::lower::recurrent::{gates, linear, scan};
+use crate::lower::recurrent::{gates, linear};
 use crate::mge::node::Node;
 use crate::mge::registry::{NO_PARAM, Spec, op};
 
@@ -85,7 +85,7 @@ impl Stack {
         Action::lower(move |builder, inputs| {
             let all = inputs.all()?;
             let (mut x, initial, flat) = (all[0], &all[1..all.len() - 1], all[all.len() - 1]);
-            let expected = [layers.saturating_mul(directions), builder.dims::<3>(x)?[1], hidden];
+            let expected = sizes![layers.saturating_mul(directions), builder.dims::<3>(x)?[1], hidden];
             let fits = initial.iter().all(|&state| builder.shape(state) == expected) && layers.min(hidden) > 0;
             ensure!(fits, InvalidModel, "the initial states must have the shape {expected:?}");
             let (flat, mut offset) = (builder.flatten(flat, 0..builder.rank(flat))?, 0);
@@ -93,7 +93,7 @@ impl Stack {
             for layer in 0..layers {
                 let mut outputs = Vec::new();
                 for direction in 0..directions {
-                    let weights = take_weights(builder, flat, &mut offset, &[rows, builder.size(x, 2)?])?;
+                    let weights = take_weights(builder, flat, &mut offset, &[rows, builder.pinned_size(x, 2)?])?;
                     let recurrent = take_weights(builder, flat, &mut offset, &[rows, hidden])?;
                     let mut bias = || take_weights(builder, flat, &mut offset, &[rows]);
                     let biases = if has_bias { Some((bias()?, bias()?)) } else { None };
@@ -102,12 +102,13 @@ impl Stack {
                     let own = builder.scalar((layer * directions + direction) as i64, DType::I64)?;
                     let mut states =
                         initial.iter().map(|&all| builder.gather(all, own, 0)).collect::<Result<Vec<_>>>()?;
-                    outputs.push(scan(
-                        builder,
-                        projected,
+                    outputs.extend(builder.scan(
+                        &[projected],
                         &mut states,
                         direction == 1,
-                        &mut |builder, _, input, states| cell.step(builder, input, recurrent, states),
+                        &mut |builder, rows, states| {
+                            cell.step(builder, rows[0], recurrent, states).map(|()| vec![states[0]])
+                        },
                     )?);
                     finals.iter_mut().zip(states).for_each(|(all, state)| all.push(state));
                 }

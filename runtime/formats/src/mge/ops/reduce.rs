@@ -42,7 +42,7 @@ fn reduce(node: &mut Node) -> Result<Action> {
     let on_stored = quantized.is_some() && quantized == node.outputs[0] && matches!(mode, Min | Max | Mean);
     Ok(Action::lower(move |builder, inputs| {
         let mut x = dequantize(builder, inputs.get(0)?, quantized.filter(|_| !on_stored))?;
-        let (sizes, dtype) = (builder.shape(x), builder.dtype(x));
+        let (sizes, dtype) = (builder.pinned_shape(x), builder.dtype(x));
         let (axes, target) = match inputs.optional(1)? {
             None => (vec![builder.axis(x, axis)?], None),
             Some(target) => {
@@ -62,7 +62,7 @@ fn reduce(node: &mut Node) -> Result<Action> {
         if in_place_mean {
             x = builder.map_scalar(Mode::Div, x, axes.iter().map(|&axis| sizes[axis] as u64).product::<u64>())?;
         }
-        x = builder.reshape(x, &target.unwrap_or(builder.shape(x)))?;
+        x = builder.reshape(x, &target.unwrap_or(builder.pinned_shape(x)))?;
         if on_stored {
             return round_to(builder, x, dtype);
         }
@@ -98,8 +98,8 @@ fn cumsum(node: &mut Node) -> Result<Action> {
         let turn = |builder: &mut Builder, x| if reverse { builder.flip(x, axis) } else { Ok(x) };
         let (forwards, zero) = (turn(builder, x)?, builder.scalar(0, builder.dtype(x))?);
         let sums = builder.push(Op::Cumulative { product: false, axis }, &[forwards])?;
-        let sums = builder.pad(sums, axis, exclusive.into(), 0, Padding::Constant(zero))?;
-        let sums = builder.narrow(sums, axis, 0, builder.size(x, axis)?)?;
+        let sums = builder.pad(sums, axis, usize::from(exclusive), 0, Padding::Constant(zero))?;
+        let sums = builder.narrow(sums, axis, 0, builder.pinned_size(x, axis)?)?;
         turn(builder, sums)
     }))
 }
@@ -107,7 +107,7 @@ fn cumsum(node: &mut Node) -> Result<Action> {
 /// The elements at ranks `first..first + count` of each row, and their positions. Descending is ascending reversed,
 /// ties included.
 fn ranked(builder: &mut Builder, x: Value, descending: bool, first: usize, count: usize) -> Result<[Value; 2]> {
-    let [_, size] = builder.dims(x)?;
+    let [_, size] = builder.pinned_dims(x)?;
     let order = builder.argsort(x, 1, false)?;
     let order = match descending {
         true => builder.slice(order, 1, size.saturating_sub(first + 1), -1, count)?,
@@ -120,7 +120,7 @@ fn argsort(node: &mut Node) -> Result<Action> {
     let descending = node.is_second("order")?;
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        ranked(builder, x, descending, 0, builder.size(x, 1)?)
+        ranked(builder, x, descending, 0, builder.pinned_size(x, 1)?)
     }))
 }
 
@@ -132,7 +132,7 @@ fn top_k(node: &mut Node) -> Result<Action> {
         let [x, k] = inputs.first()?;
         let k = known_integer(builder, k)?;
         ensure!(k != 0, InvalidModel, "k is 0");
-        let count = k.unsigned_abs().min(builder.size(x, 1)? as u64) as usize;
+        let count = k.unsigned_abs().min(builder.pinned_size(x, 1)? as u64) as usize;
         if !kth_only {
             return ranked(builder, x, k < 0, 0, count).map(Vec::from);
         }

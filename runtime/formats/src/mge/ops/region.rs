@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Spec] = &[
 
 /// Each region's picture, and its box.
 fn split_regions(builder: &mut Builder, regions: Value) -> Result<[Value; 2]> {
-    builder.dims::<2>(regions)?;
+    builder.pinned_dims::<2>(regions)?;
     let parts = builder.split(regions, 1, &[1, 4])?;
     Ok([parts[0], parts[1]])
 }
@@ -41,7 +41,7 @@ fn align(node: &mut Node) -> Result<Action> {
     let grid = RoiAlign { bins, samples, scale, offset, least_size: 0.0 };
     Ok(Action::lower(move |builder, inputs| {
         let (x, [picture, boxes]) = (inputs.get(0)?, split_regions(builder, inputs.get(1)?)?);
-        builder.check_size(DType::F32, &[builder.size(boxes, 0)?, bins[0], bins[1], samples[0], samples[1]])?;
+        builder.check_size(DType::F32, &[builder.pinned_size(boxes, 0)?, bins[0], bins[1], samples[0], samples[1]])?;
         let points = grid.points(builder, boxes)?;
         let values = sample_bins(builder, x, picture, points, Border::Constant(0.0))?;
         let (pooled, best) = (builder.reduce(mode, values, &[3])?, builder.reduce(ReduceMode::ArgMax, values, &[3])?);
@@ -77,9 +77,9 @@ fn deformable_pool(node: &mut Node) -> Result<Action> {
     let (bins, [parts, samples]) = (node.sizes::<2>(1)?, node.sizes(1)?);
     Ok(Action::lower(move |builder, inputs| {
         let (x, [picture, boxes], shifts) = (inputs.get(0)?, split_regions(builder, inputs.get(1)?)?, inputs.get(2)?);
-        let ([_, _, sizes @ ..], count) = (builder.dims::<4>(x)?, builder.size(boxes, 0)?);
+        let ([_, _, sizes @ ..], count) = (builder.pinned_dims::<4>(x)?, builder.pinned_size(boxes, 0)?);
         builder.check_size(DType::F32, &[count, bins[0], bins[1], samples, samples])?;
-        let classes = if is_fixed { 1 } else { builder.size(shifts, 1)? / 2 };
+        let classes = if is_fixed { 1 } else { builder.pinned_size(shifts, 1)? / 2 };
         let mut shifts = if is_fixed { builder.full(0, DType::F32, &[count, 2, parts, parts])? } else { shifts };
         for (axis, bins) in (2..).zip(bins) {
             shifts = builder.pick(shifts, axis, bins, |bin| (bin as f32 / bins as f32 * parts as f32) as usize)?;
@@ -119,10 +119,10 @@ fn deformable_pool(node: &mut Node) -> Result<Action> {
         let (sums, counts) =
             (builder.reduce(ReduceMode::Sum, values, &[3])?, builder.reduce(ReduceMode::Sum, counts, &[3])?);
         let divisors = builder.map_scalar(Mode::Max, counts, 1)?;
-        let (means, counts) = (builder.div(sums, divisors)?, builder.broadcast(counts, &builder.shape(sums))?);
+        let (means, counts) = (builder.div(sums, divisors)?, builder.broadcast(counts, &builder.pinned_shape(sums))?);
         let mut per_region = |bins| {
             let planes = bins_as_planes(builder, bins, DType::F32)?;
-            builder.reshape_axes(planes, 0..2, &[count, classes * builder.size(planes, 1)?])
+            builder.reshape_axes(planes, 0..2, &[count, classes * builder.pinned_size(planes, 1)?])
         };
         Ok([per_region(means)?, per_region(counts)?])
     }))

@@ -38,7 +38,8 @@ fn resize(node: &mut Node) -> Result<Action> {
     let (kernel, format) = (node.choice("interpolation", &KERNELS, 1)?, Format::read(node, Format::NHWC)?);
     Ok(Action::lower(move |builder, inputs| {
         let x = format.data.unpack(builder, inputs.get(0)?)?;
-        let ([_, channels, sizes @ ..], output) = (builder.dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
+        let ([_, channels, sizes @ ..], output) =
+            (builder.pinned_dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
         // Grey and colour pictures with channels last follow OpenCV. Elsewhere MegEngine has fewer kernels, and takes
         // the linear one for those it lacks.
         let like_opencv = format.data == NHWC && [1, 3].contains(&channels);
@@ -79,7 +80,7 @@ fn resize(node: &mut Node) -> Result<Action> {
 
 /// Each output is the mean over the stretch of the axis that it covers.
 fn average_areas(builder: &mut Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
-    let size = builder.size(x, axis)?;
+    let size = builder.pinned_size(x, axis)?;
     let stretch = size as f64 / count as f64;
     let shares = builder.generate(builder.dtype(x), &[size, count], |at| {
         let (pixel, start) = ((at / count) as f64, (at % count) as f64 * stretch);
@@ -96,7 +97,7 @@ fn resize_3d(node: &mut Node) -> Result<Action> {
     let (first_axis, aligns_corners) = (node.choice("format", &[2, 1], 1)?, node.next(false)?);
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let (sizes, mut y) = (builder.dims::<5>(x)?, as_float(builder, x)?);
+        let (sizes, mut y) = (builder.pinned_dims::<5>(x)?, as_float(builder, x)?);
         for (axis, count) in (first_axis..).zip(known_sizes::<3>(builder, inputs.get(1)?)?) {
             let (size, outputs) = (sizes[axis] as f32, count as f32);
             y = interpolate(builder, y, axis, count, Kernel::Linear, &|position| match aligns_corners {

@@ -23,8 +23,8 @@ fn masked_fill(node: &mut Node) -> Result<Action> {
     let fill = node.float(0.0)?;
     Ok(Action::lower(move |builder, inputs| {
         let [x, mask] = inputs.first()?;
-        let mut sizes = builder.shape(mask);
-        ensure!(builder.shape(x).starts_with(&sizes), InvalidModel, "the mask does not match the leading axes");
+        let mut sizes = builder.pinned_shape(mask);
+        ensure!(builder.pinned_shape(x).starts_with(&sizes), InvalidModel, "the mask does not match the leading axes");
         sizes.resize(builder.rank(x), 1);
         let mask = builder.reshape(mask, &sizes)?;
         formula(builder, [mask, x], |[mask, x]| mask.select(fill, x))

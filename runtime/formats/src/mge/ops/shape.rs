@@ -56,7 +56,7 @@ fn get_shape(node: &mut Node) -> Result<Action> {
     node.outputs[0] = None;
     Ok(Action::lower(move |builder, inputs| {
         let mut sizes =
-            inputs.all()?.iter().try_fold(Vec::new(), |all, &x| shape::broadcast(&all, &builder.shape(x)))?;
+            inputs.all()?.iter().try_fold(Vec::new(), |all, &x| shape::broadcast(&all, &builder.pinned_shape(x)))?;
         if let Some(axis) = axis {
             sizes = vec![sizes[shape::axis(axis, sizes.len())?]];
         }
@@ -75,7 +75,7 @@ fn reshape(node: &mut Node) -> Result<Action> {
         let mut sizes = dims.iter().copied().map(to_size).collect::<Result<Vec<_>>>()?;
         if let Some(axis) = inferred {
             let (count, rest) =
-                (builder.ty(x).count(), sizes.iter().fold(1_usize, |all, &size| all.saturating_mul(size)));
+                (builder.ty(x).count().pin_count(), sizes.iter().fold(1_usize, |all, &size| all.saturating_mul(size)));
             sizes[axis] = count.checked_div(rest).unwrap_or(0);
             dims[axis] = -1;
             ensure!(sizes[axis] * rest == count, InvalidModel, "cannot reshape {} to {dims:?}", builder.ty(x));
@@ -97,7 +97,7 @@ fn dimshuffle(node: &mut Node) -> Result<Action> {
     let pattern: Vec<_> = node.list::<i32>()?.into_iter().map(|axis| usize::try_from(axis).ok()).collect();
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let sizes = pattern.iter().map(|axis| axis.map_or(Ok(1), |axis| builder.size(x, axis)));
+        let sizes = pattern.iter().map(|axis| axis.map_or(Ok(1), |axis| builder.pinned_size(x, axis)));
         let sizes = sizes.collect::<Result<Vec<_>>>()?;
         let dropped = (0..builder.rank(x)).filter(|&axis| !pattern.contains(&Some(axis)));
         let order: Vec<_> = pattern.iter().flatten().copied().chain(dropped).collect();

@@ -53,7 +53,8 @@ impl Warp {
 
     /// Whether MegEngine takes OpenCV's way with these pictures, which rounds coordinates.
     fn like_opencv(self, builder: &Builder, pictures: Value) -> bool {
-        let has_kernel = matches!(builder.dtype(pictures), DType::F32 | DType::U8) && builder.shape(pictures)[3] <= 3;
+        let has_kernel =
+            matches!(builder.dtype(pictures), DType::F32 | DType::U8) && builder.pinned_shape(pictures)[3] <= 3;
         has_kernel && self.format.data == NHWC && self.format.result == NHWC
     }
 
@@ -66,8 +67,9 @@ impl Warp {
         at: [Value; 2],
         casts_fill: bool,
     ) -> Result<Value> {
-        let count = builder.size(at[0], 0)?;
-        let given = picture.map_or(builder.size(pictures, 0)?, |picture| builder.ty(picture).count());
+        let count = builder.pinned_size(at[0], 0)?;
+        let given =
+            picture.map_or(builder.pinned_size(pictures, 0)?, |picture| builder.ty(picture).count().pin_count());
         ensure!(given == count, InvalidModel, "there are {count} transforms for {given} pictures");
         let picture = picture.map_or_else(|| builder.iota(DType::I32, count), Ok)?;
         let picture = builder.along_axis(picture, 0, 3)?;
@@ -95,7 +97,7 @@ fn matrix_rows<const ROWS: usize>(
     size: Value,
     dtype: DType,
 ) -> Result<[[Value; 5]; ROWS]> {
-    let ([count, rows, columns], [height, width]) = (builder.dims(matrices)?, known_sizes(builder, size)?);
+    let ([count, rows, columns], [height, width]) = (builder.pinned_dims(matrices)?, known_sizes(builder, size)?);
     ensure!([rows, columns] == [ROWS, 3], InvalidModel, "the matrices must be {ROWS}x3");
     builder.check_size(dtype, &[count, height, width])?;
     let entries = builder.cast(matrices, dtype)?;
@@ -183,7 +185,7 @@ fn remap(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let [x, map] = inputs.first()?;
         let (pictures, parts) = (warp.pictures(builder, x)?, builder.split(map, 3, &[1, 1])?);
-        builder.dims::<4>(map)?;
+        builder.pinned_dims::<4>(map)?;
         let at = [builder.squeeze(parts[1], 3)?, builder.squeeze(parts[0], 3)?];
         let values = warp.sample(builder, pictures, None, at, true)?;
         warp.finish(builder, values, builder.dtype(x))

@@ -14,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[op("Attention", 7, attention), op("RotaryEm
 
 /// From `[batch, length, heads * size]`.
 pub fn split_heads(builder: &mut Builder, x: Value, heads: usize) -> Result<Value> {
-    let [batch, length, width] = builder.dims(x)?;
+    let [batch, length, width] = builder.pinned_dims(x)?;
     ensure!(width.checked_rem(heads) == Some(0), InvalidModel, "{} does not hold {heads} heads", builder.ty(x));
     let split = builder.reshape(x, &[batch, length, heads, width / heads])?;
     builder.move_axis(split, 2, 1)
@@ -89,7 +89,7 @@ impl Attention {
         mut masks: Vec<Value>,
         offset: Offset,
     ) -> Result<(Value, Option<Value>)> {
-        let ([_, heads, queries, depth], [_, kv_heads, keys, _]) = (builder.dims(q)?, builder.dims(k)?);
+        let ([_, heads, queries, depth], [_, kv_heads, keys, _]) = (builder.pinned_dims(q)?, builder.pinned_dims(k)?);
         let scale = self.scale.unwrap_or((depth as f64).sqrt().recip());
         let is_fused = self.softcap.is_none() && self.sinks.is_none() && self.exposed.is_none();
         let (mut reach, mut causal) = (self.reach, None);
@@ -119,7 +119,7 @@ impl Attention {
             })?);
         }
         if is_fused {
-            return Ok((builder.attention([q, k, v], bias, scale, causal)?, None));
+            return Ok((builder.attention([q, k, v], bias, scale, causal.map(Into::into))?, None));
         }
 
         let group = heads.checked_div(kv_heads).unwrap_or(0);
@@ -145,7 +145,7 @@ impl Attention {
 }
 
 fn with_sinks(builder: &mut Builder, scores: Value, sinks: Value) -> Result<Value> {
-    let [batch, heads, queries, _] = builder.dims(scores)?;
+    let [batch, heads, queries, _] = builder.pinned_dims(scores)?;
     let column = builder.cast(sinks, builder.dtype(scores))?;
     let column = builder.along_axis(column, 1, 4)?;
     let column = builder.broadcast(column, &[batch, heads, queries, 1])?;
@@ -180,15 +180,15 @@ fn attention(site: &mut Site) -> Result<Action> {
             with_heads(builder, k, kv_heads)?,
             with_heads(builder, v, kv_heads)?,
         );
-        let new_keys = builder.size(k, 2)?;
+        let new_keys = builder.pinned_size(k, 2)?;
         let (k, v) = (after_past(builder, args.optional(4)?, k)?, after_past(builder, args.optional(5)?, v)?);
-        let keys = builder.size(k, 2)?;
+        let keys = builder.pinned_size(k, 2)?;
         let (mut masks, mut offset) = (Vec::new(), Offset::Fixed(keys - new_keys));
         if let Some(mask) = args.optional(3)? {
             // A mask may stop short of the keys, and then hides the rest.
             let (last, hidden) =
                 (builder.axis(mask, -1)?, if builder.dtype(mask) == DType::Bool { 0.0 } else { f64::NEG_INFINITY });
-            masks.push(if (2..keys).contains(&builder.size(mask, last)?) {
+            masks.push(if (2..keys).contains(&builder.pinned_size(mask, last)?) {
                 fit_length(builder, mask, last, keys, hidden)?
             } else {
                 mask
@@ -197,7 +197,7 @@ fn attention(site: &mut Site) -> Result<Action> {
         if let Some(lengths) = args.optional(6)? {
             masks.push(within_lengths(builder, lengths, keys)?);
             let lengths = builder.along_axis(lengths, 0, 4)?;
-            offset = Offset::PerEntry(builder.map_scalar(Mode::Sub, lengths, builder.size(q, 2)? as u64)?);
+            offset = Offset::PerEntry(builder.map_scalar(Mode::Sub, lengths, builder.pinned_size(q, 2)? as u64)?);
         }
         let (output, exposed) = attention.apply(builder, [q, k, v], masks, offset)?;
         let output = if builder.rank(given_q) == 4 { output } else { merge_heads(builder, output)? };
@@ -216,12 +216,12 @@ pub fn rotate(
 ) -> Result<Value> {
     for table in &mut tables {
         let rows = at.map_or(Ok(*table), |at| builder.gather(*table, at, 0))?;
-        builder.dims::<3>(rows)?;
+        builder.pinned_dims::<3>(rows)?;
         *table = builder.unsqueeze(rows, 2)?;
     }
     // Position-major, which is how the data usually lies and how attention reads it.
     let x = builder.move_axis(x, 1, 2)?;
-    let (pairs, size) = (builder.size(tables[0], 3)?, builder.size(x, 3)?);
+    let (pairs, size) = (builder.pinned_size(tables[0], 3)?, builder.pinned_size(x, 3)?);
     let (second, step) = if interleaved { (1, 2) } else { (pairs, 1) };
     let inputs =
         [builder.slice(x, 3, 0, step, pairs)?, builder.slice(x, 3, second, step, pairs)?, tables[0], tables[1]];
@@ -250,7 +250,7 @@ impl Rotary {
 
     pub fn apply(self, builder: &mut Builder, x: Value, mut tables: [Value; 2], at: Option<Value>) -> Result<Value> {
         let split = with_heads(builder, x, self.heads)?;
-        let pairs = self.turned.unwrap_or(builder.size(split, 3)?) / 2;
+        let pairs = self.turned.unwrap_or(builder.pinned_size(split, 3)?) / 2;
         for table in &mut tables {
             *table = builder.narrow(*table, builder.axis(*table, -1)?, 0, pairs)?;
         }

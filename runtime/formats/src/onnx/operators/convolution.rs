@@ -78,7 +78,12 @@ fn conv_transpose(site: &mut Site) -> Result<Action> {
                 Some(output) => (geometry.front_share(full.saturating_sub(output)), output),
                 None => (window.pad_before, full.saturating_sub(window.pad_before + window.pad_after)),
             };
-            Transposed { stride: window.stride, dilation: window.dilation, crop: crop as i64, output }
+            Transposed {
+                stride: window.stride,
+                dilation: window.dilation,
+                crop: (crop as i64).into(),
+                output: output.into(),
+            }
         };
         let axes: Vec<_> = windows.iter().zip(sizes).enumerate().map(axis).collect();
         let product = builder.conv_transposed(x, weights, &axes, groups)?;
@@ -93,7 +98,7 @@ fn deform_conv(site: &mut Site) -> Result<Action> {
         let [rows, columns] = convolution.windows(builder, [x, weights])?[..] else {
             bail!(Unsupported, "a deformable convolution needs two spatial axes");
         };
-        let fits = builder.size(offsets, 1)? == (2 * rows.size * columns.size).saturating_mul(sets);
+        let fits = builder.pinned_size(offsets, 1)? == (2 * rows.size * columns.size).saturating_mul(sets);
         ensure!(fits, InvalidModel, "the offsets do not make {sets} groups");
         let product =
             deformable_conv(builder, [x, weights, offsets], args.optional(4)?, [rows, columns], convolution.groups)?;
@@ -106,7 +111,7 @@ fn columns_to_image(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let [x, sizes, kernel] = args.first()?;
         let (sizes, kernel, [batch, depth, _]) =
-            (known::sizes(builder, sizes)?, known::sizes(builder, kernel)?, builder.dims(x)?);
+            (known::pinned_sizes(builder, sizes)?, known::pinned_sizes(builder, kernel)?, builder.pinned_dims(x)?);
         builder.check_size(DType::U8, &sizes)?;
         let windows = geometry.stated(&kernel)?;
         let counts =

@@ -1,7 +1,7 @@
 //! Operators that make a tensor from positions.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Result, Scalar, ensure, shape};
+use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, shape};
 
 use super::{Operator, known, op};
 use crate::lower::formula::formula;
@@ -48,11 +48,11 @@ fn one_hot(site: &mut Site) -> Result<Action> {
         let axis = shape::axis(axis, rank)?;
         let (indices, classes) =
             (builder.unsqueeze(indices, axis)?, positions(builder, DType::I64, depth, axis, rank)?);
-        let values = builder.reshape(values, &[2])?;
+        let (values, depth) = (builder.reshape(values, &[2])?, builder.size_scalar(depth, DType::I64)?);
         let values = builder.split(values, 0, &[1, 1])?;
-        formula(builder, [indices, classes, values[0], values[1]], |[index, class, off, on]| {
+        formula(builder, [indices, classes, values[0], values[1], depth], |[index, class, off, on, depth]| {
             let index = index.cast(DType::I64);
-            let index = if counts_from_end { index.lt(0.0).select(index + depth as f64, index) } else { index };
+            let index = if counts_from_end { index.lt(0.0).select(index + depth, index) } else { index };
             index.eq(class).select(on, off)
         })
     }))
@@ -62,19 +62,27 @@ fn range(site: &mut Site) -> Result<Action> {
     // Elements are computed in f64, which is at least the precision that this can ask for.
     site.without_effect(&["stash_type"]);
     Ok(Action::lower(|builder, args| {
-        let dtype = builder.dtype(args.get(0)?);
-        let mut item = |index| builder.known(args.get(index)?)?.item();
-        let (start, limit, step) = (item(0)?, item(1)?, item(2)?);
+        let [start, limit, step] = args.first()?;
+        let (dtype, step) = (builder.dtype(start), builder.known(step)?.item()?);
         ensure!(step.to_f64() != 0.0, InvalidModel, "the step is 0");
-        if let (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(step)) = (start, limit, step) {
-            let count = ((limit - start + step - step.signum()) / step).clamp(0, usize::MAX as i128);
-            return builder.generate(dtype, &[count as usize], |at| Scalar::Int(start + at as i128 * step));
+        if dtype.is_float() {
+            return float_range(builder, start, limit, step.to_f64());
         }
-        let [start, limit, step] = [start, limit, step].map(Scalar::to_f64);
-        // In f64, as ONNX's reference and ONNX Runtime count: 0 to 0.3 in f32 steps of 0.1 has four elements.
-        let count = ((limit - start) / step).ceil();
-        builder.generate(dtype, &[count as usize], |at| Scalar::Float(start + at as f64 * step))
+        let (start, limit, step) = (builder.known_size(start)?, builder.known_size(limit)?, step.to_element::<i64>());
+        let distance = if step > 0 { limit - start } else { start - limit };
+        let count = if distance > 0 { (distance - 1) / step.saturating_abs() + 1 } else { 0.into() };
+        builder.arange(dtype, start, step, count)
     }))
+}
+
+fn float_range(builder: &mut Builder, start: Value, limit: Value, step: f64) -> Result<Value> {
+    let (dtype, start) = (builder.dtype(start), builder.known_item::<f64>(start)?);
+    // In f64, as ONNX's reference and ONNX Runtime count: 0 to 0.3 in f32 steps of 0.1 has four elements.
+    let limit = builder.cast(limit, DType::F64)?;
+    let distance = builder.map_scalar(Mode::Sub, limit, start)?;
+    let steps = builder.map_scalar(Mode::Div, distance, step)?;
+    let count = builder.unary(Mode::Ceil, steps).and_then(|count| builder.known_size(count))?.max(0);
+    builder.table(dtype, &[count], [], move |at, []| Scalar::Float(start + at as f64 * step))
 }
 
 fn triangle(site: &mut Site) -> Result<Action> {
@@ -82,7 +90,7 @@ fn triangle(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let x = args.get(0)?;
         let offset = args.optional(1)?.map_or_else(|| builder.scalar(0, DType::I64), Ok)?;
-        let offset = builder.reshape(offset, &[])?;
+        let offset = builder.reshape_to_scalar(offset)?;
         let (height, width) = (builder.size(x, builder.axis(x, -2)?)?, builder.size(x, builder.axis(x, -1)?)?);
         let (rows, columns) =
             (positions(builder, DType::I64, height, 0, 2)?, positions(builder, DType::I64, width, 1, 2)?);

@@ -220,7 +220,7 @@ fn parametric_relu(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(|builder, args| {
         let [x, slope] = args.first()?;
         ensure!(
-            shape::broadcasts_to(&builder.shape(slope), &builder.shape(x)),
+            shape::broadcasts_to(&builder.pinned_shape(slope), &builder.pinned_shape(x)),
             InvalidModel,
             "the slope does not broadcast to the data"
         );
@@ -251,7 +251,7 @@ fn clip(site: &mut Site) -> Result<Action> {
             if let Some(bound) = attributes[index] {
                 x = builder.map_scalar(mode, x, bound)?;
             } else if let Some(bound) = args.optional(1 + index)? {
-                let bound = builder.reshape(bound, &[])?;
+                let bound = builder.reshape_to_scalar(bound)?;
                 x = builder.map(mode, &[x, bound])?;
             }
         }
@@ -270,7 +270,7 @@ fn dropout(site: &mut Site) -> Result<Action> {
             let ratio = args.optional(1)?.map_or(Ok(0.5), |ratio| builder.known_item::<f64>(ratio))?;
             ensure!(ratio == 0.0, Unsupported, "dropout in training mode; export the model for inference");
         }
-        Ok([x, builder.full(1, if has_bool_mask { DType::Bool } else { builder.dtype(x) }, &builder.shape(x))?])
+        Ok([x, builder.full(1, if has_bool_mask { DType::Bool } else { builder.dtype(x) }, &builder.pinned_shape(x))?])
     }))
 }
 

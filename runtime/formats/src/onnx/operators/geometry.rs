@@ -84,7 +84,7 @@ impl Geometry {
 }
 
 pub fn spatial_sizes(builder: &Builder, x: Value) -> Vec<usize> {
-    builder.ty(x).shape().get(2..).unwrap_or_default().to_vec()
+    builder.pinned_shape(x).get(2..).unwrap_or_default().to_vec()
 }
 
 /// How far the windows at `count` positions reach, with their padding.

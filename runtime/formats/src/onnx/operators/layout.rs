@@ -1,7 +1,7 @@
 //! Operators that rearrange a whole tensor, or report its shape.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Result, ensure, error, shape};
+use megenginelite_graph::{DType, Result, Size, ensure, error, shape, sizes};
 
 use super::{MANY, Operator, known, op};
 use crate::onnx::site::Site;
@@ -14,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Reshape", 2, reshape),
     op("Shape", 1, shape_of),
     op("Size", 1, |_| {
-        Ok(Action::lower(|builder, args| builder.scalar(builder.ty(args.get(0)?).count() as u64, DType::I64)))
+        Ok(Action::lower(|builder, args| builder.size_scalar(builder.ty(args.get(0)?).count(), DType::I64)))
     }),
     op("SpaceToDepth", 1, space_to_depth),
     op("Squeeze", 2, squeeze),
@@ -28,8 +28,8 @@ fn concat(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let (mut parts, axis) = (args.all()?, builder.axis(args.get(0)?, axis)?);
         // PyTorch lets an empty part have any other sizes.
-        if parts.iter().any(|&part| builder.ty(part).count() > 0) {
-            parts.retain(|&part| builder.ty(part).shape().get(axis) != Some(&0));
+        if parts.iter().any(|&part| !builder.ty(part).is_empty()) {
+            parts.retain(|&part| builder.ty(part).shape().get(axis) != Some(&Size::ZERO));
         }
         builder.concat(&parts, axis)
     }))
@@ -49,7 +49,7 @@ fn flatten(site: &mut Site) -> Result<Action> {
         let (x, sizes) = (args.get(0)?, builder.shape(args.get(0)?));
         let (outer, inner) =
             sizes.split_at(if axis == sizes.len() as i64 { sizes.len() } else { builder.axis(x, axis)? });
-        builder.reshape(x, &[outer.iter().product(), inner.iter().product()])
+        builder.reshape(x, &[outer.iter().product::<Size>(), inner.iter().product()])
     }))
 }
 
@@ -57,25 +57,20 @@ fn reshape(site: &mut Site) -> Result<Action> {
     let zero_is_a_size = site.flag("allowzero")?;
     Ok(Action::lower(move |builder, args| {
         let [x, target] = args.first()?;
-        builder.limits().check_rank(builder.ty(target).count())?;
-        let target = known::list::<i64>(builder, target)?;
+        builder.limits().check_rank(builder.ty(target).present_count())?;
+        let target = known::open_list(builder, target)?;
         let unfit = || error!(InvalidModel, "cannot reshape {} to {target:?}", builder.ty(x));
         let open = target.iter().position(|&size| size == -1);
-        let size = |(axis, &size): (usize, &i64)| match size {
-            0 if !zero_is_a_size => builder.ty(x).shape().get(axis).copied(),
-            _ if Some(axis) == open => Some(1),
-            _ => usize::try_from(size).ok(),
+        let size = |(axis, &size): (usize, &Size)| match size {
+            _ if !zero_is_a_size && size == 0 => builder.ty(x).shape().get(axis).copied(),
+            _ if Some(axis) == open => Some(Size::ONE),
+            _ => Some(size).filter(|&size| size >= 0),
         };
         let mut sizes = target.iter().enumerate().map(size).collect::<Option<Vec<_>>>().ok_or_else(unfit)?;
         if let Some(open) = open {
             // With empty axes on both sides, the others decide.
-            let has_empty = sizes.contains(&0);
-            let volume = |sizes: &[usize]| {
-                sizes
-                    .iter()
-                    .filter(|&&size| size > 0 || !has_empty)
-                    .fold(1_usize, |total, &size| total.saturating_mul(size))
-            };
+            let has_empty = sizes.contains(&Size::ZERO);
+            let volume = |sizes: &[Size]| -> Size { sizes.iter().filter(|&&size| size > 0 || !has_empty).product() };
             let (all, given) = (volume(builder.ty(x).shape()), volume(&sizes));
             sizes[open] = (all % given == 0).then(|| all / given).ok_or_else(unfit)?;
         }
@@ -86,10 +81,10 @@ fn reshape(site: &mut Site) -> Result<Action> {
 fn shape_of(site: &mut Site) -> Result<Action> {
     let bounds = [site.int_or("start", 0)?, site.int_or("end", i64::MAX)?];
     Ok(Action::lower(move |builder, args| {
-        let sizes: Vec<_> = builder.shape(args.get(0)?).into_iter().map(|size| size as i64).collect();
+        let sizes = builder.shape(args.get(0)?);
         let rank = sizes.len() as i64;
         let [start, end] = bounds.map(|bound| (if bound < 0 { bound + rank } else { bound }).clamp(0, rank) as usize);
-        builder.vector(&sizes[start..end.max(start)])
+        builder.size_vector(&sizes[start..end.max(start)], DType::I64)
     }))
 }
 
@@ -149,7 +144,7 @@ fn depth_to_space(site: &mut Site) -> Result<Action> {
     let (block, order) = blocks(site)?;
     Ok(Action::lower(move |builder, args| {
         let [batch, depth, height, width] = builder.dims(args.get(0)?)?;
-        let spatial = [batch, depth / block / block, height, block, width, block];
+        let spatial = sizes![batch, depth / block / block, height, block, width, block];
         let split = builder.reshape(args.get(0)?, &shape::permute(&spatial, &shape::invert(&order)))?;
         let moved = builder.transpose(split, &order)?;
         builder.reshape(moved, &[batch, spatial[1], height * block, width * block])
@@ -160,7 +155,8 @@ fn space_to_depth(site: &mut Site) -> Result<Action> {
     let (block, order) = blocks(site)?;
     Ok(Action::lower(move |builder, args| {
         let [batch, depth, height, width] = builder.dims(args.get(0)?)?;
-        let split = builder.reshape(args.get(0)?, &[batch, depth, height / block, block, width / block, block])?;
+        let split =
+            builder.reshape(args.get(0)?, &sizes![batch, depth, height / block, block, width / block, block])?;
         let moved = builder.transpose(split, &shape::invert(&order))?;
         builder.flatten(moved, 1..4)
     }))

@@ -1,14 +1,13 @@
-//! `LinearAttention`, which is unrolled, and the convolution with a state that goes before it.
+//! `LinearAttention`, and the convolution with a state that goes before it.
 
 use megenginelite_graph::op::Window;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::{DType, Mode, Result, Value, bail, ensure, sizes};
 
 use super::attention::split_heads;
 use super::convolution::Convolution;
 use super::{Operator, op};
 use crate::lower::formula::formula;
-use crate::lower::recurrent::scan;
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] =
@@ -19,14 +18,14 @@ fn causal_conv(site: &mut Site) -> Result<Action> {
     let dilation = site.count("dilation")?.unwrap_or(1);
     Ok(Action::lower(move |builder, args| {
         let [x, weights] = args.first()?;
-        let ([batch, channels, length], [_, _, size]) = (builder.dims(x)?, builder.dims(weights)?);
+        let ([batch, channels, length], [_, _, size]) = (builder.dims(x)?, builder.pinned_dims(weights)?);
         let window = Window { dilation, ..Window::dense(size) };
         window.check()?;
-        let history = [batch, channels, window.extent() - 1];
+        let history = sizes![batch, channels, window.extent() - 1];
         let past = args.optional(3)?.map_or_else(|| builder.scalar(0, builder.dtype(x)), Ok)?;
         let past = builder.broadcast(past, &history)?;
         let whole = builder.concat(&[past, x], 2)?;
-        let sums = builder.conv(whole, weights, &[window], channels)?;
+        let sums = builder.conv(whole, weights, &[window], channels.pin_count())?;
         let sums = Convolution::add_bias(builder, sums, args.optional(2)?)?;
         Ok([
             if has_silu { builder.unary(Mode::Silu, sums)? } else { sums },
@@ -50,7 +49,7 @@ fn linear_attention(site: &mut Site) -> Result<Action> {
         let mut by_time = |index: usize, heads: Option<usize>| {
             let Some(x) = args.optional(index)? else { return Ok(None) };
             let wide = builder.cast(x, DType::F32)?;
-            let split = split_heads(builder, wide, heads.map_or_else(|| builder.size(x, 2), Ok)?)?;
+            let split = split_heads(builder, wide, heads.map_or_else(|| builder.pinned_size(x, 2), Ok)?)?;
             let rows = builder.unsqueeze(split, 3)?;
             builder.move_axis(rows, 2, 0).map(Some)
         };
@@ -61,34 +60,32 @@ fn linear_attention(site: &mut Site) -> Result<Action> {
             bail!(InvalidModel, "the queries, keys or values are missing");
         };
         let ([length, batch, _, _, depth], width) = (builder.dims(keys)?, builder.size(values, 4)?);
-        let queries = builder.reshape(queries, &[length, batch, kv_heads, heads / kv_heads, depth])?;
+        let queries = builder.reshape(queries, &sizes![length, batch, kv_heads, heads / kv_heads, depth])?;
         let past = args.optional(3)?.map_or_else(|| builder.scalar(0, builder.dtype(args.get(0)?)), Ok)?;
         let state = builder.cast(past, DType::F32)?;
-        let mut states = [
-            builder.full(0, DType::F32, &[batch, kv_heads, heads / kv_heads, width])?,
-            builder.broadcast(state, &[batch, kv_heads, depth, width])?,
-        ];
-        let outputs = scan(builder, queries, &mut states, false, &mut |builder, time, query, states| {
-            let mut now = |all: Value| builder.narrow(all, 0, time, 1).and_then(|one| builder.squeeze(one, 0));
-            let (key, mut value, decay, rate) =
-                (now(keys)?, now(values)?, decays.map(&mut now).transpose()?, rates.map(now).transpose()?);
-            if let Some(decay) = decay {
-                let decay = builder.transpose_matrix(decay)?;
-                states[1] = formula(builder, [states[1], decay], |[state, decay]| state * decay.exp())?;
+        let mut states = [builder.broadcast(state, &sizes![batch, kv_heads, depth, width])?];
+        let sequences: Vec<_> = [queries, keys, values].into_iter().chain(decays).chain(rates).collect();
+        let outputs = builder.scan(&sequences, &mut states, false, &mut |builder, rows: &[Value], states| {
+            let (query, key, mut value, mut state) = (rows[0], rows[1], rows[2], states[0]);
+            if decays.is_some() {
+                let decay = builder.transpose_matrix(rows[3])?;
+                state = formula(builder, [state, decay], |[state, decay]| state * decay.exp())?;
             }
-            if let Some(rate) = rate {
-                let recalled = builder.matmul(key, states[1])?;
+            if rates.is_some() {
+                let (rate, recalled) = (rows[rows.len() - 1], builder.matmul(key, state)?);
                 value = formula(builder, [rate, value, recalled], |[rate, value, recalled]| rate * (value - recalled))?;
             }
             let key = builder.transpose_matrix(key)?;
-            states[1] = formula(builder, [states[1], key, value], |[state, key, value]| state + key * value)?;
-            states[0] = builder.matmul(query, states[1])?;
-            Ok(())
-        })?;
-        let outputs =
-            builder.map_scalar(Mode::Mul, outputs, if scale == 0.0 { (depth as f64).sqrt().recip() } else { scale })?;
+            states[0] = formula(builder, [state, key, value], |[state, key, value]| state + key * value)?;
+            Ok(vec![builder.matmul(query, states[0])?])
+        })?[0];
+        let outputs = builder.map_scalar(
+            Mode::Mul,
+            outputs,
+            if scale == 0.0 { (depth.pin() as f64).sqrt().recip() } else { scale },
+        )?;
         let outputs = builder.flatten(outputs, 2..5)?;
         let outputs = builder.move_axis(outputs, 0, 1)?;
-        Ok([builder.cast(outputs, builder.dtype(args.get(0)?))?, builder.cast(states[1], builder.dtype(past))?])
+        Ok([builder.cast(outputs, builder.dtype(args.get(0)?))?, builder.cast(states[0], builder.dtype(past))?])
     }))
 }

@@ -65,7 +65,7 @@ pub fn scaled(builder: &mut Builder, x: Value, factor: f64) -> Result<Value> {
 pub fn add_bias(builder: &mut Builder, x: Value, bias: Option<Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(x) };
     ensure!(
-        shape::broadcasts_to(&builder.shape(bias), &builder.shape(x)),
+        shape::broadcasts_to(&builder.pinned_shape(bias), &builder.pinned_shape(x)),
         InvalidModel,
         "{} cannot be added to {}",
         builder.ty(bias),
@@ -78,7 +78,7 @@ pub fn gemm(site: &mut Site, activation: Option<Activation>) -> Result<Action> {
     let (gemm, beta, axes) = (Gemm::read(site)?, site.float_or("beta", 1.0)?, site.dequantized_axes);
     Ok(Action::lower(move |builder, args| {
         let operands = args.first()?;
-        builder.dims::<2>(operands[1])?;
+        builder.pinned_dims::<2>(operands[1])?;
         let product = match Quantized::behind(builder, args, axes, if gemm.transposed[1] { 0 } else { 1 })? {
             Some(quantized) => {
                 let product = gemm.quantized(builder, quantized, None)?;

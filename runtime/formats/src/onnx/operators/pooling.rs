@@ -96,9 +96,9 @@ impl Pooling {
             builder.flatten(places, rank..builder.rank(places))?,
         );
         let best = builder.reduce(ReduceMode::ArgMax, values, &[rank])?;
-        let places = builder.broadcast(places, &builder.shape(values))?;
+        let places = builder.broadcast(places, &builder.pinned_shape(values))?;
         let within_plane = builder.gather_elements(places, best, rank)?;
-        let (within_plane, planes) = (builder.squeeze(within_plane, rank)?, &builder.shape(x)[..2]);
+        let (within_plane, planes) = (builder.squeeze(within_plane, rank)?, &builder.pinned_shape(x)[..2]);
         let plane_numbers = positions(builder, DType::I64, planes[0] * planes[1], 0, rank - 1)?;
         let plane_numbers = builder.reshape_axes(plane_numbers, 0..1, planes)?;
         let plane_starts = builder.map_scalar(Mode::Mul, plane_numbers, plane as u64)?;
@@ -164,11 +164,11 @@ fn max_unpool(site: &mut Site) -> Result<Action> {
     let Pooling { geometry, .. } = Pooling::read(site)?;
     Ok(Action::lower(move |builder, args| {
         let [x, places] = args.first()?;
-        let mut sizes = builder.shape(x);
+        let mut sizes = builder.pinned_shape(x);
         for (size, window) in sizes.iter_mut().skip(2).zip(geometry.windows(builder, x, &geometry.kernel)?) {
             *size = covered(window, *size).saturating_sub(window.pad_before + window.pad_after);
         }
-        let sizes = args.optional(2)?.map_or(Ok(sizes), |given| known::sizes(builder, given))?;
+        let sizes = args.optional(2)?.map_or(Ok(sizes), |given| known::pinned_sizes(builder, given))?;
         let zeros = builder.full(0, builder.dtype(x), &sizes)?;
         let zeros = builder.flatten(zeros, 0..sizes.len())?;
         let filled = builder.scatter_nd(zeros, &[places], x, Combine::Replace)?;

@@ -63,7 +63,7 @@ impl Quantized {
             && is_byte(weights)
             && is_uniform(data)
             && (is_uniform(weights) || builder.axis(weights.values, axis)? == output_axis)
-            && builder.ty(weights.values).count() / builder.size(weights.values, output_axis)?.max(1) <= DEEPEST;
+            && builder.ty(weights.values).count() / builder.pinned_size(weights.values, output_axis)?.max(1) <= DEEPEST;
         Ok(fits.then_some([data, weights]))
     }
 
@@ -74,7 +74,7 @@ impl Quantized {
         let mut extreme = |mode| {
             let rows = builder.reduce(mode, x, &axes[axes.len().saturating_sub(1)..])?;
             let one = builder.reduce(mode, rows, &axes)?;
-            builder.reshape(one, &[])
+            builder.reshape_to_scalar(one)
         };
         let extremes = [extreme(ReduceMode::Min)?, extreme(ReduceMode::Max)?];
         let [scale, zero] = formulas(builder, extremes, |[least, greatest]| {
@@ -112,7 +112,8 @@ impl Quantized {
     ) -> Result<Value> {
         let sums = convolution.integer(builder, [self.values, weights.values], [self.zero, weights.zero])?;
         let sums = Convolution::add_bias(builder, sums, bias)?;
-        let scales = [builder.reshape(self.scale, &[])?, builder.along_axis(weights.scale, 1, builder.rank(sums))?];
+        let scales =
+            [builder.reshape_to_scalar(self.scale)?, builder.along_axis(weights.scale, 1, builder.rank(sums))?];
         rescale(builder, sums, scales)
     }
 }
@@ -128,8 +129,8 @@ fn rescale(builder: &mut Builder, sums: Value, [first, second]: [Value; 2]) -> R
 }
 
 fn as_column(builder: &mut Builder, parameter: Value) -> Result<Value> {
-    match builder.shape(parameter)[..] {
-        [1] => builder.reshape(parameter, &[]),
+    match builder.pinned_shape(parameter)[..] {
+        [1] => builder.reshape_to_scalar(parameter),
         [_] => builder.unsqueeze(parameter, 1),
         _ => Ok(parameter),
     }
@@ -185,8 +186,8 @@ pub fn requantize(
     first: usize,
     like: Quantized,
 ) -> Result<Value> {
-    let (scale, zero) = (builder.reshape(args.get(first)?, &[])?, args.optional(first + 1)?);
-    let zero = zero.map(|zero| builder.reshape(zero, &[])).transpose()?;
+    let (scale, zero) = (builder.reshape_to_scalar(args.get(first)?)?, args.optional(first + 1)?);
+    let zero = zero.map(|zero| builder.reshape_to_scalar(zero)).transpose()?;
     quantize(builder, x, scale, zero, Target::of(builder.dtype(zero.unwrap_or(like.values))))
 }
 
@@ -206,20 +207,20 @@ impl Granularity {
     pub fn spread(self, builder: &mut Builder, Quantized { values, scale, zero }: Quantized) -> Result<Quantized> {
         let mut spread = |parameter: Value| {
             if builder.ty(parameter).count() == 1 {
-                return builder.reshape(parameter, &[]);
+                return builder.reshape_to_scalar(parameter);
             }
             let axis = builder.axis(values, self.axis)?;
-            let size = builder.size(values, axis)?;
+            let size = builder.pinned_size(values, axis)?;
             let spread = match self.block {
                 None => builder.along_axis(parameter, axis, builder.rank(values))?,
                 Some(block) => {
-                    let fits = builder.size(parameter, axis)? == size.div_ceil(block);
+                    let fits = builder.pinned_size(parameter, axis)? == size.div_ceil(block);
                     ensure!(fits, InvalidModel, "{} does not fit blocks of {block}", builder.ty(parameter));
                     let repeated = builder.repeat_each(parameter, axis, block.min(size))?;
                     builder.narrow(repeated, axis, 0, size)?
                 }
             };
-            let fits = shape::broadcasts_to(&builder.shape(spread), &builder.shape(values));
+            let fits = shape::broadcasts_to(&builder.pinned_shape(spread), &builder.pinned_shape(values));
             ensure!(fits, InvalidModel, "{} does not fit axis {axis} of {}", builder.ty(parameter), builder.ty(values));
             Ok(spread)
         };

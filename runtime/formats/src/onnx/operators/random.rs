@@ -43,7 +43,7 @@ fn fill(site: &mut Site, draw: impl Fn(&Generator) -> f64 + Send + Sync + 'stati
     let (generator, dtype, limits) = (Generator::read(site)?, site.dtype("dtype")?, site.limits());
     let sizes = if site.has_input(0) { Vec::new() } else { site.required("shape", Site::ints)? };
     limits.check_rank(sizes.len())?;
-    let stated = TensorType::new(DType::F32, sizes.into_iter().map(known::non_negative).collect::<Result<Vec<_>>>()?)?;
+    let stated = TensorType::new(DType::F32, sizes.into_iter().map(known::count).collect::<Result<Vec<_>>>()?)?;
     let action = Action::host(move |args| {
         let like = args.optional(0)?.map_or_else(|| stated.clone(), |like| like.ty().clone());
         let ty = like.with_dtype(dtype.unwrap_or(like.dtype()));

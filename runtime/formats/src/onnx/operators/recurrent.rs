@@ -1,12 +1,12 @@
-//! Recurrent layers. They are unrolled.
+//! Recurrent layers.
 
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, Mode, Result, Value, ensure, sizes};
 
 use super::elementwise::Activation;
 use super::{Operator, op};
 use crate::lower::formula::{Term, formula, formulas};
-use crate::lower::recurrent::{gates, linear, scan};
+use crate::lower::recurrent::{gates, linear};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
@@ -86,10 +86,10 @@ impl Layer {
     ) -> Result<Vec<Value>> {
         let batch_axis = usize::from(!self.batch_first);
         let x = builder.move_axis(x, batch_axis, 1)?;
-        let ([_, batch, _], [count, _, hidden]) = (builder.dims(x)?, builder.dims(recurrent)?);
-        let fits = count == self.directions.len() && self.hidden.is_none_or(|stated| stated == hidden);
+        let ([steps, batch, _], [count, _, hidden]) = (builder.dims(x)?, builder.dims(recurrent)?);
+        let fits = count == self.directions.len() && self.hidden.is_none_or(|stated| hidden == stated);
         ensure!(fits, InvalidModel, "the weights do not fit the directions or the hidden size");
-        let lengths = args.optional(4)?.map(|lengths| builder.reshape(lengths, &[batch, 1])).transpose()?;
+        let lengths = args.optional(4)?.map(|lengths| builder.reshape(lengths, &sizes![batch, 1])).transpose()?;
         let mut results = vec![Vec::new(); if matches!(self.cell, Cell::Lstm { .. }) { 3 } else { 2 }];
         for (direction, (backwards, activations)) in self.directions.iter().enumerate() {
             let own = |builder: &mut Builder, x: Value, axis: usize| {
@@ -120,28 +120,27 @@ impl Layer {
             let shared = Weights { recurrent: own(builder, recurrent, 0)?, recurrent_bias, peepholes, activations };
             let weights = own(builder, weights, 0)?;
             let projected = linear(builder, x, weights, bias)?;
-            // What each step gives comes first: past the end of a sequence that is 0, while the state stays.
-            states.insert(0, states[0]);
-            let all = scan(builder, projected, &mut states, *backwards, &mut |builder, time, input, states| {
-                let next = self.step(builder, &shared, input, &states[1..])?;
-                let Some(lengths) = lengths else {
-                    states[0] = next[0];
-                    states[1..].copy_from_slice(&next);
-                    return Ok(());
-                };
-                let running = builder.scalar_map(Mode::Lt, time as u64, lengths)?;
-                states[0] = formula(builder, [running, next[0]], |[running, next]| running.select(next, 0.0))?;
-                states[1..]
-                    .iter_mut()
-                    .zip(next)
-                    .try_for_each(|(state, next)| builder.select(running, next, *state).map(|kept| *state = kept))
-            })?;
+            let mut sequences = vec![projected];
             if let Some(lengths) = lengths {
-                for state in &mut states[1..] {
+                let times = builder.iota(builder.dtype(lengths), steps)?;
+                let times = builder.along_axis(times, 0, 3)?;
+                sequences.push(builder.map(Mode::Lt, &[times, lengths])?);
+            }
+            let mut all = builder.scan(&sequences, &mut states, *backwards, &mut |builder, rows, states| {
+                let next = self.step(builder, &shared, rows[0], states)?;
+                // Past the end of a sequence the state stays.
+                for (state, next) in states.iter_mut().zip(next) {
+                    *state = rows.get(1).map_or(Ok(next), |&running| builder.select(running, next, *state))?;
+                }
+                Ok(vec![states[0]])
+            })?[0];
+            if let Some(lengths) = lengths {
+                all = formula(builder, [sequences[1], all], |[running, all]| running.select(all, 0.0))?;
+                for state in &mut states {
                     *state = formula(builder, [lengths, *state], |[length, state]| length.gt(0.0).select(state, 0.0))?;
                 }
             }
-            states[0] = all;
+            states.insert(0, all);
             results.iter_mut().zip(states).for_each(|(result, state)| result.push(state));
         }
         let all = builder.stack(&results[0], 1)?;
@@ -200,7 +199,7 @@ impl Layer {
             let reset = gate(builder, [reset, for_reset])?;
             (recurrent_update, recurrent_new) = (for_update, builder.mul(reset, for_new)?);
         } else {
-            let parts = builder.split(weights.recurrent, 0, &[2 * size, size])?;
+            let parts = builder.split(weights.recurrent, 0, &[size * 2, size])?;
             let sums = linear(builder, hidden, parts[0], None)?;
             let [for_update, for_reset] = gates(builder, sums)?;
             let reset = gate(builder, [reset, for_reset])?;

@@ -135,11 +135,12 @@ impl Resize {
     }
 
     fn plan(&self, builder: &mut Builder, args: Arguments<Value>) -> Result<Vec<(usize, Axis)>> {
-        let sizes = builder.shape(args.get(0)?);
+        let sizes = builder.pinned_shape(args.get(0)?);
         let axes = known::axes(self.axes.as_deref(), sizes.len())?;
         let mut scales = known::attribute_or_input(builder, &self.scales, args, if self.is_old { 1 } else { 2 })?
             .unwrap_or_default();
-        let mut outputs = args.optional(3)?.map(|sizes| known::sizes(builder, sizes)).transpose()?.unwrap_or_default();
+        let mut outputs =
+            args.optional(3)?.map(|sizes| known::pinned_sizes(builder, sizes)).transpose()?.unwrap_or_default();
         let given = if outputs.is_empty() { scales.len() } else { outputs.len() };
         ensure!(given == axes.len(), InvalidModel, "{given} scales or sizes do not fit {} axes", axes.len());
         if outputs.is_empty() {

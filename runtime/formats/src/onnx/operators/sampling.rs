@@ -21,7 +21,7 @@ fn affine_grid(site: &mut Site) -> Result<Action> {
     let align_corners = site.flag("align_corners")?;
     Ok(Action::lower(move |builder, args| {
         let ([theta, sizes], dtype) = (args.first()?, builder.dtype(args.get(0)?));
-        let sizes = known::sizes(builder, sizes)?;
+        let sizes = known::pinned_sizes(builder, sizes)?;
         let [batch, _, space @ ..] = &sizes[..] else { bail!(InvalidModel, "{sizes:?} is not the shape of images") };
         let (axes, strides) = (space.len(), shape::strides(TensorType::new(dtype, space)?.shape()));
         // Each point is `x, y, .., 1`, with the last axis first.
@@ -51,10 +51,10 @@ fn grid_sample(site: &mut Site) -> Result<Action> {
     let (kernel, border) = (site.choice("mode", &kernels)?, site.choice("padding_mode", &borders)?);
     Ok(Action::lower(move |builder, args| {
         let [x, grid] = args.first()?;
-        let (sizes, last) = (builder.shape(x), builder.axis(x, -1)?);
+        let (sizes, last) = (builder.pinned_shape(x), builder.axis(x, -1)?);
         let fits = last >= 2
             && builder.rank(grid) == last + 1
-            && [builder.size(grid, 0)?, builder.size(grid, last)?] == [sizes[0], last - 1];
+            && [builder.pinned_size(grid, 0)?, builder.pinned_size(grid, last)?] == [sizes[0], last - 1];
         ensure!(fits, InvalidModel, "the grid does not fit the images");
         let mut coordinates = Vec::new();
         for (part, &size) in builder.split(grid, last, &vec![1; last - 1])?.into_iter().rev().zip(&sizes[2..]) {
@@ -138,7 +138,7 @@ impl RoiAlign {
     }
 
     fn apply(self, builder: &mut Builder, [x, boxes, image]: [Value; 3]) -> Result<Value> {
-        let ([_, _, height, width], [count, _]) = (builder.dims(x)?, builder.dims(boxes)?);
+        let ([_, _, height, width], [count, _]) = (builder.pinned_dims(x)?, builder.pinned_dims(boxes)?);
         let offset = if self.half_pixel { 0.5 } else { 0.0 };
         let boxes = formula(builder, [boxes], |[boxes]| boxes.widened() * self.scale - offset)?;
         let boxes = builder.reshape(boxes, &[count, 4, 1, 1, 1])?;
@@ -162,7 +162,7 @@ impl RoiAlign {
             false => used.select(first.max(second).max(third).max(fourth), f64::NEG_INFINITY),
         })?;
         let pooled = builder.reduce(if self.average { ReduceMode::Sum } else { ReduceMode::Max }, samples, &[3, 4])?;
-        let pooled = builder.reshape_axes(pooled, 3..5, &[])?;
+        let pooled = builder.reshape_axes(pooled, 3..5, &megenginelite_graph::sizes![])?;
         let pooled = builder.cast(pooled, builder.dtype(x))?;
         builder.move_axis(pooled, 3, 1)
     }

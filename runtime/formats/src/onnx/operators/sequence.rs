@@ -1,7 +1,7 @@
 //! Sequences and optionals, inside a model. An optional is its content, or an absent item.
 
-use megenginelite_graph::program::{Action, Arguments, Item};
-use megenginelite_graph::{DType, Result, Tensor, Value, ensure, error, shape};
+use megenginelite_graph::program::{Action, Item, ListOp};
+use megenginelite_graph::{DType, Result, Size, Value, ensure, error, shape};
 
 use super::slicing::chunk_sizes;
 use super::{MANY, Operator, known, op};
@@ -12,12 +12,12 @@ pub const OPERATORS: &[Operator] = &[
     op("Optional", 1, |site| content(site, false)),
     op("OptionalGetElement", 1, |site| content(site, true)),
     op("OptionalHasElement", 1, has_element),
-    op("SequenceAt", 2, |site| edit(site, Edit::Read)),
+    op("SequenceAt", 2, |_| Ok(Action::List(ListOp::Read))),
     op("SequenceConstruct", MANY, |_| Ok(Action::lower(|_, args| Ok(Item::List(args.all()?))))),
     op("SequenceEmpty", 0, empty),
-    op("SequenceErase", 2, |site| edit(site, Edit::Erase)),
-    op("SequenceInsert", 3, |site| edit(site, Edit::Insert)),
-    op("SequenceLength", 1, length),
+    op("SequenceErase", 2, |_| Ok(Action::List(ListOp::Erase))),
+    op("SequenceInsert", 3, |_| Ok(Action::List(ListOp::Insert))),
+    op("SequenceLength", 1, |_| Ok(Action::List(ListOp::Length))),
     op("SplitToSequence", 2, split),
 ];
 
@@ -41,52 +41,6 @@ fn empty(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(|_, _| Ok(Item::<Value>::List(Vec::new()))))
 }
 
-fn length(site: &mut Site) -> Result<Action> {
-    Ok(if site.in_loop {
-        Action::host(|args| Tensor::from_slice(&[], &[args.list(0)?.len() as i64]))
-    } else {
-        Action::lower(|builder, args| builder.scalar(args.list(0)?.len() as u64, DType::I64))
-    })
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Edit {
-    Read,
-    Erase,
-    Insert,
-}
-
-impl Edit {
-    fn apply<T: Clone>(self, args: Arguments<T>, position: Option<i64>) -> Result<Item<T>> {
-        let list = args.list(0)?;
-        let at = match position {
-            _ if self == Self::Insert && position.is_none_or(|at| at == list.len() as i64) => Some(list.len()),
-            position => shape::wrap_index(position.unwrap_or(-1), list.len()),
-        };
-        let at =
-            at.ok_or_else(|| error!(InvalidModel, "position {} is outside the sequence", position.unwrap_or(-1)))?;
-        Ok(match self {
-            Self::Read => Item::Tensor(list[at].clone()),
-            Self::Erase => Item::List([&list[..at], &list[at + 1..]].concat()),
-            Self::Insert => Item::List([&list[..at], &[args.get(1)?], &list[at..]].concat()),
-        })
-    }
-}
-
-/// In a loop the list and the position change from trip to trip, so tracing would need a new plan for each.
-fn edit(site: &mut Site, edit: Edit) -> Result<Action> {
-    let index = if edit == Edit::Insert { 2 } else { 1 };
-    Ok(if site.in_loop {
-        Action::host(move |args| {
-            edit.apply(args, args.optional(index)?.map(|at| at.item()).transpose()?.map(|at| at.to_element()))
-        })
-    } else {
-        Action::lower(move |builder, args| {
-            edit.apply(args, args.optional(index)?.map(|at| builder.known_item(at)).transpose()?)
-        })
-    })
-}
-
 fn concat(site: &mut Site) -> Result<Action> {
     let (axis, stacks) = (site.required("axis", Site::int)?, site.flag("new_axis")?);
     Ok(Action::lower(move |builder, args| {
@@ -103,13 +57,15 @@ fn split(site: &mut Site) -> Result<Action> {
         let (x, axis) = (args.get(0)?, builder.axis(args.get(0)?, axis)?);
         let sizes = match args.optional(1)? {
             Some(sizes) if builder.rank(sizes) > 0 => {
-                known::list(builder, sizes)?.into_iter().map(known::non_negative).collect::<Result<_>>()?
+                known::open_list(builder, sizes)?.into_iter().map(known::non_negative).collect::<Result<_>>()?
             }
             chunk => {
-                let (size, chunk) = (builder.size(x, axis)?, chunk.map_or(Ok(1), |chunk| known::size(builder, chunk))?);
+                let (size, chunk) =
+                    (builder.size(x, axis)?, chunk.map_or(Ok(Size::ONE), |chunk| known::size(builder, chunk))?);
                 ensure!(chunk > 0, InvalidModel, "the parts cannot have size 0");
-                builder.limits().check_nodes(size / chunk)?;
-                chunk_sizes(size, chunk, size.div_ceil(chunk))
+                let count = size.div_ceil(chunk).pin_count();
+                builder.limits().check_nodes(count)?;
+                chunk_sizes(size, chunk, count)
             }
         };
         let parts = builder

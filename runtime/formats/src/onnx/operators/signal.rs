@@ -37,7 +37,7 @@ fn hamming(site: &mut Site) -> Result<Action> {
 fn window(site: &mut Site, [constant, first, second]: [f64; 3]) -> Result<Action> {
     let (periodic, dtype) = (site.int_or("periodic", 1)? != 0, site.dtype("output_datatype")?.unwrap_or(DType::F32));
     Ok(Action::lower(move |builder, args| {
-        let size = known::size(builder, args.get(0)?)?;
+        let size = known::pinned_size(builder, args.get(0)?)?;
         let step = TAU / (size as f64 - if periodic { 0.0 } else { 1.0 });
         builder.generate(dtype, &[size], |at| {
             (constant - first * (step * at as f64).cos() + second * (2.0 * step * at as f64).cos()).into()
@@ -49,8 +49,11 @@ fn mel_weights(site: &mut Site) -> Result<Action> {
     let dtype = site.dtype("output_datatype")?.unwrap_or(DType::F32);
     Ok(Action::lower(move |builder, args| {
         let [bands, length, rate, low, high] = args.first()?;
-        let (bands, length, rate) =
-            (known::size(builder, bands)?, known::size(builder, length)?, builder.known_item::<f64>(rate)?);
+        let (bands, length, rate) = (
+            known::pinned_size(builder, bands)?,
+            known::pinned_size(builder, length)?,
+            builder.known_item::<f64>(rate)?,
+        );
         let [low, high] =
             [builder.known_item::<f64>(low)?, builder.known_item(high)?].map(|hertz| (hertz / 700.0).ln_1p());
         // The corners of the triangles are evenly spaced in mel, and rounded down to a bin.
@@ -76,7 +79,7 @@ fn phase(sign: f64, row: usize, column: usize, length: usize) -> (f64, f64) {
 /// The first `kept` frequencies of `x [.., length, 1 or 2]`, as `[.., kept, 2]`. `sign` is that of the exponent.
 fn transform(builder: &mut Builder, x: Value, kept: usize, sign: f64) -> Result<Value> {
     let (axis, dtype) = (builder.axis(x, -2)?, builder.dtype(x));
-    let (length, parts) = (builder.size(x, axis)?, builder.size(x, axis + 1)?);
+    let (length, parts) = (builder.pinned_size(x, axis)?, builder.pinned_size(x, axis + 1)?);
     ensure!(
         length > 0 && (parts == 1 || parts == 2),
         InvalidModel,
@@ -96,7 +99,7 @@ fn transform(builder: &mut Builder, x: Value, kept: usize, sign: f64) -> Result<
     };
     // Cooley and Tukey: transform the columns, turn each element, then transform the rows.
     let columns = length / rows;
-    let grid = builder.reshape(x, &[builder.ty(x).count() / (length * parts), rows, columns, parts])?;
+    let grid = builder.reshape(x, &[builder.ty(x).count().pin_count() / (length * parts), rows, columns, parts])?;
     let grid = builder.move_axis(grid, 1, 2)?;
     let grid = transform(builder, grid, rows, sign)?;
     let grid = builder.split(grid, 3, &[1, 1])?;
@@ -111,7 +114,7 @@ fn transform(builder: &mut Builder, x: Value, kept: usize, sign: f64) -> Result<
     let grid = builder.move_axis(grid, 1, 2)?;
     let grid = transform(builder, grid, columns, sign)?;
     let grid = builder.move_axis(grid, 1, 2)?;
-    let all = builder.reshape(grid, &[&builder.shape(x)[..axis], &[length, 2]].concat())?;
+    let all = builder.reshape(grid, &[&builder.pinned_shape(x)[..axis], &[length, 2]].concat())?;
     builder.narrow(all, axis, 0, kept)
 }
 
@@ -127,9 +130,9 @@ fn dft(site: &mut Site) -> Result<Action> {
         let axis = args.optional(2)?.map_or(Ok(default_axis), |axis| builder.known_item(axis))?;
         let (axis, last) = (builder.axis(x, axis)?, builder.axis(x, -2)?);
         ensure!(axis <= last, InvalidModel, "the last axis holds the real and imaginary parts");
-        let size = builder.size(x, axis)?;
+        let size = builder.pinned_size(x, axis)?;
         let usual = if inverse && one_sided { 2 * size.saturating_sub(1) } else { size };
-        let length = args.optional(1)?.map_or(Ok(usual), |length| known::size(builder, length))?;
+        let length = args.optional(1)?.map_or(Ok(usual), |length| known::pinned_size(builder, length))?;
         let signal = real(builder, x)?;
         let signal = builder.move_axis(signal, axis, last)?;
         let mut signal = fit_length(builder, signal, last, length, 0.0)?;
@@ -157,10 +160,10 @@ fn stft(site: &mut Site) -> Result<Action> {
     let one_sided = site.int_or("onesided", 1)? != 0;
     Ok(Action::lower(move |builder, args| {
         let ([x, step], window) = (args.first()?, args.optional(2)?);
-        let stated = args.optional(3)?.map(|length| known::size(builder, length)).transpose()?;
-        let length = stated.or(window.map(|window| builder.ty(window).count()));
+        let stated = args.optional(3)?.map(|length| known::pinned_size(builder, length)).transpose()?;
+        let length = stated.or(window.map(|window| builder.ty(window).count().pin_count()));
         let length = length.ok_or_else(|| error!(InvalidModel, "neither a window nor a frame length is given"))?;
-        let frame = Window { stride: known::size(builder, step)?, ..Window::dense(length) };
+        let frame = Window { stride: known::pinned_size(builder, step)?, ..Window::dense(length) };
         // PyTorch leaves out the last axis of a real signal.
         let signal = if builder.rank(x) == 2 { builder.unsqueeze(x, 2)? } else { x };
         let signal = real(builder, signal)?;

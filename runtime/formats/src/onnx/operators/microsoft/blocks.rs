@@ -125,12 +125,12 @@ fn gather_blocks(site: &mut Site) -> Result<Action> {
             builder.gather(scale, indices, axis)?,
             args.optional(3)?.map(|zero| builder.gather(zero, indices, axis)).transpose()?,
         );
-        let count = builder.size(values, last)?.saturating_mul(8 / bits);
+        let count = builder.pinned_size(values, last)?.saturating_mul(8 / bits);
         values = builder.gather(values, indices, axis)?;
         if is_packed {
             values = unpack(builder, values, bits, count)?;
             zero = Some(match zero {
-                Some(zero) => unpack(builder, zero, bits, builder.size(scale, builder.axis(scale, -1)?)?)?,
+                Some(zero) => unpack(builder, zero, bits, builder.pinned_size(scale, builder.axis(scale, -1)?)?)?,
                 None => builder.scalar(1 << (bits - 1), DType::U8)?,
             });
         }

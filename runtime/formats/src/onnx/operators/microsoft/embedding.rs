@@ -35,7 +35,7 @@ fn embed(site: &mut Site, is_quantized: bool) -> Result<Action> {
     site.without_effect(&["mask_index_type"]);
     let epsilon = site.float_or("epsilon", 1e-12)?;
     Ok(Action::lower(move |builder, args| {
-        let [batch, length] = builder.dims(args.get(0)?)?;
+        let [batch, length] = builder.pinned_dims(args.get(0)?)?;
         let places =
             args.optional(8)?.filter(|_| !is_quantized).map_or_else(|| builder.iota(DType::I64, length), Ok)?;
         let mut read = |index, ids| weights(builder, args, is_quantized, index, ids);

@@ -37,8 +37,8 @@ fn real(builder: &mut Builder, args: Arguments<Value>, first: usize) -> Result<V
     let Quantized { values, scale, zero } = Quantized::at(args, first)?;
     Quantized {
         values,
-        scale: builder.reshape(scale, &[])?,
-        zero: zero.map(|zero| builder.reshape(zero, &[])).transpose()?,
+        scale: builder.reshape_to_scalar(scale)?,
+        zero: zero.map(|zero| builder.reshape_to_scalar(zero)).transpose()?,
     }
     .real(builder)
 }
@@ -139,7 +139,7 @@ fn dynamic_lstm(site: &mut Site) -> Result<Action> {
             let values = builder.transpose_matrix(args.get(index)?)?;
             let mut for_rows = |parameter: Value| {
                 let padding = vec![1; 3_usize.saturating_sub(builder.rank(parameter))];
-                builder.reshape(parameter, &[builder.shape(parameter), padding].concat())
+                builder.reshape(parameter, &[builder.pinned_shape(parameter), padding].concat())
             };
             let (scale, zero) = (for_rows(args.get(parameters)?)?, for_rows(args.get(parameters + 1)?)?);
             Quantized { values, scale, zero: Some(zero) }.real(builder)
