@@ -6,12 +6,13 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = ROOT / "target/release/megenginelite"
-TIME_PEER = ROOT.parent / "shared/tools/time_peer.py"
+TIME_PEER = ROOT / "benches/time_peer.py"
 
 
 def output_of(command: Sequence[str | Path], timeout: float | None = None) -> str:
@@ -19,6 +20,12 @@ def output_of(command: Sequence[str | Path], timeout: float | None = None) -> st
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout
+
+
+def save_arrays(folder: Path, inputs: dict[str, np.ndarray], outputs: dict[str, np.ndarray]) -> None:
+    for prefix, arrays in (("in", inputs), ("out", outputs)):
+        for name, array in arrays.items():
+            np.save(folder / f"{prefix}.{name}.npy", array)
 
 
 class Case:
@@ -47,5 +54,8 @@ class Case:
                 pairs = [(got, np.load(self.folder / f"out.{name}.npy")) for name, got in results.items()]
         return max(float(abs(got - want).max() / abs(want).max()) for got, want in pairs)
 
+    def bench(self, *flags: str) -> dict[str, Any]:
+        return json.loads(self.output("bench", *flags, "--json"))
+
     def median_ms(self, threads: int, runs: int) -> float:
-        return float(json.loads(self.output("bench", f"--threads={threads}", f"--runs={runs}", "--json"))["median_ms"])
+        return self.bench(f"--threads={threads}", f"--runs={runs}")["median_ms"]

@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from benches.case import BINARY, ROOT, TIME_PEER, Case, output_of
-from benches.report import Row, Start, write
+from case import BINARY, ROOT, TIME_PEER, Case, output_of
+from report import Row, Start, write
 
 US = "megenginelite"
 
@@ -43,7 +42,7 @@ def measure(args: argparse.Namespace, zoo: str, case: Case, peers: list[str], th
     errors = {US: case.error(f"--threads={threads}")}
     for _ in range(args.close_rounds if zoo == "onnx" else args.rounds):
         for peer in (waiting := list(peers)):
-            command = [python, args.time_peer, peer, case.folder, str(threads), str(args.seconds)]
+            command = [python, TIME_PEER, peer, case.folder, str(threads), str(args.seconds)]
             try:
                 result = json.loads(output_of(command, args.timeout).splitlines()[-1])
             except subprocess.TimeoutExpired:
@@ -108,10 +107,9 @@ def describe(args: argparse.Namespace, peak: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time-peer", type=Path, default=TIME_PEER)
     parser.add_argument("--onnx-zoo", type=Path, help="from make_onnx_zoo.py")
-    parser.add_argument("--mge-zoo", type=Path, help="from make_zoo.py")
-    parser.add_argument("--int8-zoo", type=Path, help="from make_int8_zoo.py")
+    parser.add_argument("--mge-zoo", type=Path, help="from tests/corpus/generator/make_zoo.py")
+    parser.add_argument("--int8-zoo", type=Path, help="from make_onnx_zoo.py")
     parser.add_argument("--lite-python", default=sys.executable, help="a Python that has megengine")
     parser.add_argument("--binary", type=Path, default=BINARY)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])

@@ -8,8 +8,8 @@ import json
 import sys
 from pathlib import Path
 
-from benches.case import BINARY, TIME_PEER, Case, output_of
-from benches.report import table
+from case import BINARY, TIME_PEER, Case, output_of
+from report import table
 
 SECONDS = 0.3
 
@@ -17,7 +17,7 @@ SECONDS = 0.3
 def measure(args: argparse.Namespace, threads: int, case: Case) -> str:
     ours = theirs = float("inf")
     for _ in range(args.rounds):
-        peer = output_of([sys.executable, args.time_peer, "onnxruntime", case.folder, str(threads), str(SECONDS)])
+        peer = output_of([sys.executable, TIME_PEER, "onnxruntime", case.folder, str(threads), str(SECONDS)])
         theirs = min(theirs, json.loads(peer)["median_ms"])
         ours = min(ours, case.median_ms(threads, max(5, round(SECONDS * 1e3 / theirs))))
     return f"{ours:.1f} ms, {theirs / ours:.2f}x"
@@ -27,7 +27,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, nargs="+")
     parser.add_argument("--binary", type=Path, default=BINARY)
-    parser.add_argument("--time-peer", type=Path, default=TIME_PEER)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 4, 16])
     parser.add_argument("--rounds", type=int, default=3, help="each side's best counts")
     args = parser.parse_args()

@@ -6,13 +6,12 @@ whole `run` process takes on an empty and on a warm kernel cache. No operator ma
 """
 
 import argparse
-import json
 import os
 import tempfile
 import time
 from pathlib import Path
 
-from benches.case import BINARY, Case
+from case import BINARY, Case
 
 
 def measure(case: Case, precision: str) -> str:
@@ -24,7 +23,7 @@ def measure(case: Case, precision: str) -> str:
             start = time.perf_counter()
             error = case.error(*flags)
             starts.append(time.perf_counter() - start)
-        median = json.loads(case.output("bench", *flags, "--resident", "--runs=200", "--json"))["median_ms"]
+        median = case.bench(*flags, "--resident", "--runs=200")["median_ms"]
     return f"{median:.3f} ms, error {error:.1e}, first result {starts[0]:.1f} s cold, {starts[1]:.1f} s warm"
 
 

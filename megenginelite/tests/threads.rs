@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use common::*;
-use megenginelite::{Network, Tensor};
+use megenginelite::Network;
 
 const THREADS: usize = 8;
 
@@ -49,25 +49,24 @@ fn on_each_thread(networks: &mut [Network], work: impl Fn(usize, &mut Network) +
 #[test]
 #[cfg(feature = "onnx")]
 fn eight_threads_share_one_copy_of_the_weights() {
-    const SIZE: usize = 1024;
+    /// Small enough for the weights to be on the heap, where they are counted: larger buffers are mapped.
+    const SIZE: usize = 512;
+    const WEIGHT_BYTES: usize = SIZE * SIZE * size_of::<f32>();
     let _turn = TURN.lock();
+    let model = shifting_model(SIZE);
     let shift = |thread: usize, network: &mut Network| {
-        for run in 0..10 {
-            let mut row: Vec<f32> = (0..SIZE).map(|index| (index + thread * 100 + run) as f32).collect();
-            network.set_input("x", &Tensor::from_vec([1, SIZE], row.clone()).unwrap()).unwrap();
-            network.run().unwrap();
-            row.rotate_right(1);
-            assert_eq!(output(network), row);
-        }
+        (0..10).for_each(|run| check_shift(network, [1, SIZE], thread * 10 + run))
     };
-    let mut first = builder().load_from_memory(&shifting_model(SIZE)).unwrap();
+    let with_none = LIVE_BYTES.load(Relaxed);
+    let mut first = builder().device(megenginelite::Device::Cpu).load_from_memory(&model).unwrap();
     shift(0, &mut first);
-
     let with_one = LIVE_BYTES.load(Relaxed);
+    assert!(with_one >= with_none + WEIGHT_BYTES, "the weights are not counted, so a copy would go unseen");
+
     let mut networks: Vec<_> = (0..THREADS).map(|_| first.try_clone().unwrap()).collect();
     on_each_thread(&mut networks, shift);
     let added = LIVE_BYTES.load(Relaxed).saturating_sub(with_one);
-    assert!(added < SIZE * SIZE * size_of::<f32>(), "eight more networks took {added} bytes");
+    assert!(added < WEIGHT_BYTES, "eight more networks took {added} bytes");
 }
 
 #[test]

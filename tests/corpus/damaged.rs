@@ -69,12 +69,17 @@ fn damaged_models_give_outputs_or_a_short_error() {
             started.send(label.clone()).unwrap();
             match load_and_run(case, &bytes) {
                 Ok(()) => ran += 1,
-                // A panic inside the library comes out as an internal error.
-                Err(error) if error.kind() == ErrorKind::Internal || error.to_string().len() > LONGEST_MESSAGE => {
+                // A panic inside the library comes out as an internal error. An allocation that the system refuses should
+                // have met the memory limit first.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Internal | ErrorKind::OutOfMemory)
+                        || error.to_string().len() > LONGEST_MESSAGE =>
+                {
                     faults.push(format!("{label}: {error}"));
                 }
                 Err(_) => {}
             }
+            assert!(!crate::memory_cap::was_exceeded(), "{label} passed the memory cap");
         }
         (faults, ran)
     });

@@ -1,9 +1,20 @@
 //! Refuses allocations past a cap, as a small machine would. Code that cannot take a refusal then aborts the tests.
+//!
+//! Large buffers are mapped and never reach the allocator, so the system is asked about those.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CAP: usize = 1 << 30;
+
+/// Whether the process has ever had more than the cap in memory. Only Linux says.
+pub fn was_exceeded() -> bool {
+    cfg!(target_os = "linux") && {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+        peak.trim().parse::<usize>().unwrap() * 1024 > CAP
+    }
+}
 
 struct Capped(AtomicUsize);
 

@@ -1,8 +1,8 @@
 """Write real ONNX models in the corpus layout, each with ONNX Runtime's outputs at two input sizes.
 
 Usage: export_models.py OUT_DIR [REGEX | --hub]
-Needs: pip install onnxruntime huggingface_hub; and unless --hub picks only the models that are published as ONNX,
-torch timm transformers==4.52.4 onnx onnxscript
+Needs: pip install onnx onnxruntime huggingface_hub; and unless --hub picks only the models that are published as ONNX,
+torch timm transformers==4.52.4 onnxscript
 
 Both sizes of a model name the same folder in cases.json. A quantized model's stored outputs are those of its f32
 original, and its cases hold `peer_error`: the root mean square error of ONNX Runtime against them.
@@ -18,19 +18,13 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from cases import save_arrays, save_index
 from hub_models import RECIPES, Feeds, Recipe
 
 
 def run(path: Path, feeds: Feeds) -> Feeds:
     session = onnxruntime.InferenceSession(path)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds)))
-
-
-def save(folder: Path, prefix: str, arrays: Feeds) -> dict[str, str]:
-    files = {name: f"{prefix}.{index}.npy" for index, name in enumerate(arrays)}
-    for name, array in arrays.items():
-        np.save(folder / files[name], array)
-    return files
 
 
 def write_cases(folder: Path, recipe: Recipe) -> Iterator[dict[str, Any]]:
@@ -43,7 +37,10 @@ def write_cases(folder: Path, recipe: Recipe) -> Iterator[dict[str, Any]]:
             exact = run(original, feeds)
             case["peer_error"] = {name: float(np.sqrt(np.mean((outputs[name] - exact[name]) ** 2))) for name in exact}
             outputs = exact
-        yield case | {"inputs": save(folder, f"in{size}", feeds), "outputs": save(folder, f"out{size}", outputs)}
+        yield case | {
+            "inputs": save_arrays(folder, f"in{size}", feeds),
+            "outputs": save_arrays(folder, f"out{size}", outputs),
+        }
     original.unlink(missing_ok=True)
     for weights in folder.glob("model.onnx.data"):  # Tools take the first model.* in a folder for the model.
         rename_external_data(path, weights)
@@ -62,7 +59,7 @@ def main(root: Path, pattern: str) -> None:
         if pattern == "--hub" or re.search(pattern, name):
             written = list(write_cases(root / name, recipe))
             others = [case for case in json.loads(index.read_text()) if case["dir"] != name] if index.exists() else []
-            index.write_text(json.dumps(others + written, indent=1))
+            save_index(root, others + written)
 
 
 if __name__ == "__main__":

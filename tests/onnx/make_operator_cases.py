@@ -6,7 +6,6 @@ Usage: make_operator_cases.py OUT_DIR      Needs: pip install onnx onnxruntime
 """
 
 import itertools
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +15,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from cases import Feeds, save_case, save_index
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-Feeds = dict[str, np.ndarray]
 RANDOM = np.random.default_rng(0)
 MICROSOFT = "com.microsoft"
 
@@ -577,12 +576,6 @@ def control_flow() -> Iterator[Case]:
     )
 
 
-def save(folder: Path, prefix: str, arrays: Feeds) -> dict[str, str]:
-    for name, array in arrays.items():
-        np.save(folder / f"{prefix}.{name}.npy", array)
-    return {name: f"{prefix}.{name}.npy" for name in arrays}
-
-
 def main(root: Path) -> None:
     cases = []
     onnxruntime.set_default_logger_severity(3)
@@ -604,12 +597,8 @@ def main(root: Path) -> None:
         for index, case in enumerate(family()):
             model, feeds, expected = case
             folder = root / f"{family.__name__}_{index}_{model.graph.name}"
-            folder.mkdir(parents=True, exist_ok=True)
-            results = dict(zip((output.name for output in model.graph.output), expected or run(case)))
-            onnx.save(model, folder / "model.onnx")
-            inputs, outputs = save(folder, "in", feeds), save(folder, "out", results)
-            cases.append({"dir": folder.name, "inputs": inputs, "outputs": outputs, "rtol": 1e-3, "atol": 1e-4})
-    (root / "cases.json").write_text(json.dumps(cases, indent=1))
+            cases.append(save_case(folder, model, feeds, expected or run(case)) | {"rtol": 1e-3, "atol": 1e-4})
+    save_index(root, cases)
 
 
 if __name__ == "__main__":
