@@ -2,12 +2,12 @@
 //!
 //! `formula(builder, [x, y], |[x, y]| (x * 2.0 + y).lt(0.0).select(x, 1.0))`
 //!
-//! A number takes the dtype of the term that it meets. The first error is kept and returned at the end.
+//! A number or a [`Size`] takes the dtype of the term that it meets. The first error is kept and returned at the end.
 
 use std::cell::RefCell;
 use std::ops::{Add, BitAnd, Div, Mul, Neg, Sub};
 
-use megenginelite_graph::{Builder, DType, Error, Mode, Result, Value};
+use megenginelite_graph::{Builder, DType, Error, Mode, Result, Size, Value};
 
 struct Scope {
     builder: RefCell<Builder>,
@@ -21,11 +21,12 @@ pub(crate) struct Term<'a> {
     value: Value,
 }
 
-/// A term or a number.
+/// A term, a number or a size.
 #[derive(Clone, Copy)]
 pub(crate) enum Operand {
     Value(Value),
     Number(f64),
+    Size(Size),
 }
 
 pub(crate) fn formula<const N: usize>(
@@ -46,6 +47,18 @@ pub(crate) fn formulas<const N: usize, const M: usize>(
     let results = body(inputs.map(|value| Term { scope: &scope, value })).map(|term| term.value);
     *builder = scope.builder.into_inner();
     scope.error.into_inner().map_or(Ok(results), Err)
+}
+
+/// Float arithmetic on sizes. `body` is given them as `dtype`, and its result is rounded towards 0.
+pub(crate) fn size_formula<const N: usize>(
+    builder: &mut Builder,
+    sizes: [Size; N],
+    dtype: DType,
+    body: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+) -> Result<Size> {
+    let scalars = sizes.iter().map(|&size| builder.size_scalar(size, dtype)).collect::<Result<Vec<_>>>()?;
+    let result = formula(builder, std::array::from_fn(|index| scalars[index]), body)?;
+    builder.known_size(result)
 }
 
 macro_rules! methods {
@@ -78,12 +91,13 @@ impl Term<'_> {
         self.step(&|builder| {
             let typed = operands.iter().rev().find_map(|operand| match operand {
                 Operand::Value(value) => Some(*value),
-                Operand::Number(_) => None,
+                Operand::Number(_) | Operand::Size(_) => None,
             });
             let dtype = builder.dtype(typed.unwrap_or(self.value));
             let inputs = operands.iter().map(|operand| match *operand {
                 Operand::Value(value) => Ok(value),
                 Operand::Number(number) => builder.scalar(number, dtype),
+                Operand::Size(size) => builder.size_scalar(size, dtype),
             });
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             builder.map(mode, &inputs)
@@ -101,6 +115,11 @@ impl Term<'_> {
     /// `a` where `self` is true, else `b`. At least one of them is a term.
     pub fn select(self, a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
         self.apply(Mode::Select, &[self.into(), a.into(), b.into()])
+    }
+
+    /// `size` as a term of this one's dtype.
+    pub fn size(self, size: Size) -> Self {
+        self.step(&|builder| builder.size_scalar(size, builder.dtype(self.value)))
     }
 
     pub fn dtype(self) -> DType {
@@ -141,6 +160,12 @@ impl From<Term<'_>> for Operand {
 impl From<f64> for Operand {
     fn from(number: f64) -> Self {
         Self::Number(number)
+    }
+}
+
+impl From<Size> for Operand {
+    fn from(size: Size) -> Self {
+        Self::Size(size)
     }
 }
 

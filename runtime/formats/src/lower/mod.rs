@@ -7,3 +7,4 @@ pub(crate) mod patches;
 pub(crate) mod recurrent;
 pub(crate) mod region;
 pub(crate) mod sample;
+pub(crate) mod types;

@@ -1,7 +1,7 @@
 //! Normalisations of `[n, c, ..]` data.
 
 use megenginelite_graph::op::{PoolMode, ReduceMode, Window};
-use megenginelite_graph::{Builder, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, IntoSize, Mode, Result, Size, Value, ensure, sizes};
 
 use super::formula::{formula, formulas};
 
@@ -29,12 +29,12 @@ pub(crate) fn batch_norm(builder: &mut Builder, x: Value, parameters: [Value; 4]
 pub(crate) fn group_norm(
     builder: &mut Builder,
     x: Value,
-    groups: usize,
+    groups: impl IntoSize,
     affine: [Option<Value>; 2],
     epsilon: f64,
 ) -> Result<Value> {
-    let (sizes, channels) = (builder.pinned_shape(x), builder.pinned_size(x, 1)?);
-    ensure!(channels.checked_rem(groups) == Some(0), InvalidModel, "{channels} channels do not make {groups} groups");
+    let (sizes, channels, groups): (_, _, Size) = (builder.shape(x), builder.size(x, 1)?, groups.into());
+    ensure!(channels.is_multiple_of(groups), InvalidModel, "{channels} channels do not make {groups} groups");
     let grouped = builder.reshape_axes(x, 1..2, &[groups, channels / groups])?;
     let normal = builder.norm(grouped, 2, [None, None], epsilon, true)?;
     let mut result = builder.reshape(normal, &sizes)?;
@@ -57,12 +57,13 @@ pub(crate) fn local_response_norm(
     size: usize,
     [bias, alpha, beta]: [f64; 3],
 ) -> Result<Value> {
-    let (sizes, channels) = (builder.pinned_shape(x), builder.pinned_size(x, 1)?);
-    let pixels = sizes[2..].iter().product();
+    let (sizes, channels) = (builder.shape(x), builder.size(x, 1)?);
+    let pixels: Size = sizes[2..].iter().product();
     let squares = formula(builder, [x], |[x]| x.widened() * x.widened())?;
-    let squares = builder.reshape(squares, &[sizes[0], 1, channels, pixels])?;
+    let squares = builder.reshape(squares, &sizes![sizes[0], 1, channels, pixels])?;
     // A window never needs to reach further than across all channels.
-    let (pad_before, pad_after) = ((size.saturating_sub(1) / 2).min(channels), (size / 2).min(channels));
+    let [pad_before, pad_after] =
+        [size.saturating_sub(1) / 2, size / 2].map(|reach| Size::from(reach).min(channels).pin_count());
     let window = Window { pad_before, pad_after, ..Window::dense(pad_before + pad_after + 1) };
     let means =
         builder.pool(squares, &[window, Window::dense(1)], &[channels, pixels], PoolMode::AverageWithPadding)?;

@@ -2,16 +2,17 @@
 
 use megenginelite_graph::builder::Padding;
 use megenginelite_graph::op::{Combine, Window};
-use megenginelite_graph::{Builder, DType, Result, Scalar, Value, ensure};
+use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure, sizes};
 
 use super::formula::formula;
 use super::sample::{Border, Kernel, positions, sample};
 
 /// `[outputs, window.size]`: where each tap of each window lies on the padded axis.
-fn tap_positions(builder: &mut Builder, window: Window, outputs: usize) -> Result<Value> {
-    builder.generate(DType::I64, &[outputs, window.size], |at| {
-        Scalar::Int((at / window.size * window.stride + at % window.size * window.dilation) as i128)
-    })
+fn tap_positions(builder: &mut Builder, window: Window, outputs: Size) -> Result<Value> {
+    let starts = builder.arange(DType::I64, 0, window.stride as i64, outputs)?;
+    let starts = builder.unsqueeze(starts, 1)?;
+    let taps = builder.arange(DType::I64, 0, window.dilation as i64, window.size)?;
+    builder.add(starts, taps)
 }
 
 /// The windows of `x [n, c, spatial..]` as `[n, c, window.., tap..]`, with zeros for padding.
@@ -25,7 +26,7 @@ pub(crate) fn unfold(builder: &mut Builder, mut x: Value, windows: &[Window]) ->
     );
     let zero = Padding::Constant(builder.scalar(0, builder.dtype(x))?);
     for (axis, &window) in (2..).zip(windows) {
-        let taps = tap_positions(builder, window, window.output(builder.pinned_size(x, axis)?)?)?;
+        let taps = tap_positions(builder, window, window.sized().output(builder.size(x, axis)?)?)?;
         x = builder.pad(x, axis, window.pad_before, window.pad_after, zero)?;
         x = builder.gather(x, taps, axis)?;
         x = builder.move_axis(x, axis + 1, builder.rank(x) - 1)?;
@@ -34,18 +35,18 @@ pub(crate) fn unfold(builder: &mut Builder, mut x: Value, windows: &[Window]) ->
 }
 
 /// Adds `patches [n, c, window.., tap..]` up into `[n, c, sizes..]`: the transpose of [`unfold`].
-pub(crate) fn fold(builder: &mut Builder, patches: Value, windows: &[Window], sizes: &[usize]) -> Result<Value> {
+pub(crate) fn fold(builder: &mut Builder, patches: Value, windows: &[Window], sizes: &[Size]) -> Result<Value> {
     let fits = builder.rank(patches) == 2 * windows.len() + 2 && sizes.len() == windows.len();
     ensure!(fits, InvalidModel, "{} holds no windows of {sizes:?}", builder.ty(patches));
     let mut x = patches;
     for (axis, (&window, &size)) in (2..).zip(windows.iter().zip(sizes)) {
         builder.check_size(DType::U8, &[size])?;
-        let taps = tap_positions(builder, window, window.output(size)?)?;
+        let taps = tap_positions(builder, window, window.sized().output(size)?)?;
         x = builder.move_axis(x, 2 + windows.len(), 0)?;
         x = builder.move_axis(x, axis + 1, 0)?;
-        let fits = builder.pinned_shape(x).starts_with(&builder.pinned_shape(taps));
+        let fits = builder.shape(x).starts_with(&builder.shape(taps));
         ensure!(fits, InvalidModel, "{} are not the windows of {sizes:?}", builder.ty(patches));
-        let padded = [&[window.pad_before + size + window.pad_after], &builder.pinned_shape(x)[2..]].concat();
+        let padded = [&[size + window.pad_before + window.pad_after], &builder.shape(x)[2..]].concat();
         let zeros = builder.full(0, builder.dtype(x), &padded)?;
         x = builder.scatter_nd(zeros, &[taps], x, Combine::Add)?;
         x = builder.narrow(x, 0, window.pad_before, size)?;
@@ -62,20 +63,19 @@ pub(crate) fn deformable_conv(
     builder: &mut Builder,
     [x, weights, offsets]: [Value; 3],
     mask: Option<Value>,
-    windows: [Window; 2],
+    windows: [Window<Size>; 2],
     groups: usize,
 ) -> Result<Value> {
-    let ([n, channels, height, width], [_, _, kh, kw]) = (builder.pinned_dims(x)?, builder.pinned_dims(weights)?);
+    let ([n, channels, height, width], [_, _, kh, kw]) = (builder.dims(x)?, builder.dims(weights)?);
     let (oh, ow) = (windows[0].output(height)?, windows[1].output(width)?);
-    let sets = builder.pinned_size(offsets, 1)?.checked_div(2 * kh * kw).unwrap_or(0);
-    let fits =
-        builder.pinned_shape(offsets) == [n, sets * kh * kw * 2, oh, ow] && channels.checked_rem(sets) == Some(0);
+    let sets = builder.size(offsets, 1)? / (kh * kw * 2);
+    let fits = builder.shape(offsets) == [n, sets * kh * kw * 2, oh, ow] && channels.is_multiple_of(sets);
     ensure!(fits, InvalidModel, "offsets {} do not fit an output of {oh}x{ow}", builder.ty(offsets));
     let images = builder.reshape(x, &[n * sets, channels / sets, height, width])?;
     let images = builder.move_axis(images, 1, 3)?;
 
     // The points are `[n * sets, kh, kw, oh, ow]`.
-    let offsets = builder.reshape(offsets, &[n * sets, kh, kw, 2, oh, ow])?;
+    let offsets = builder.reshape(offsets, &sizes![n * sets, kh, kw, 2, oh, ow])?;
     let mut coordinates = Vec::new();
     for (axis, (window, outputs)) in windows.into_iter().zip([oh, ow]).enumerate() {
         let offset = builder.narrow(offsets, 3, axis, 1)?;
@@ -83,7 +83,7 @@ pub(crate) fn deformable_conv(
         let tap = positions(builder, DType::I64, window.size, 1 + axis, 5)?;
         let output = positions(builder, DType::I64, outputs, 3 + axis, 5)?;
         coordinates.push(formula(builder, [offset, tap, output], |[offset, tap, output]| {
-            let regular = output * window.stride as f64 + tap * window.dilation as f64 - window.pad_before as f64;
+            let regular = output * window.stride as f64 + tap * window.dilation as f64 - window.pad_before;
             regular.cast(offset.widened().dtype()) + offset.widened()
         })?);
     }
@@ -91,7 +91,7 @@ pub(crate) fn deformable_conv(
     let taps = sample(builder, images, image, &coordinates, Kernel::Linear, Border::Constant(0.0))?;
     let mut taps = builder.cast(taps, builder.dtype(x))?;
     if let Some(mask) = mask {
-        let mask = builder.reshape(mask, &[n * sets, kh, kw, oh, ow, 1])?;
+        let mask = builder.reshape(mask, &sizes![n * sets, kh, kw, oh, ow, 1])?;
         taps = builder.mul(taps, mask)?;
     }
 

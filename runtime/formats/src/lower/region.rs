@@ -1,6 +1,6 @@
 //! Operators on boxes. A box is `x0, y0, x1, y1`.
 
-use megenginelite_graph::{Builder, DType, Result, Tensor, TensorType, Value, bail, ensure, error};
+use megenginelite_graph::{Builder, DType, Result, Tensor, TensorType, Value, bail, ensure, error, sizes};
 
 use super::formula::formula;
 use super::sample::{Border, Kernel, positions, sample};
@@ -21,9 +21,9 @@ pub(crate) struct RoiAlign {
 impl RoiAlign {
     /// The row and the column of each point, which broadcast to `[box, bin row, bin column, row, column]`.
     pub fn points(self, builder: &mut Builder, boxes: Value) -> Result<[Value; 2]> {
-        let [count, _] = builder.pinned_dims(boxes)?;
+        let [count, _] = builder.dims(boxes)?;
         let boxes = formula(builder, [boxes], |[boxes]| boxes.widened() * self.scale - self.offset)?;
-        let boxes = builder.reshape(boxes, &[count, 4, 1, 1, 1])?;
+        let boxes = builder.reshape(boxes, &sizes![count, 4, 1, 1, 1])?;
         let (dtype, edges) = (builder.dtype(boxes), builder.split(boxes, 1, &[1; 4])?);
         let mut along = |axis: usize| {
             let (bins, samples) = (self.bins[axis], self.samples[axis]);

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, IntoSize, Mode, Result, Size, Value, ensure};
 
 use super::formula::{Term, formula, formulas};
 
@@ -92,19 +92,26 @@ impl Kernel {
 
 impl Border {
     /// The pixel that stands for `position`, on an axis of `size`.
-    fn inside(self, position: Term, size: usize) -> Term {
-        let size = size as f64;
-        let mirrored = |period: f64, end: f64| {
+    fn inside(self, position: Term, size: Size) -> Term {
+        let mirrored = |period: Size, end: Size| {
             let at = position.binary(Mode::Mod, period);
-            at.min(end - at)
+            at.min(at.size(end) - at)
         };
         match self {
-            Self::Reflect if size > 1.0 => mirrored(2.0 * size - 2.0, 2.0 * size - 2.0),
-            Self::Symmetric => mirrored(2.0 * size, 2.0 * size - 1.0),
+            Self::Reflect if size > 1 => mirrored(size * 2 - 2, size * 2 - 2),
+            Self::Symmetric => mirrored(size * 2, size * 2 - 1),
             Self::Wrap => position.binary(Mode::Mod, size),
-            _ => position.clamp(0.0, size - 1.0),
+            _ => position.clamp(0.0, size - 1),
         }
     }
+}
+
+/// How many times longer `output` is than `input`, if that is a whole number, one of them is open, and positions in f32
+/// are still exact enough to tell the pixels apart. Nearest resizing can then be a broadcast.
+pub(crate) fn whole_factor(input: Size, output: Size) -> Option<i64> {
+    let times = output.present().checked_div(input.present())?;
+    let is_open = input.fixed().is_none() || output.fixed().is_none();
+    (is_open && (1..=1024).contains(&times) && output.matches(input * times) && output <= 1 << 20).then_some(times)
 }
 
 /// Resamples one axis of float data at `coordinates` of rank 1. The edges extend outwards.
@@ -115,7 +122,7 @@ pub(crate) fn sample_axis(
     coordinates: Value,
     kernel: Kernel,
 ) -> Result<Value> {
-    let (size, mut total) = (builder.pinned_size(x, axis)?, None);
+    let (size, mut total) = (builder.size(x, axis)?, None);
     for tap in kernel.taps(builder, coordinates, DType::I64)? {
         let index = formula(builder, [tap.position], |[position]| Border::Edge.inside(position, size))?;
         let pixels = builder.gather(x, index, axis)?;
@@ -137,7 +144,7 @@ pub(crate) fn sample(
     kernel: Kernel,
     border: Border,
 ) -> Result<Value> {
-    let (sizes, axes) = (builder.pinned_shape(images), coordinates.len());
+    let (sizes, axes) = (builder.shape(images), coordinates.len());
     ensure!(
         sizes.len() == axes + 2 && axes <= 4,
         InvalidModel,
@@ -145,9 +152,9 @@ pub(crate) fn sample(
         builder.ty(images)
     );
     let rows = builder.flatten(images, 0..axes + 1)?;
-    let index_dtype = if builder.pinned_size(rows, 0)? < 1 << 29 { DType::I32 } else { DType::I64 };
+    let index_dtype = if builder.size(rows, 0)? < 1 << 29 { DType::I32 } else { DType::I64 };
     // An image that does not exist gives rows past the end, which the gather reports.
-    let count = sizes[0] as f64;
+    let count = sizes[0];
     let first_row = formula(builder, [image], |[image]| {
         let image = image.cast(DType::I64);
         image.lt(0.0).select(count, image.min(count)).cast(index_dtype)
@@ -161,7 +168,7 @@ pub(crate) fn sample(
             for tap in &taps {
                 let [row, on_image] = formulas(builder, [row, on_image, tap.position], |[row, on_image, position]| {
                     let pixel = border.inside(position, size);
-                    [row * size as f64 + pixel, on_image & pixel.eq(position)]
+                    [row * size + pixel, on_image & pixel.eq(position)]
                 })?;
                 let weight = weight.map_or(Ok(tap.weight), |weight| builder.mul(weight, tap.weight))?;
                 corners.push((row, on_image, Some(weight)));
@@ -196,7 +203,7 @@ fn add_product(builder: &mut Builder, total: Option<Value>, pixels: Value, weigh
 pub(crate) fn positions(
     builder: &mut Builder,
     dtype: DType,
-    count: impl megenginelite_graph::IntoSize,
+    count: impl IntoSize,
     axis: usize,
     rank: usize,
 ) -> Result<Value> {

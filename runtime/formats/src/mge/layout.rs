@@ -4,20 +4,20 @@
 //! `nchwc`.
 
 use megenginelite_graph::builder::Padding;
-use megenginelite_graph::{Builder, Result, Value, ensure};
+use megenginelite_graph::{Builder, Result, Size, Value, ensure};
 
 use super::node::Node;
 
 /// Reorders `x`, whose axes are named by `from`, into the axes `to`. Each word of `to` is one axis that merges all
 /// that its letters name; letters that `from` lacks count as size 1.
 pub(super) fn rearrange(builder: &mut Builder, x: Value, from: &str, to: &str) -> Result<Value> {
-    let sizes = builder.pinned_shape(x);
+    let sizes = builder.shape(x);
     ensure!(sizes.len() == from.len(), InvalidModel, "expected the layout {from}, found {}", builder.ty(x));
     let axes = |word: &str| -> Vec<_> {
         word.chars().flat_map(|letter| from.match_indices(letter).map(|(axis, _)| axis)).collect()
     };
     let x = builder.transpose(x, &axes(to))?;
-    let merged = to.split(' ').map(|word| axes(word).into_iter().map(|axis| sizes[axis]).product::<usize>());
+    let merged = to.split(' ').map(|word| axes(word).into_iter().map(|axis| sizes[axis]).product::<Size>());
     builder.reshape(x, &merged.collect::<Vec<_>>())
 }
 
@@ -34,7 +34,7 @@ pub(super) fn into_blocks(builder: &mut Builder, mut x: Value, from: &str, to: &
             1 => {}
             _ => {
                 x = pad_to_multiple(builder, x, axis, block)?;
-                x = builder.reshape_axes(x, axis..axis + 1, &[builder.pinned_size(x, axis)? / block, block])?;
+                x = builder.reshape_axes(x, axis..axis + 1, &[builder.size(x, axis)? / block, block.into()])?;
             }
         }
         for place in places {
@@ -46,7 +46,7 @@ pub(super) fn into_blocks(builder: &mut Builder, mut x: Value, from: &str, to: &
 }
 
 pub(super) fn pad_to_multiple(builder: &mut Builder, x: Value, axis: usize, block: usize) -> Result<Value> {
-    let (size, zero) = (builder.pinned_size(x, axis)?, builder.scalar(0, builder.dtype(x))?);
+    let (size, zero) = (builder.size(x, axis)?, builder.scalar(0, builder.dtype(x))?);
     builder.pad(x, axis, 0, size.next_multiple_of(block) - size, Padding::Constant(zero))
 }
 

@@ -381,10 +381,16 @@ impl<'a> Compiler<'a> {
 
     fn operator(&mut self, operator: &Operator, site: &mut Site<'a>, inputs: &[Slot]) -> Result<Vec<Slot>> {
         ensure!(inputs.len() <= operator.inputs, Unsupported, "{} inputs", inputs.len());
-        match self.keep_quantized(operator, site, inputs)? {
-            Some(outputs) => Ok(outputs),
-            None => Ok(self.emit((operator.read)(site)?, inputs, site.outputs.len())),
+        if let Some(outputs) = self.keep_quantized(operator, site, inputs)? {
+            return Ok(outputs);
         }
+        let mut inputs = inputs.to_vec();
+        if let Some(count) = operator.count {
+            inputs.resize(operator.inputs, self.absent);
+            let counts = self.emit(count(&mut site.clone())?, &inputs, 1);
+            inputs.extend(counts);
+        }
+        Ok(self.emit((operator.read)(site)?, &inputs, site.outputs.len()))
     }
 
     pub fn slots(&mut self, count: usize) -> Vec<Slot> {

@@ -1,5 +1,7 @@
 //! Operators spelled with `Gather` and `Scatter`. Indices are i32 or i64, and count from the end when negative.
 
+use std::sync::Arc;
+
 use crate::op::{Combine, Op, ReduceMode};
 use crate::{Builder, DType, IntoSize, Mode, Result, Scalar, Size, Value, ensure, shape, size};
 
@@ -23,6 +25,11 @@ pub enum Padding {
 pub struct Tap {
     pub index: usize,
     pub weight: f64,
+}
+
+/// Past the last tap, one that adds nothing and reads no other element.
+fn nth_tap(taps: &[Tap], number: usize) -> Tap {
+    taps.get(number).copied().unwrap_or(Tap { index: taps.first().map_or(0, |tap| tap.index), weight: 0.0 })
 }
 
 impl Builder {
@@ -92,23 +99,39 @@ impl Builder {
         self.gather(x, indices, axis)
     }
 
-    /// Element `i` of `axis` is the weighted sum of `taps[i]`. The data must be floats.
-    pub fn resample(&mut self, x: Value, axis: usize, taps: &[Vec<Tap>]) -> Result<Value> {
-        let (dtype, rank) = (self.dtype(x), self.rank(x));
+    /// Element `i` of `axis` is the weighted sum of `taps(i, parameters)`, which are never more than `most`, for
+    /// `count` elements. The data must be floats.
+    pub fn resample<const N: usize>(
+        &mut self,
+        x: Value,
+        axis: usize,
+        (count, most): (Size, usize),
+        parameters: [Size; N],
+        taps: impl Fn(usize, [i64; N]) -> Vec<Tap> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        // For one shape the taps are listed once, which also shows how many there really are.
+        let is_fixed = parameters.iter().chain([&count]).all(|size| size.fixed().is_some());
+        let listed: Option<Vec<_>> =
+            is_fixed.then(|| (0..count.pin_count()).map(|at| taps(at, parameters.map(Size::pin))).collect());
+        let most = listed.as_ref().map_or(most, |listed| listed.iter().map(Vec::len).max().unwrap_or(0));
+        let is_copy =
+            most == 1 && listed.as_ref().is_some_and(|listed| listed.iter().all(|taps| nth_tap(taps, 0).weight == 1.0));
+        let tap = Arc::new(move |at: usize, number, values| match &listed {
+            Some(listed) => nth_tap(&listed[at], number),
+            None => nth_tap(&taps(at, values), number),
+        });
         let mut total = None;
-        for number in 0..taps.iter().map(Vec::len).max().unwrap_or(0).max(1) {
-            let unused = |at: usize| Tap { index: taps[at].first().map_or(0, |tap| tap.index), weight: 0.0 };
-            let tap = |at: usize| taps[at].get(number).copied().unwrap_or_else(|| unused(at));
-            let mut term = self.pick(x, axis, taps.len(), |at| tap(at).index)?;
-            if (0..taps.len()).any(|at| tap(at).weight != 1.0) {
-                let weights = self.generate(dtype, &[taps.len()], |at| tap(at).weight.into())?;
-                let weights = self.along_axis(weights, axis, rank)?;
+        for number in 0..most.max(1) {
+            let (for_index, for_weight) = (tap.clone(), tap.clone());
+            let index = move |at: i64, values| for_index(at as usize, number, values).index as i64;
+            let mut term = self.pick_by(x, axis, count, parameters, index)?;
+            if !is_copy {
+                let weight = move |at, values| for_weight(at, number, values).weight.into();
+                let weights = self.table(self.dtype(x), &[count], parameters, weight)?;
+                let weights = self.along_axis(weights, axis, self.rank(x))?;
                 term = self.mul(term, weights)?;
             }
-            total = Some(match total {
-                Some(total) => self.add(total, term)?,
-                None => term,
-            });
+            total = Some(total.map_or(Ok(term), |total| self.add(total, term))?);
         }
         Ok(total.unwrap_or(x))
     }

@@ -63,7 +63,11 @@ impl Builder {
 
     /// A value of rank 0, cast to `dtype`.
     pub fn size_scalar(&mut self, size: impl IntoSize, dtype: DType) -> Result<Value> {
-        let vector = self.size_vector(&[size.into()], dtype)?;
+        let size: Size = size.into();
+        if let Some(number) = size.fixed() {
+            return self.scalar(number, dtype);
+        }
+        let vector = self.size_vector(&[size], dtype)?;
         self.reshape_to_scalar(vector)
     }
 

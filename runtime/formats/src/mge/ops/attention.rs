@@ -1,7 +1,7 @@
 //! Multi-head attention with its projections.
 
 use megenginelite_graph::program::{Action, Item};
-use megenginelite_graph::{Builder, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, Mode, Result, Value, ensure, sizes};
 
 use super::conv::in_groups;
 use super::take_weights;
@@ -46,18 +46,18 @@ fn multi_head(node: &mut Node) -> Result<Action> {
         };
         // An input without a projection is given whole to every head.
         let mut per_head = |x: Value, part: usize| {
-            let [n, length, _] = builder.pinned_dims(x)?;
+            let [n, length, _] = builder.dims(x)?;
             let x = project(builder, x, part)?;
             let x = builder.flatten(x, 0..2)?;
             let x = in_groups(builder, x, if widths[part] > 0 { heads } else { 1 })?;
             let x = builder.reshape_axes(x, 0..1, &[n, length])?;
-            let x = builder.broadcast(x, &[n, length, heads, builder.pinned_size(x, 3)?])?;
+            let x = builder.broadcast(x, &sizes![n, length, heads, builder.size(x, 3)?])?;
             builder.move_axis(x, 2, 1)
         };
         let [q, k, v] = [per_head(q, 0)?, per_head(k, 1)?, per_head(v, 2)?];
         let mut mask = if mask_type == Some(true) { Some(inputs.get(4)?) } else { None };
-        if let Some(batched) = mask.filter(|&mask| builder.rank(mask) == 3 && builder.pinned_shape(mask)[0] > 1) {
-            mask = Some(builder.reshape_axes(batched, 0..1, &[builder.pinned_size(q, 0)?, heads])?);
+        if let Some(batched) = mask.filter(|&mask| builder.rank(mask) == 3 && builder.shape(mask)[0] > 1) {
+            mask = Some(builder.reshape_axes(batched, 0..1, &sizes![builder.size(q, 0)?, heads])?);
         }
         let y = builder.attention([q, k, v], mask, scale, None)?;
         let y = rearrange(builder, y, "nhld", "n l hd")?;

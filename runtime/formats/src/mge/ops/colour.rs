@@ -121,7 +121,7 @@ fn from_bt601([y, u, v]: [Term; 3]) -> [Term; 3] {
 impl Source {
     /// Three tensors `[n, height, width, 1]`.
     fn channels(self, builder: &mut Builder, x: Value) -> Result<[Value; 3]> {
-        let [n, rows, width, _] = builder.pinned_dims(x)?;
+        let [n, rows, width, _] = builder.dims(x)?;
         let (layout, u_first) = match self {
             Self::Channels(count, order) => {
                 let channels = builder.split(x, 3, &vec![1; count])?;
@@ -132,7 +132,7 @@ impl Source {
         ensure!(rows % 3 == 0 && width % 2 == 0, InvalidModel, "{rows}x{width} is no luma plane with its chroma");
         let parts = builder.split(x, 1, &[rows / 3 * 2, rows / 3])?;
         let mut sizes = vec![n, rows / 3, width / 2];
-        sizes.insert(layout.find('c').unwrap_or(1), 2);
+        sizes.insert(layout.find('c').unwrap_or(1), 2.into());
         let chroma = builder.reshape(parts[1], &sizes)?;
         let chroma = rearrange(builder, chroma, layout, "n h w c")?;
         let chroma = builder.repeat_each(chroma, 1, 2)?;

@@ -3,7 +3,7 @@
 use megenginelite_graph::builder::Transposed;
 use megenginelite_graph::op::Window;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::{Builder, DType, IntoSize, Mode, Result, Size, Value, bail, ensure, sizes};
 
 use crate::lower::patches::unfold;
 use crate::mge::dtype::{Kind, Quantized};
@@ -146,12 +146,12 @@ impl Fused {
     }
 
     fn finish(&self, builder: &mut Builder, mut y: Value, inputs: Arguments<Value>) -> Result<Value> {
-        let (mut quantized, sizes) = (self.product.sums, builder.pinned_shape(y));
+        let (mut quantized, sizes) = (self.product.sums, builder.shape(y));
         for (position, &kind) in (2..).zip(&self.addends) {
             let mut addend = inputs.get(position)?;
-            match builder.ty(addend).count().pin() {
-                0 if builder.rank(addend) == 1 => continue,
-                1 => addend = builder.reshape_to_scalar(addend)?,
+            match builder.ty(addend).count() {
+                count if builder.rank(addend) == 1 && count == 0 => continue,
+                count if count == 1 => addend = builder.reshape_to_scalar(addend)?,
                 _ => addend = self.format.result.unpack(builder, addend)?,
             }
             // A quantized bias has the sums' scale, and is added exactly.
@@ -161,11 +161,7 @@ impl Fused {
             }
             let addend = builder.cast(addend, builder.dtype(y))?;
             y = builder.add(y, addend)?;
-            ensure!(
-                builder.pinned_shape(y) == sizes,
-                InvalidModel,
-                "input {position} does not fit a result of {sizes:?}"
-            );
+            ensure!(builder.shape(y) == sizes, InvalidModel, "input {position} does not fit a result of {sizes:?}");
         }
         if let Some(mode) = self.activation {
             y = dequantize(builder, y, quantized.take())?;
@@ -204,11 +200,7 @@ fn batch_conv_bias(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let (x, weights) = (format.unpack_data(builder, inputs.get(0)?)?, inputs.get(1)?);
         let count = builder.pinned_size(x, 0)?;
-        ensure!(
-            builder.pinned_size(weights, 0)? == count,
-            InvalidModel,
-            "the filters are not one set for each picture"
-        );
+        ensure!(builder.size(weights, 0)? == count, InvalidModel, "the filters are not one set for each picture");
         builder.limits().check_nodes(count)?;
         let sums = (0..count).map(|picture| {
             let (x, weights) = (builder.narrow(x, 0, picture, 1)?, builder.narrow(weights, 0, picture, 1)?);
@@ -231,17 +223,16 @@ fn transposed<const N: usize>(
     let mut axes = Vec::new();
     for (axis, window) in (2..).zip(filters.windows) {
         window.check()?;
-        let size = builder.pinned_size(x, axis)?;
-        let whole = size.saturating_sub(1).saturating_mul(window.stride).saturating_add(window.extent());
-        let output =
-            like.map_or(Ok(whole.saturating_sub(2 * window.pad_before)), |like| builder.pinned_size(like, axis))?;
-        let fits = output < 1 << 32 && window.output(output)? == size;
+        let size = builder.size(x, axis)?;
+        let whole = size.saturating_sub(1) * window.stride + window.extent();
+        let output = like.map_or(Ok(whole.saturating_sub(2 * window.pad_before)), |like| builder.size(like, axis))?;
+        let fits = output < 1_i64 << 32 && window.sized().output(output)? == size;
         ensure!(fits, InvalidModel, "a convolution does not take {output} elements to {size}");
         axes.push(Transposed {
             stride: window.stride,
             dilation: window.dilation,
             crop: window.pad_before.into(),
-            output: output.into(),
+            output,
         });
     }
     builder.conv_transposed(x, filters.weights, &axes, filters.groups)
@@ -276,11 +267,11 @@ fn filter_gradient(node: &mut Node) -> Result<Action> {
         let (x, gradient) = (format.unpack_data(builder, x)?, format.result.unpack(builder, gradient)?);
         let (x, gradient) = (unfold(builder, x, &windows)?, in_groups(builder, gradient, groups)?);
         let x = in_groups(builder, x, groups)?;
-        let per_group = builder.pinned_size(x, 2)?;
+        let per_group = builder.size(x, 2)?;
         let (gradient, x) =
             (rearrange(builder, gradient, "ngoyx", "g o nyx")?, rearrange(builder, x, "ngiyxhw", "g nyx ihw")?);
         let sums = builder.matmul(gradient, x)?;
-        let sums = builder.reshape_axes(sums, 2..3, &[per_group, windows[0].size, windows[1].size])?;
+        let sums = builder.reshape_axes(sums, 2..3, &sizes![per_group, windows[0].size, windows[1].size])?;
         let sums = geometry.unflip(builder, sums, 3)?;
         into_blocks(
             builder,
@@ -293,9 +284,9 @@ fn filter_gradient(node: &mut Node) -> Result<Action> {
 }
 
 /// Splits the channels of `[n, c, ..]` into `[n, groups, c / groups, ..]`.
-pub(super) fn in_groups(builder: &mut Builder, x: Value, groups: usize) -> Result<Value> {
-    let channels = builder.pinned_size(x, 1)?;
-    ensure!(channels.checked_rem(groups) == Some(0), InvalidModel, "{channels} channels do not make {groups} groups");
+pub(super) fn in_groups(builder: &mut Builder, x: Value, groups: impl IntoSize) -> Result<Value> {
+    let (channels, groups): (_, Size) = (builder.size(x, 1)?, groups.into());
+    ensure!(channels.is_multiple_of(groups), InvalidModel, "{channels} channels do not make {groups} groups");
     builder.reshape_axes(x, 1..2, &[groups, channels / groups])
 }
 

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::{PoolMode, Window};
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, ensure};
 
 use super::conv::{Filters, Geometry, in_groups};
 use crate::lower::formula::formula;
@@ -39,11 +39,11 @@ fn plain_filters(builder: &mut Builder, weights: Value, geometry: Geometry<2>) -
 fn locally_connected(geometry: Geometry<2>) -> Action {
     Action::lower(move |builder, inputs| {
         let weights = builder.with_rank(inputs.get(1)?, 7)?;
-        let [groups, rows, columns, _, kh, kw, outputs] = builder.pinned_dims(weights)?;
+        let [groups, rows, columns, _, kh, kw, outputs] = builder.dims(weights)?;
         let weights = geometry.unflip(builder, weights, 4)?;
-        let patches = unfold(builder, inputs.get(0)?, &geometry.windows_of(&[kh, kw]))?;
-        let [n, _, height, width, ..] = builder.pinned_dims::<6>(patches)?;
-        let fits = height.checked_rem(rows) == Some(0) && width.checked_rem(columns) == Some(0);
+        let patches = unfold(builder, inputs.get(0)?, &geometry.windows_of(&[kh, kw].map(Size::pin_count)))?;
+        let [n, _, height, width, ..] = builder.dims::<6>(patches)?;
+        let fits = height.is_multiple_of(rows) && width.is_multiple_of(columns);
         ensure!(fits, InvalidModel, "a result of {height}x{width} is not {rows}x{columns} equal cells");
         let cell = [height / rows, width / columns];
         let patches = builder.reshape_axes(patches, 2..4, &[rows, cell[0], columns, cell[1]])?;
@@ -74,7 +74,7 @@ fn deformable(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let [x, weights, offsets, mask] = inputs.first()?;
         let Filters { weights, windows, groups } = plain_filters(builder, weights, geometry)?;
-        deformable_conv(builder, [x, weights, offsets], Some(mask), windows, groups)
+        deformable_conv(builder, [x, weights, offsets], Some(mask), windows.map(Window::sized), groups)
     }))
 }
 
@@ -112,10 +112,10 @@ fn masked(node: &mut Node) -> Result<Action> {
 fn propagate_mask(node: &mut Node) -> Result<Action> {
     let (pad, stride, size, dilation) =
         (node.sizes::<2>(0)?, node.sizes::<2>(1)?, node.sizes::<2>(1)?, node.sizes::<2>(1)?);
-    let windows = [0, 1].map(|axis| window(size[axis], pad[axis], stride[axis], dilation[axis]));
+    let windows = [0, 1].map(|axis| window(size[axis], pad[axis], stride[axis], dilation[axis]).sized());
     Ok(Action::lower(move |builder, inputs| {
         let mask = inputs.get(0)?;
-        let [height, width] = builder.pinned_dims(mask)?;
+        let [height, width] = builder.dims(mask)?;
         let output = [windows[0].output(height)?, windows[1].output(width)?];
         let set = formula(builder, [mask], |[mask]| mask.binary(Mode::Ne, 0.0).cast(DType::U8))?;
         let set = builder.with_rank(set, 4)?;
@@ -146,5 +146,5 @@ fn sliding_window(node: &mut Node) -> Result<Action> {
 
 fn sliding_window_transpose(node: &mut Node) -> Result<Action> {
     let (sizes, windows) = (node.sizes::<2>(0)?, sliding_windows(node)?);
-    Ok(Action::lower(move |builder, inputs| fold(builder, inputs.get(0)?, &windows, &sizes)))
+    Ok(Action::lower(move |builder, inputs| fold(builder, inputs.get(0)?, &windows, &sizes.map(Size::from))))
 }

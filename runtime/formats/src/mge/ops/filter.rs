@@ -65,7 +65,7 @@ fn gaussian_blur(node: &mut Node) -> Result<Action> {
     ensure!(sizes.iter().all(|&size| size % 2 == 1 && size < LONGEST), InvalidModel, "a blur cannot be {sizes:?} wide");
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let ([n, height, width, channels], dtype) = (builder.pinned_dims(x)?, builder.dtype(x));
+        let ([n, height, width, channels], dtype) = (builder.dims(x)?, builder.dtype(x));
         let planes = rearrange(builder, x, "nhwc", "nc i h w")?;
         let mut planes = builder.cast(planes, DType::F32)?;
         let padding = match border {
@@ -102,7 +102,7 @@ fn block_dct(node: &mut Node) -> Result<Action> {
     node.outputs[0] = result.quantized();
     Ok(Action::lower(move |builder, inputs| {
         let x = builder.cast(inputs.get(0)?, DType::F32)?;
-        let ([n, channels, ..], area) = (builder.pinned_dims::<4>(x)?, side * side);
+        let ([n, channels, ..], area) = (builder.dims::<4>(x)?, side * side);
         let basis = |frequency: usize, pixel: usize| {
             let gain = (if frequency == 0 { 1.0 } else { 2.0 } / side as f64).sqrt();
             gain * (PI * (2 * pixel + 1) as f64 * frequency as f64 / (2 * side) as f64).cos()
@@ -115,9 +115,10 @@ fn block_dct(node: &mut Node) -> Result<Action> {
         let mut y = builder.reshape_axes(y, 0..2, &[n, channels * area])?;
         if let Some(offsets) = inputs.optional(1)? {
             let (offsets, listed) = (builder.known_vec::<u32>(offsets)?, builder.known_vec::<u32>(inputs.get(2)?)?);
-            let fits = offsets.len() == channels + 1 && offsets.is_sorted() && offsets[0] == 0;
-            let fits =
-                fits && offsets[channels] as usize == listed.len() && listed.iter().all(|&at| (at as usize) < area);
+            let fits = channels + 1 == offsets.len() && offsets.is_sorted() && offsets[0] == 0;
+            let fits = fits
+                && offsets[offsets.len() - 1] as usize == listed.len()
+                && listed.iter().all(|&at| (at as usize) < area);
             ensure!(fits, InvalidModel, "the selection does not fit {channels} channels of {area} frequencies");
             let channel = |at: usize| offsets.partition_point(|&offset| offset as usize <= at) - 1;
             y = builder.pick(y, 1, listed.len(), |at| channel(at) * area + listed[at] as usize)?;
@@ -136,9 +137,9 @@ fn correlation(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let [a, b] = inputs.first()?;
         ensure!(builder.ty(a) == builder.ty(b), InvalidModel, "the two pictures differ in shape");
-        let [_, _, sizes @ ..] = builder.pinned_dims::<4>(a)?;
+        let [_, _, sizes @ ..] = builder.dims::<4>(a)?;
         let inner = sizes.map(|size| (size + 2 * pad).saturating_sub(2 * reach));
-        let output = [patch.output(inner[0])?, patch.output(inner[1])?];
+        let output = [patch.sized().output(inner[0])?, patch.sized().output(inner[1])?];
         let zero = Padding::Constant(builder.scalar(0, builder.dtype(a))?);
         let displaced = |builder: &mut Builder, x: Value, starts: [usize; 2]| {
             (0..2).try_fold(x, |x, axis| {

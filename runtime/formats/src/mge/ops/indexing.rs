@@ -2,10 +2,10 @@
 
 use megenginelite_graph::op::Combine;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Result, Value, ensure, error, shape};
+use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure, shape};
 
+use super::at_least_vector;
 use super::shape::NO_AXIS;
-use super::{at_least_vector, known_integer};
 use crate::lower::sample::positions;
 use crate::mge::node::Node;
 use crate::mge::registry::{ANY, Spec, op};
@@ -54,9 +54,9 @@ struct Mask {
 #[derive(Clone, Copy)]
 struct Slice {
     axis: usize,
-    start: usize,
+    start: Size,
     step: i64,
-    count: usize,
+    count: Size,
 }
 
 /// The part of `data` that an operator addresses. Indices apply after slices, and are sorted by axis.
@@ -76,31 +76,28 @@ fn masks(node: &mut Node, data_inputs: usize) -> Result<Vec<Mask>> {
 
 impl Slice {
     /// A bound past the end is clamped; one before the start is an error.
-    fn new(axis: usize, size: usize, [start, end, step]: [Option<i64>; 3]) -> Result<Self> {
-        let (length, step) = (size as i64, step.unwrap_or(1));
+    fn new(axis: usize, size: Size, [start, end, step]: [Option<Size>; 3]) -> Result<Self> {
+        let step = step.map_or(1, Size::pin);
         ensure!(step != 0, InvalidModel, "a slice has the step 0");
-        let [first, last] = [start, end].map(|bound| bound.map(|bound| if bound < 0 { bound + length } else { bound }));
-        let (first, last) = if step > 0 {
-            let last = last.unwrap_or(length).min(length);
-            (first.unwrap_or(0).min(last), last)
-        } else {
-            let first = first.unwrap_or(length - 1).min(length - 1);
-            (first, last.unwrap_or(-1).min(first))
-        };
         if size == 0 {
-            return Ok(Self { axis, start: 0, step: 1, count: 0 });
+            return Ok(Self { axis, start: Size::ZERO, step: 1, count: Size::ZERO });
         }
+        let [first, last] = [start, end].map(|bound| bound.map(|bound| if bound < 0 { bound + size } else { bound }));
+        let (first, last) = if step > 0 {
+            let last = last.unwrap_or(size).min(size);
+            (first.unwrap_or(Size::ZERO).min(last), last)
+        } else {
+            let first = first.unwrap_or(size - 1).min(size - 1);
+            (first, last.unwrap_or(-Size::ONE).min(first))
+        };
         ensure!(
             first >= 0 && last >= -1,
             InvalidModel,
             "a slice reaches before the start of axis {axis}, of size {size}"
         );
-        Ok(Self {
-            axis,
-            start: first as usize,
-            step,
-            count: last.abs_diff(first).div_ceil(step.unsigned_abs()) as usize,
-        })
+        let distance = if step > 0 { last - first } else { first - last };
+        let count = if distance > 0 { (distance - 1) / step.saturating_abs() + 1 } else { Size::ZERO };
+        Ok(Self { axis, start: first, step, count })
     }
 
     fn of(self, builder: &mut Builder, x: Value) -> Result<Value> {
@@ -110,16 +107,16 @@ impl Slice {
     /// `x` with `part` in place of this slice.
     fn replace(self, builder: &mut Builder, x: Value, part: Value) -> Result<Value> {
         let Self { axis, start, step, count } = self;
-        let size = builder.pinned_size(x, axis)?;
+        let size = builder.size(x, axis)?;
         if step == 1 {
             let parts = builder.split(x, axis, &[start, count, size - start - count])?;
             return builder.concat(&[parts[0], part, parts[2]], axis);
         }
         let both = builder.concat(&[x, part], axis)?;
-        builder.pick(both, axis, size, |position| {
-            let distance = position as i64 - start as i64;
-            let within = distance % step == 0 && (0..count as i64).contains(&(distance / step));
-            if within { size + (distance / step) as usize } else { position }
+        builder.pick_by(both, axis, size, [size, start, count], move |position, [size, start, count]| {
+            let distance = position - start;
+            let within = distance % step == 0 && (0..count).contains(&(distance / step));
+            if within { size + distance / step } else { position }
         })
     }
 }
@@ -139,9 +136,9 @@ impl Selection {
             match mask.has.map(|has| if has { rest.next() } else { None }) {
                 [.., Some(index)] => indices.push((axis, builder.cast(index, DType::I32)?)),
                 [start, end, step, None] => {
-                    let mut bound = |bound: Option<Value>| bound.map(|bound| known_integer(builder, bound)).transpose();
+                    let mut bound = |bound: Option<Value>| bound.map(|bound| builder.known_size(bound)).transpose();
                     let bounds = [bound(start)?, bound(end)?, bound(step)?];
-                    slices.push(Slice::new(axis, builder.pinned_size(data, axis)?, bounds)?);
+                    slices.push(Slice::new(axis, builder.size(data, axis)?, bounds)?);
                 }
             }
         }
@@ -160,11 +157,11 @@ impl Selection {
         }
         let rank = self.indices.last().map_or(0, |(axis, _)| axis + 1);
         let index = |axis| match self.indices.iter().find(|(indexed, _)| *indexed == axis) {
-            None => positions(builder, DType::I32, builder.pinned_size(x, axis)?, axis, rank),
+            None => positions(builder, DType::I32, builder.size(x, axis)?, axis, rank),
             Some(&(_, index)) if style == Style::Mesh => builder.along_axis(index, axis, rank),
             Some(&(_, index)) => {
-                let mut sizes = vec![1; rank];
-                [sizes[0], sizes[axis]] = builder.pinned_dims(index)?;
+                let mut sizes = vec![Size::ONE; rank];
+                [sizes[0], sizes[axis]] = builder.dims(index)?;
                 builder.reshape(index, &sizes)
             }
         };
@@ -172,14 +169,18 @@ impl Selection {
     }
 
     /// Turns the scalar indices into slices of one element, and returns the shape that is left without their axes.
-    fn slice_scalars(&mut self, builder: &mut Builder) -> Result<Vec<usize>> {
+    fn slice_scalars(&mut self, builder: &mut Builder) -> Result<Vec<Size>> {
         let sliced = self.sliced(builder)?;
-        let mut sizes = builder.pinned_shape(sliced);
+        let mut sizes = builder.shape(sliced);
         while let Some((axis, index)) = self.indices.pop() {
-            let (index, size) = (known_integer(builder, index)?, sizes.remove(axis));
-            let start = shape::wrap_index(index, size)
-                .ok_or_else(|| error!(InvalidArgument, "index {index} is outside axis {axis}, of size {size}"))?;
-            self.slices.push(Slice { axis, start, step: 1, count: 1 });
+            let (index, size) = (builder.known_size(index)?, sizes.remove(axis));
+            let start = if index < 0 { index + size } else { index };
+            ensure!(
+                start >= 0 && start < size,
+                InvalidArgument,
+                "index {index} is outside axis {axis}, of size {size}"
+            );
+            self.slices.push(Slice { axis, start, step: 1, count: Size::ONE });
         }
         Ok(sizes)
     }
@@ -224,7 +225,7 @@ fn set(node: &mut Node, style: Style, combine: Combine) -> Result<Action> {
         let mut part = if style == Style::Scalars || selection.indices.is_empty() {
             let sizes = selection.slice_scalars(builder)?;
             let (old, value) = (selection.sliced(builder)?, builder.broadcast(value, &sizes)?);
-            let value = builder.reshape(value, &builder.pinned_shape(old))?;
+            let value = builder.reshape(value, &builder.shape(old))?;
             if combine == ADD { builder.add(old, value)? } else { value }
         } else {
             let old = selection.sliced(builder)?;
@@ -235,7 +236,7 @@ fn set(node: &mut Node, style: Style, combine: Combine) -> Result<Action> {
             let whole = selection.slices[..done].iter().try_fold(selection.data, |x, slice| slice.of(builder, x))?;
             part = slice.replace(builder, whole, part)?;
         }
-        builder.reshape(part, &builder.pinned_shape(inputs.get(0)?))
+        builder.reshape(part, &builder.shape(inputs.get(0)?))
     }))
 }
 
@@ -264,8 +265,8 @@ fn one_hot(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let [x, index] = inputs.first()?;
         let axis = builder.axis(x, axis)?;
-        let mut sizes = builder.pinned_shape(x);
-        sizes[axis] = 1;
+        let mut sizes = builder.shape(x);
+        sizes[axis] = Size::ONE;
         let index = builder.reshape(index, &sizes)?;
         match inputs.optional(2)? {
             Some(value) => builder.scatter_elements(x, index, value, axis, SET),

@@ -2,10 +2,11 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Result, Tensor, TensorType, bail, ensure, shape};
+use megenginelite_graph::{DType, Extent, Result, Tensor, TensorType, bail, ensure, shape};
 
 use super::conv::Product;
 use crate::lower::formula::formulas;
+use crate::lower::types::{certain, like_input};
 use crate::mge::node::Node;
 use crate::mge::registry::{NO_PARAM, Spec, op};
 
@@ -48,7 +49,7 @@ fn dot(_: &mut Node) -> Result<Action> {
     Ok(Action::lower(|builder, inputs| {
         let [a, b] = inputs.first()?;
         let [products] = formulas(builder, [a, b], |[a, b]| [a.widened() * b.widened()])?;
-        builder.pinned_dims::<1>(products)?;
+        builder.dims::<1>(products)?;
         let sum = builder.reduce(ReduceMode::Sum, products, &[0])?;
         builder.cast(sum, builder.dtype(a))
     }))
@@ -74,22 +75,23 @@ fn cross(node: &mut Node) -> Result<Action> {
 }
 
 /// The rows and columns of a batch of float matrices, neither of them 0.
-fn matrix_size(x: &Tensor) -> Result<[usize; 2]> {
+fn matrix_size<S: Extent>(x: &TensorType<S>) -> Result<[S; 2]> {
     match x.shape() {
-        &[.., rows, columns] if rows.min(columns) > 0 && x.dtype().is_float() => Ok([rows, columns]),
+        &[.., rows, columns] if rows > S::ZERO && columns > S::ZERO && x.dtype().is_float() => Ok([rows, columns]),
         _ => bail!(InvalidModel, "expected float matrices"),
     }
 }
 
 fn inverse(_: &mut Node) -> Result<Action> {
-    Ok(Action::host(|inputs| {
+    let action = Action::host(|inputs| {
         let x: Tensor = inputs.get(0)?;
-        let [size, columns] = matrix_size(&x)?;
+        let [size, columns] = matrix_size(x.ty())?;
         ensure!(size == columns, InvalidModel, "the matrices are not square");
         let mut values = x.to_vec::<f64>()?;
         values.chunks_mut(size * size).try_for_each(|matrix| invert(matrix, size))?;
         Tensor::from_fn(x.ty().clone(), |at| values[at].into())
-    }))
+    });
+    Ok(action.with_types(like_input(None)))
 }
 
 /// Gauss-Jordan elimination in place, with the largest element of each column as its pivot.
@@ -119,9 +121,9 @@ fn singular_values(node: &mut Node) -> Result<Action> {
     let (full, has_vectors) = (node.next(false)?, node.next(true)?);
     ensure!(!(full && has_vectors), Unsupported, "full matrices");
     node.outputs.truncate(if has_vectors { 3 } else { 1 });
-    Ok(Action::host(move |inputs| {
+    let action = Action::host(move |inputs| {
         let x: Tensor = inputs.get(0)?;
-        let [rows, columns] = matrix_size(&x)?;
+        let [rows, columns] = matrix_size(x.ty())?;
         let (count, length, is_wide) = (rows.min(columns), rows.max(columns), rows < columns);
         let batch = &x.shape()[..x.shape().len() - 2];
         let ty = |dtype, tail: &[usize]| TensorType::new(dtype, [batch, tail].concat());
@@ -149,6 +151,13 @@ fn singular_values(node: &mut Node) -> Result<Action> {
         let u = Tensor::from_fn(ty(x.dtype(), &[rows, count])?, left)?;
         let v = Tensor::from_fn(ty(x.dtype(), &[count, columns])?, |at| vector(at / columns, at % columns, is_wide))?;
         Ok(if has_vectors { vec![u, values, v] } else { vec![values] })
+    });
+    Ok(action.with_types(move |builder, inputs, _| {
+        let x = builder.ty(inputs.get(0)?);
+        let [rows, columns] = matrix_size(x)?;
+        let (batch, count) = (&x.shape()[..x.rank() - 2], rows.min(columns));
+        let tails: &[&[_]] = if has_vectors { &[&[rows, count], &[count], &[count, columns]] } else { &[&[count]] };
+        tails.iter().map(|tail| certain(x.dtype(), &[batch, tail].concat())).collect()
     }))
 }
 

@@ -22,7 +22,7 @@ mod selection;
 mod shape;
 mod warp;
 
-use megenginelite_graph::{Builder, Result, Value, ensure, error};
+use megenginelite_graph::{Builder, Result, Size, Value, ensure, error};
 
 use super::registry::Spec;
 
@@ -51,33 +51,32 @@ pub(super) const FAMILIES: &[&[Spec]] = &[
 ];
 
 /// The numbers in a value that stands for a shape.
-fn known_dims(builder: &mut Builder, shape: Value) -> Result<Vec<i64>> {
+fn known_dims(builder: &mut Builder, shape: Value) -> Result<Vec<Size>> {
     ensure!(builder.rank(shape) == 1, InvalidModel, "a shape must have one axis, and this is {}", builder.ty(shape));
     builder.limits().check_rank(builder.ty(shape).present_count())?;
-    builder.known_vec(shape)
+    builder.known_sizes(shape)
 }
 
-fn to_size(size: i64) -> Result<usize> {
-    let valid = i32::try_from(size).ok().and_then(|size| usize::try_from(size).ok());
-    valid.ok_or_else(|| error!(InvalidModel, "{size} is not a size"))
+fn to_size(size: Size) -> Result<Size> {
+    ensure!(size >= 0 && size < 1_i64 << 31, InvalidModel, "{size} is not a size");
+    Ok(size)
 }
 
-fn known_shape(builder: &mut Builder, shape: Value) -> Result<Vec<usize>> {
+/// [`to_size`], in a host function.
+fn to_count(size: i64) -> Result<usize> {
+    to_size(size.into()).map(Size::pin_count)
+}
+
+fn known_shape(builder: &mut Builder, shape: Value) -> Result<Vec<Size>> {
     known_dims(builder, shape)?.into_iter().map(to_size).collect()
 }
 
 /// A shape of `N` axes, where one number stands for all.
-fn known_sizes<const N: usize>(builder: &mut Builder, shape: Value) -> Result<[usize; N]> {
+fn known_sizes<const N: usize>(builder: &mut Builder, shape: Value) -> Result<[Size; N]> {
     match known_shape(builder, shape)?[..] {
         [size] => Ok([size; N]),
         ref sizes => sizes.try_into().map_err(|_| error!(InvalidModel, "expected {N} sizes, found {sizes:?}")),
     }
-}
-
-/// The one number in `value`.
-fn known_integer(builder: &mut Builder, value: Value) -> Result<i64> {
-    ensure!(builder.ty(value).count() == 1, InvalidModel, "expected one number, found {}", builder.ty(value));
-    builder.known_item(value)
 }
 
 /// MegEngine has no rank 0: a single number has shape `[1]`.

@@ -1,7 +1,7 @@
 //! Normalisations.
 
 use megenginelite_graph::program::{Action, Arguments, Item};
-use megenginelite_graph::{Builder, Result, Value, ensure};
+use megenginelite_graph::{Builder, Result, Size, Value, ensure};
 
 use super::at_least_vector;
 use super::conv::in_groups;
@@ -36,11 +36,11 @@ fn batch(node: &mut Node) -> Result<Action> {
         let [mean, variance] = if inference {
             [inputs.get(3)?, inputs.get(4)?]
         } else {
-            let sizes = builder.pinned_shape(scale);
+            let sizes = builder.shape(scale);
             moments(builder, x, &(0..sizes.len()).filter(|&axis| sizes[axis] == 1).collect::<Vec<_>>())?
         };
         let y = batch_norm(builder, x, [scale, bias, mean, variance], epsilon)?;
-        ensure!(builder.pinned_shape(y) == builder.pinned_shape(x), InvalidModel, "its parameters do not fit the data");
+        ensure!(builder.shape(y) == builder.shape(x), InvalidModel, "its parameters do not fit the data");
         let mut outputs = vec![Item::Absent; count - 1];
         outputs.push(Item::Tensor(y));
         Ok(outputs)
@@ -62,7 +62,7 @@ fn normalise(
     epsilon: f64,
 ) -> Result<[Value; 3]> {
     let x = inputs.get(0)?;
-    let (sizes, merged) = (builder.pinned_shape(x), builder.flatten(x, start..end)?);
+    let (sizes, merged) = (builder.shape(x), builder.flatten(x, start..end)?);
     let last = builder.rank(merged) - 1;
     let rows = builder.move_axis(merged, start, last)?;
     let mut flat =
@@ -80,9 +80,9 @@ fn normalise(
 fn layer(node: &mut Node) -> Result<Action> {
     let (epsilon, axes, size) = (epsilon(node)?, node.next(1_u64)?, node.next(1_u64)?);
     Ok(Action::lower(move |builder, inputs| {
-        let sizes = builder.pinned_shape(inputs.get(0)?);
+        let sizes = builder.shape(inputs.get(0)?);
         let start = (sizes.len() as u64).saturating_sub(axes) as usize;
-        let fits = axes <= sizes.len() as u64 && sizes[start..].iter().product::<usize>() as u64 == size;
+        let fits = axes <= sizes.len() as u64 && sizes[start..].iter().product::<Size>().pin() as u64 == size;
         ensure!(fits, InvalidModel, "its last {axes} axes must hold {size} elements");
         normalise(builder, inputs, [start, sizes.len()], epsilon)
     }))
@@ -100,7 +100,7 @@ fn grouped(node: &mut Node, per_channel: bool) -> Result<Action> {
     Format::expect_nchw(node)?;
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let groups = if per_channel { builder.pinned_size(x, 1)? } else { groups };
+        let groups = if per_channel { builder.size(x, 1)? } else { groups.into() };
         let y = group_norm(builder, x, groups, [inputs.optional(1)?, inputs.optional(2)?], epsilon)?;
         let rows = in_groups(builder, x, groups)?;
         let rows = builder.flatten(rows, 2..builder.rank(rows))?;

@@ -6,9 +6,10 @@ use std::sync::{Mutex, PoisonError};
 
 use megenginelite_graph::op::Op;
 use megenginelite_graph::program::{Action, Arguments, Outputs};
-use megenginelite_graph::{DType, Limits, Result, Scalar, Tensor, TensorType, bail, ensure, reference};
+use megenginelite_graph::{Builder, DType, Limits, Result, Scalar, Tensor, TensorType, Value, bail, ensure, reference};
 
-use super::to_size;
+use super::{known_shape, to_count};
+use crate::lower::types::{Types, certain, like_input};
 use crate::mge::dtype;
 use crate::mge::node::Node;
 use crate::mge::registry::{Spec, op};
@@ -117,7 +118,7 @@ impl Stream {
     }
 
     fn permutation(&mut self, count: usize, limits: &Limits) -> Result<Tensor> {
-        let ty = TensorType::new(DType::I32, [to_size(count as i64)?])?;
+        let ty = TensorType::new(DType::I32, [to_count(count as i64)?])?;
         limits.check_memory(ty.bytes())?;
         Tensor::build(ty, |order: &mut [i32]| {
             order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
@@ -132,31 +133,37 @@ impl Stream {
 fn drawing<O: Outputs<Tensor>>(
     seed: u64,
     draw: impl Fn(&mut Stream, Arguments<Tensor>) -> Result<O> + Send + Sync + 'static,
-) -> Result<Action> {
+) -> Action {
     let stream = Mutex::new(Stream::new(seed));
-    Ok(Action::host(move |inputs| draw(&mut stream.lock().unwrap_or_else(PoisonError::into_inner), inputs)).impure())
+    Action::host(move |inputs| draw(&mut stream.lock().unwrap_or_else(PoisonError::into_inner), inputs)).impure()
 }
 
 /// The type of a result whose shape is the first input.
 fn requested(inputs: Arguments<Tensor>, dtype: DType, limits: &Limits) -> Result<TensorType> {
     let shape = inputs.get(0)?;
     limits.check_rank(shape.count())?;
-    let ty = TensorType::new(dtype, shape.to_vec()?.into_iter().map(to_size).collect::<Result<Vec<_>>>()?)?;
+    let ty = TensorType::new(dtype, shape.to_vec()?.into_iter().map(to_count).collect::<Result<Vec<_>>>()?)?;
     limits.check_memory(ty.bytes())?;
     Ok(ty)
 }
 
+/// Says beforehand what [`requested`] gives.
+fn as_requested(dtype: DType) -> impl Fn(&mut Builder, Arguments<Value>, Option<usize>) -> Types {
+    move |builder, inputs, _| Ok(vec![certain(dtype, &known_shape(builder, inputs.get(0)?)?)?])
+}
+
 fn uniform(node: &mut Node) -> Result<Action> {
     let (seed, dtype, limits) = (node.next(0)?, dtype::plain(node.next(0)?)?, node.limits);
-    drawing(seed, move |stream, inputs| {
+    let action = drawing(seed, move |stream, inputs| {
         Tensor::from_fn(requested(inputs, dtype, &limits)?, |_| stream.uniform().into())
-    })
+    });
+    Ok(action.with_types(as_requested(dtype)))
 }
 
 fn gaussian(node: &mut Node) -> Result<Action> {
     let (seed, mean, deviation) = (node.next(0)?, node.next(0.0_f32)?, node.next(1.0_f32)?);
     let (dtype, limits) = (dtype::plain(node.next(0)?)?, node.limits);
-    drawing(seed, move |stream, inputs| {
+    let action = drawing(seed, move |stream, inputs| {
         let mut pair = [0.0; 2];
         Tensor::from_fn(requested(inputs, dtype, &limits)?, |position| {
             if position % 2 == 0 {
@@ -164,37 +171,44 @@ fn gaussian(node: &mut Node) -> Result<Action> {
             }
             (pair[position % 2] * deviation + mean).into()
         })
-    })
+    });
+    Ok(action.with_types(as_requested(dtype)))
 }
 
 /// One draw for each element of the inputs, which are the distribution's parameters.
 fn each<const N: usize>(node: &mut Node, draw: fn(&mut Stream, [f32; N]) -> f32) -> Result<Action> {
-    drawing(node.next(0)?, move |stream, inputs| {
+    let action = drawing(node.next(0)?, move |stream, inputs| {
         let parameters = inputs.first::<N>()?;
         let ty = parameters[0].ty();
         ensure!(parameters.iter().all(|other| other.ty() == ty), InvalidModel, "its inputs differ in shape or dtype");
         Tensor::from_fn(ty.clone(), |at| draw(stream, parameters.each_ref().map(|x| x.get(at).to_element())).into())
-    })
+    });
+    Ok(action.with_types(like_input(None)))
 }
 
 fn permutation(node: &mut Node) -> Result<Action> {
     let (seed, dtype, limits) = (node.next(0)?, dtype::plain(node.next(4)?)?, node.limits);
-    drawing(seed, move |stream, inputs| {
+    let action = drawing(seed, move |stream, inputs| {
         let ty = requested(inputs, dtype, &limits)?;
         let order = stream.permutation(ty.count(), &limits)?;
         Tensor::from_fn(ty, |at| order.get(at))
-    })
+    });
+    Ok(action.with_types(as_requested(dtype)))
 }
 
 /// Reorders the first axis, and also gives the order.
 fn shuffle(node: &mut Node) -> Result<Action> {
     let limits = node.limits;
-    drawing(node.next(0)?, move |stream, inputs| {
+    let action = drawing(node.next(0)?, move |stream, inputs| {
         let x = inputs.get(0)?;
         let Some(&rows) = x.shape().first() else { bail!(InvalidModel, "a scalar cannot be shuffled") };
         let order = stream.permutation(rows, &limits)?;
         Ok([reference::evaluate(&Op::Gather { axis: 0 }, &[x, order.clone()])?, order])
-    })
+    });
+    Ok(action.with_types(|builder, inputs, _| {
+        let x = inputs.get(0)?;
+        Ok(vec![Some(builder.ty(x).clone()), certain(DType::I32, &[builder.size(x, 0)?])?])
+    }))
 }
 
 /// Also gives a byte for each element, which is 1 where it was kept.
@@ -206,11 +220,15 @@ fn dropout(node: &mut Node) -> Result<Action> {
             Ok([x, builder.full(1, DType::U8, &[builder.ty(x).count()])?])
         }));
     }
-    drawing(node.next(0)?, move |stream, inputs| {
+    let action = drawing(node.next(0)?, move |stream, inputs| {
         let x = inputs.get(0)?;
         let mask = TensorType::new(DType::U8, [x.count()])?;
         let kept = Tensor::from_fn(mask, |_| Scalar::Int((stream.uniform() >= share).into()))?;
         let scaled = |at: usize| if kept.bytes()[at] == 1 { x.get(at).to_f64() / f64::from(1.0 - share) } else { 0.0 };
         Ok([Tensor::from_fn(x.ty().clone(), |at| scaled(at).into())?, kept.clone()])
-    })
+    });
+    Ok(action.with_types(|builder, inputs, _| {
+        let x = builder.ty(inputs.get(0)?);
+        Ok(vec![Some(x.clone()), certain(DType::U8, &[x.count()])?])
+    }))
 }

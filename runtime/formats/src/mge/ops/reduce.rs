@@ -2,10 +2,10 @@
 
 use megenginelite_graph::op::{Op, ReduceMode};
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, builder::Padding, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, bail, builder::Padding, ensure};
 
+use super::known_shape;
 use super::shape::NO_AXIS;
-use super::{known_integer, known_shape};
 use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::node::Node;
 use crate::mge::quantize::{convert, dequantize, round_to};
@@ -42,7 +42,7 @@ fn reduce(node: &mut Node) -> Result<Action> {
     let on_stored = quantized.is_some() && quantized == node.outputs[0] && matches!(mode, Min | Max | Mean);
     Ok(Action::lower(move |builder, inputs| {
         let mut x = dequantize(builder, inputs.get(0)?, quantized.filter(|_| !on_stored))?;
-        let (sizes, dtype) = (builder.pinned_shape(x), builder.dtype(x));
+        let (sizes, dtype) = (builder.shape(x), builder.dtype(x));
         let (axes, target) = match inputs.optional(1)? {
             None => (vec![builder.axis(x, axis)?], None),
             Some(target) => {
@@ -60,9 +60,9 @@ fn reduce(node: &mut Node) -> Result<Action> {
         let in_place_mean = mode == Mean && !builder.dtype(x).is_float();
         x = builder.reduce(if in_place_mean { Sum } else { mode }, x, &axes)?;
         if in_place_mean {
-            x = builder.map_scalar(Mode::Div, x, axes.iter().map(|&axis| sizes[axis] as u64).product::<u64>())?;
+            x = builder.map_size(Mode::Div, x, axes.iter().map(|&axis| sizes[axis]).product::<Size>())?;
         }
-        x = builder.reshape(x, &target.unwrap_or(builder.pinned_shape(x)))?;
+        x = builder.reshape(x, &target.unwrap_or(builder.shape(x)))?;
         if on_stored {
             return round_to(builder, x, dtype);
         }
@@ -71,11 +71,11 @@ fn reduce(node: &mut Node) -> Result<Action> {
 }
 
 /// The shape `[1]` stands for a reduction of everything.
-fn axes_reduced_to(sizes: &[usize], target: &[usize]) -> Result<Vec<usize>> {
+fn axes_reduced_to(sizes: &[Size], target: &[Size]) -> Result<Vec<usize>> {
     if target == [1] {
         return Ok((0..sizes.len()).collect());
     }
-    let fits = sizes.len() == target.len() && sizes.iter().zip(target).all(|(size, kept)| size == kept || *kept == 1);
+    let fits = sizes.len() == target.len() && sizes.iter().zip(target).all(|(size, kept)| *kept == 1 || size == kept);
     ensure!(fits, InvalidModel, "cannot reduce {sizes:?} to {target:?}");
     Ok((0..sizes.len()).filter(|&axis| target[axis] == 1).collect())
 }
@@ -99,15 +99,15 @@ fn cumsum(node: &mut Node) -> Result<Action> {
         let (forwards, zero) = (turn(builder, x)?, builder.scalar(0, builder.dtype(x))?);
         let sums = builder.push(Op::Cumulative { product: false, axis }, &[forwards])?;
         let sums = builder.pad(sums, axis, usize::from(exclusive), 0, Padding::Constant(zero))?;
-        let sums = builder.narrow(sums, axis, 0, builder.pinned_size(x, axis)?)?;
+        let sums = builder.narrow(sums, axis, 0, builder.size(x, axis)?)?;
         turn(builder, sums)
     }))
 }
 
 /// The elements at ranks `first..first + count` of each row, and their positions. Descending is ascending reversed,
 /// ties included.
-fn ranked(builder: &mut Builder, x: Value, descending: bool, first: usize, count: usize) -> Result<[Value; 2]> {
-    let [_, size] = builder.pinned_dims(x)?;
+fn ranked(builder: &mut Builder, x: Value, descending: bool, first: Size, count: Size) -> Result<[Value; 2]> {
+    let [_, size] = builder.dims(x)?;
     let order = builder.argsort(x, 1, false)?;
     let order = match descending {
         true => builder.slice(order, 1, size.saturating_sub(first + 1), -1, count)?,
@@ -120,7 +120,7 @@ fn argsort(node: &mut Node) -> Result<Action> {
     let descending = node.is_second("order")?;
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        ranked(builder, x, descending, 0, builder.pinned_size(x, 1)?)
+        ranked(builder, x, descending, Size::ZERO, builder.size(x, 1)?)
     }))
 }
 
@@ -130,13 +130,13 @@ fn top_k(node: &mut Node) -> Result<Action> {
     node.outputs.truncate(if kth_only { 1 } else { 2 });
     Ok(Action::lower(move |builder, inputs| {
         let [x, k] = inputs.first()?;
-        let k = known_integer(builder, k)?;
+        let k = builder.known_size(k)?;
         ensure!(k != 0, InvalidModel, "k is 0");
-        let count = k.unsigned_abs().min(builder.pinned_size(x, 1)? as u64) as usize;
+        let count = k.max(-k).min(builder.size(x, 1)?);
         if !kth_only {
-            return ranked(builder, x, k < 0, 0, count).map(Vec::from);
+            return ranked(builder, x, k < 0, Size::ZERO, count).map(Vec::from);
         }
-        let [values, _] = ranked(builder, x, k < 0, count.saturating_sub(1), 1)?;
+        let [values, _] = ranked(builder, x, k < 0, count.saturating_sub(1), Size::ONE)?;
         Ok(vec![builder.squeeze(values, 1)?])
     }))
 }

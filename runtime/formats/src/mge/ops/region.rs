@@ -2,13 +2,16 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Limits, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure};
+use megenginelite_graph::{
+    Builder, DType, Limits, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure, sizes,
+};
 
 use super::conv::in_groups;
-use super::to_size;
+use super::{known_sizes, to_count};
 use crate::lower::formula::{formula, formulas};
 use crate::lower::region::{RoiAlign, roi_pool, sample_bins, suppress};
 use crate::lower::sample::{Border, positions};
+use crate::lower::types::certain;
 use crate::mge::layout::{Format, rearrange};
 use crate::mge::node::Node;
 use crate::mge::registry::{Spec, op};
@@ -22,7 +25,7 @@ pub(super) const OPERATORS: &[Spec] = &[
 
 /// Each region's picture, and its box.
 fn split_regions(builder: &mut Builder, regions: Value) -> Result<[Value; 2]> {
-    builder.pinned_dims::<2>(regions)?;
+    builder.dims::<2>(regions)?;
     let parts = builder.split(regions, 1, &[1, 4])?;
     Ok([parts[0], parts[1]])
 }
@@ -41,7 +44,7 @@ fn align(node: &mut Node) -> Result<Action> {
     let grid = RoiAlign { bins, samples, scale, offset, least_size: 0.0 };
     Ok(Action::lower(move |builder, inputs| {
         let (x, [picture, boxes]) = (inputs.get(0)?, split_regions(builder, inputs.get(1)?)?);
-        builder.check_size(DType::F32, &[builder.pinned_size(boxes, 0)?, bins[0], bins[1], samples[0], samples[1]])?;
+        builder.check_size(DType::F32, &sizes![builder.size(boxes, 0)?, bins[0], bins[1], samples[0], samples[1]])?;
         let points = grid.points(builder, boxes)?;
         let values = sample_bins(builder, x, picture, points, Border::Constant(0.0))?;
         let (pooled, best) = (builder.reduce(mode, values, &[3])?, builder.reduce(ReduceMode::ArgMax, values, &[3])?);
@@ -51,15 +54,21 @@ fn align(node: &mut Node) -> Result<Action> {
 
 fn pool(node: &mut Node) -> Result<Action> {
     let (average, scale, limits) = (node.is_second("mode")?, node.next(1.0_f32)?, node.limits);
-    Ok(Action::host(move |inputs| {
+    let action = Action::host(move |inputs| {
         let [x, regions, bins]: [Tensor; 3] = inputs.first()?;
         let (&[_, channels, ..], &[count, _], &[rows, columns]) = (x.shape(), regions.shape(), &bins.to_vec()?[..])
         else {
             bail!(InvalidModel, "expected pictures, regions and two sizes");
         };
-        let bins = [to_size(rows)?, to_size(columns)?];
+        let bins = [to_count(rows)?, to_count(columns)?];
         checked(&limits, &[count, channels, bins[0], bins[1]])?;
         roi_pool(&x, &regions, bins, scale, average)
+    });
+    Ok(action.with_types(|builder, inputs, _| {
+        let [x, regions, bins] = inputs.first()?;
+        let [rows, columns] = known_sizes(builder, bins)?;
+        let shape = [builder.size(regions, 0)?, builder.size(x, 1)?, rows, columns];
+        Ok(vec![certain(builder.dtype(x), &shape)?, certain(DType::I32, &shape)?])
     }))
 }
 
@@ -77,14 +86,14 @@ fn deformable_pool(node: &mut Node) -> Result<Action> {
     let (bins, [parts, samples]) = (node.sizes::<2>(1)?, node.sizes(1)?);
     Ok(Action::lower(move |builder, inputs| {
         let (x, [picture, boxes], shifts) = (inputs.get(0)?, split_regions(builder, inputs.get(1)?)?, inputs.get(2)?);
-        let ([_, _, sizes @ ..], count) = (builder.pinned_dims::<4>(x)?, builder.pinned_size(boxes, 0)?);
-        builder.check_size(DType::F32, &[count, bins[0], bins[1], samples, samples])?;
+        let ([_, _, sizes @ ..], count) = (builder.dims::<4>(x)?, builder.size(boxes, 0)?);
+        builder.check_size(DType::F32, &sizes![count, bins[0], bins[1], samples, samples])?;
         let classes = if is_fixed { 1 } else { builder.pinned_size(shifts, 1)? / 2 };
-        let mut shifts = if is_fixed { builder.full(0, DType::F32, &[count, 2, parts, parts])? } else { shifts };
+        let mut shifts = if is_fixed { builder.full(0, DType::F32, &sizes![count, 2, parts, parts])? } else { shifts };
         for (axis, bins) in (2..).zip(bins) {
             shifts = builder.pick(shifts, axis, bins, |bin| (bin as f32 / bins as f32 * parts as f32) as usize)?;
         }
-        let shifts = builder.reshape(shifts, &[count * classes, 2, bins[0], bins[1], 1, 1])?;
+        let shifts = builder.reshape(shifts, &sizes![count * classes, 2, bins[0], bins[1], 1, 1])?;
 
         // Each class of each picture becomes a picture, and each class of each region a region.
         let x = in_groups(builder, x, classes)?;
@@ -107,7 +116,7 @@ fn deformable_pool(node: &mut Node) -> Result<Action> {
                     let length = (end - start).max(0.1);
                     let step = length / bins[axis] as f64;
                     let at = bin * step + start + shift * shift_scale * length + point * (step / samples as f64);
-                    [at, (at.ge(-0.5) & at.le(sizes[axis] as f64 - 0.5)).cast(DType::F32)]
+                    [at, (at.ge(-0.5) & at.le(at.size(sizes[axis]) - 0.5)).cast(DType::F32)]
                 },
             )
         };
@@ -119,10 +128,10 @@ fn deformable_pool(node: &mut Node) -> Result<Action> {
         let (sums, counts) =
             (builder.reduce(ReduceMode::Sum, values, &[3])?, builder.reduce(ReduceMode::Sum, counts, &[3])?);
         let divisors = builder.map_scalar(Mode::Max, counts, 1)?;
-        let (means, counts) = (builder.div(sums, divisors)?, builder.broadcast(counts, &builder.pinned_shape(sums))?);
+        let (means, counts) = (builder.div(sums, divisors)?, builder.broadcast(counts, &builder.shape(sums))?);
         let mut per_region = |bins| {
             let planes = bins_as_planes(builder, bins, DType::F32)?;
-            builder.reshape_axes(planes, 0..2, &[count, classes * builder.pinned_size(planes, 1)?])
+            builder.reshape_axes(planes, 0..2, &[count, builder.size(planes, 1)? * classes])
         };
         Ok([per_region(means)?, per_region(counts)?])
     }))
@@ -132,7 +141,7 @@ fn deformable_pool(node: &mut Node) -> Result<Action> {
 /// and their number.
 fn keep_boxes(node: &mut Node) -> Result<Action> {
     let (threshold, most, limits) = (node.next(0.0_f32)?, node.size(0)?, node.limits);
-    Ok(Action::host(move |inputs| {
+    let action = Action::host(move |inputs| {
         let boxes: Tensor = inputs.get(0)?;
         let &[batch, count, 4] = boxes.shape() else { bail!(InvalidModel, "expected batches of boxes") };
         ensure!(most > 0, InvalidModel, "it may keep no box");
@@ -148,5 +157,9 @@ fn keep_boxes(node: &mut Node) -> Result<Action> {
             positions,
             Tensor::from_fn(checked(&limits, &[batch])?, |number| Scalar::Int(of_batch(number).len() as i128))?,
         ])
+    });
+    Ok(action.with_types(move |builder, inputs, _| {
+        let batch = builder.size(inputs.get(0)?, 0)?;
+        Ok(vec![certain(DType::I32, &sizes![batch, most])?, certain(DType::I32, &[batch])?])
     }))
 }

@@ -78,7 +78,7 @@ impl Change {
             }
             Self::MergeGroups => {
                 let x = rearrange(builder, x, "nchwc", "n c h w")?;
-                let kept = if channels == 0 { builder.pinned_size(x, 1)? } else { channels };
+                let kept = if channels == 0 { builder.size(x, 1)? } else { channels.into() };
                 let x = in_groups(builder, x, groups)?;
                 ensure!(kept % groups == 0, InvalidModel, "{kept} channels do not make {groups} groups");
                 let x = builder.narrow(x, 2, 0, kept / groups)?;

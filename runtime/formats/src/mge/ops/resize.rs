@@ -1,10 +1,11 @@
 //! Resizing of pictures and volumes.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure};
 
 use super::known_sizes;
-use crate::lower::sample::{Kernel, sample_axis};
+use crate::lower::formula::formula;
+use crate::lower::sample::{Kernel, positions, sample_axis, whole_factor};
 use crate::mge::layout::{Format, NCHW, NHWC};
 use crate::mge::node::Node;
 use crate::mge::quantize::round_to;
@@ -17,15 +18,18 @@ pub(super) const OPERATORS: &[Spec] =
 pub(super) const KERNELS: [Option<Kernel>; 5] =
     [Some(Kernel::Nearest), Some(Kernel::Linear), None, Some(Kernel::Cubic), Some(Kernel::Lanczos)];
 
+/// Reads `axis` at `count` coordinates. `at` is given an output position, and the input's and the output's size.
 fn interpolate(
     builder: &mut Builder,
     x: Value,
     axis: usize,
-    count: usize,
+    count: Size,
     kernel: Kernel,
-    at: &dyn Fn(f32) -> f32,
+    at: impl Fn(f32, [i64; 2]) -> f32 + Send + Sync + 'static,
 ) -> Result<Value> {
-    let coordinates = builder.generate(DType::F32, &[count], |position| at(position as f32).into())?;
+    let sizes = [builder.size(x, axis)?, count];
+    let coordinates =
+        builder.table(DType::F32, &[count], sizes, move |position, sizes| at(position as f32, sizes).into())?;
     sample_axis(builder, x, axis, coordinates, kernel)
 }
 
@@ -34,42 +38,65 @@ fn as_float(builder: &mut Builder, x: Value) -> Result<Value> {
     if builder.dtype(x).is_float() { Ok(x) } else { builder.cast(x, DType::F32) }
 }
 
+fn scale([size, count]: [i64; 2]) -> f32 {
+    count as f32 / size as f32
+}
+
+fn opencv_scale([size, count]: [i64; 2]) -> f64 {
+    count as f64 / size as f64
+}
+
+/// The pixel in which an output position starts.
+fn pixel(position: i64, sizes: [i64; 2]) -> i64 {
+    ((position as f32 / scale(sizes)) as i64).min(sizes[0] - 1)
+}
+
+fn opencv_pixel(position: i64, sizes: [i64; 2]) -> i64 {
+    ((position as f64 * opencv_scale(sizes).recip()) as i64).min(sizes[0] - 1)
+}
+
+fn nearest(builder: &mut Builder, x: Value, axis: usize, count: Size, like_opencv: bool) -> Result<Value> {
+    let size = builder.size(x, axis)?;
+    match whole_factor(size, count) {
+        // OpenCV multiplies by a reciprocal, which only for a power of two is sure to be exact.
+        Some(times) if !like_opencv || times.count_ones() == 1 => builder.repeat_each(x, axis, times),
+        _ => builder.pick_by(x, axis, count, [size, count], if like_opencv { opencv_pixel } else { pixel }),
+    }
+}
+
 fn resize(node: &mut Node) -> Result<Action> {
     let (kernel, format) = (node.choice("interpolation", &KERNELS, 1)?, Format::read(node, Format::NHWC)?);
     Ok(Action::lower(move |builder, inputs| {
         let x = format.data.unpack(builder, inputs.get(0)?)?;
-        let ([_, channels, sizes @ ..], output) =
-            (builder.pinned_dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
+        let ([_, channels, sizes @ ..], output) = (builder.dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
         // Grey and colour pictures with channels last follow OpenCV. Elsewhere MegEngine has fewer kernels, and takes
         // the linear one for those it lacks.
-        let like_opencv = format.data == NHWC && [1, 3].contains(&channels);
+        let like_opencv = format.data == NHWC && (channels == 1 || channels == 3);
         let kernel = match kernel {
             Some(Kernel::Nearest) => kernel,
             Some(Kernel::Cubic) if format.data == NCHW => kernel,
             _ if like_opencv => kernel,
             _ => Some(Kernel::Linear),
         };
-        let shrinks = output[0] <= sizes[0] && output[1] <= sizes[1];
+        // For any other kernel than AREA this only chooses the order of the axes.
+        let shrinks = (0..2).all(|axis| match kernel {
+            None => output[axis] <= sizes[axis],
+            Some(_) => output[axis].present() <= sizes[axis].present(),
+        });
         let mut y = if kernel == Some(Kernel::Nearest) { x } else { as_float(builder, x)? };
         // Whole rows are the cheaper to blend, so that is done where the image is the larger.
         for axis in if shrinks || kernel == Some(Kernel::Nearest) { [2, 3] } else { [3, 2] } {
-            let (size, count) = (sizes[axis - 2], output[axis - 2]);
-            let (scale, exact_scale) = (count as f32 / size as f32, count as f64 / size as f64);
-            let before =
-                |position: usize| ((position as f64 * exact_scale.recip()) as usize).min(size.saturating_sub(1));
+            let count = output[axis - 2];
             y = match kernel {
-                _ if size == count => y,
-                Some(Kernel::Nearest) if like_opencv => builder.pick(y, axis, count, before)?,
-                Some(Kernel::Nearest) => builder.pick(y, axis, count, |position| {
-                    ((position as f32 / scale) as usize).min(size.saturating_sub(1))
+                _ if sizes[axis - 2] == count => y,
+                Some(Kernel::Nearest) => nearest(builder, y, axis, count, like_opencv)?,
+                Some(kernel) => interpolate(builder, y, axis, count, kernel, |position, sizes| {
+                    (position + 0.5) / scale(sizes) - 0.5
                 })?,
-                Some(kernel) => {
-                    interpolate(builder, y, axis, count, kernel, &|position| (position + 0.5) / scale - 0.5)?
-                }
                 None if shrinks => average_areas(builder, y, axis, count)?,
-                None => interpolate(builder, y, axis, count, Kernel::Linear, &|position| {
-                    let pixel = before(position as usize) as f64;
-                    (pixel + (f64::from(position) + 1.0 - (pixel + 1.0) * exact_scale).max(0.0).fract()) as f32
+                None => interpolate(builder, y, axis, count, Kernel::Linear, |position, sizes| {
+                    let pixel = opencv_pixel(position as i64, sizes) as f64;
+                    (pixel + (f64::from(position) + 1.0 - (pixel + 1.0) * opencv_scale(sizes)).max(0.0).fract()) as f32
                 })?,
             };
         }
@@ -79,13 +106,14 @@ fn resize(node: &mut Node) -> Result<Action> {
 }
 
 /// Each output is the mean over the stretch of the axis that it covers.
-fn average_areas(builder: &mut Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
-    let size = builder.pinned_size(x, axis)?;
-    let stretch = size as f64 / count as f64;
-    let shares = builder.generate(builder.dtype(x), &[size, count], |at| {
-        let (pixel, start) = ((at / count) as f64, (at % count) as f64 * stretch);
+fn average_areas(builder: &mut Builder, x: Value, axis: usize, count: Size) -> Result<Value> {
+    let (size, dtype) = (builder.size(x, axis)?, builder.dtype(x));
+    let inputs = [positions(builder, DType::F64, size, 0, 2)?, positions(builder, DType::F64, count, 1, 2)?];
+    let shares = formula(builder, inputs, |[pixel, output]| {
+        let stretch = pixel.size(size) / count;
+        let start = output * stretch;
         let overlap = (pixel + 1.0).min(start + stretch) - pixel.max(start);
-        (if overlap > 1e-3 { overlap / stretch } else { 0.0 }).into()
+        overlap.gt(1e-3).select(overlap / stretch, 0.0).cast(dtype)
     })?;
     let rows = builder.move_axis(x, axis, 3)?;
     let means = builder.matmul(rows, shares)?;
@@ -97,13 +125,16 @@ fn resize_3d(node: &mut Node) -> Result<Action> {
     let (first_axis, aligns_corners) = (node.choice("format", &[2, 1], 1)?, node.next(false)?);
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let (sizes, mut y) = (builder.pinned_dims::<5>(x)?, as_float(builder, x)?);
+        builder.dims::<5>(x)?;
+        let mut y = as_float(builder, x)?;
         for (axis, count) in (first_axis..).zip(known_sizes::<3>(builder, inputs.get(1)?)?) {
-            let (size, outputs) = (sizes[axis] as f32, count as f32);
-            y = interpolate(builder, y, axis, count, Kernel::Linear, &|position| match aligns_corners {
-                true if count > 1 => (size - 1.0) / (outputs - 1.0) * position,
-                true => 0.0,
-                false => size / outputs * (position + 0.5) - 0.5,
+            y = interpolate(builder, y, axis, count, Kernel::Linear, move |position, sizes| {
+                let [size, outputs] = sizes.map(|size| size as f32);
+                match aligns_corners {
+                    true if outputs > 1.0 => (size - 1.0) / (outputs - 1.0) * position,
+                    true => 0.0,
+                    false => size / outputs * (position + 0.5) - 0.5,
+                }
             })?;
         }
         round_to(builder, y, builder.dtype(x))

@@ -1,9 +1,10 @@
 //! Operators that choose elements by a condition.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Result, Scalar, Tensor, TensorType, ensure, shape};
+use megenginelite_graph::{DType, Result, Scalar, Size, Tensor, TensorType, ensure, shape, sizes};
 
 use crate::lower::formula::formula;
+use crate::lower::types::counted;
 use crate::mge::node::Node;
 use crate::mge::registry::{NO_PARAM, Spec, op};
 
@@ -23,9 +24,9 @@ fn masked_fill(node: &mut Node) -> Result<Action> {
     let fill = node.float(0.0)?;
     Ok(Action::lower(move |builder, inputs| {
         let [x, mask] = inputs.first()?;
-        let mut sizes = builder.pinned_shape(mask);
-        ensure!(builder.pinned_shape(x).starts_with(&sizes), InvalidModel, "the mask does not match the leading axes");
-        sizes.resize(builder.rank(x), 1);
+        let mut sizes = builder.shape(mask);
+        ensure!(builder.shape(x).starts_with(&sizes), InvalidModel, "the mask does not match the leading axes");
+        sizes.resize(builder.rank(x), Size::ONE);
         let mask = builder.reshape(mask, &sizes)?;
         formula(builder, [mask, x], |[mask, x]| mask.select(fill, x))
     }))
@@ -52,7 +53,7 @@ fn cond_take(node: &mut Node) -> Result<Action> {
         |difference, _| difference >= 0.0,
     ];
     let (test, number, epsilon) = (node.choice("mode", &TESTS, 0)?, node.float(0.0)?, node.float(1e-6)?);
-    Ok(Action::host(move |inputs| {
+    let action = Action::host(move |inputs| {
         let [x, mask]: [Tensor; 2] = inputs.first()?;
         ensure!(x.shape() == mask.shape(), InvalidModel, "the data and the mask differ in shape");
         let number = Scalar::Float(number).cast(mask.dtype()).to_f64();
@@ -61,12 +62,15 @@ fn cond_take(node: &mut Node) -> Result<Action> {
         let taken = positions.as_slice::<i32>()?;
         let values = Tensor::from_fn(positions.ty().with_dtype(x.dtype()), |at| x.get(taken[at] as usize))?;
         Ok([values, positions])
+    });
+    Ok(action.with_types(|builder, inputs, count| {
+        [builder.dtype(inputs.get(0)?), DType::I32].into_iter().map(|dtype| counted(dtype, &[], count, &[])).collect()
     }))
 }
 
 /// Gives one row of indices for each axis.
 fn non_zero(_: &mut Node) -> Result<Action> {
-    Ok(Action::host(|inputs| {
+    let action = Action::host(|inputs| {
         let x: Tensor = inputs.get(0)?;
         let (positions, strides) = (positions_where(&x, |element| element != 0.0)?, shape::strides(x.shape()));
         let positions = positions.as_slice::<i32>()?;
@@ -74,5 +78,8 @@ fn non_zero(_: &mut Node) -> Result<Action> {
             let (axis, position) = (at / positions.len(), positions[at % positions.len()] as usize);
             Scalar::Int((position / strides[axis] % x.shape()[axis]) as i128)
         })
+    });
+    Ok(action.with_types(|builder, inputs, count| {
+        Ok(vec![counted(DType::I32, &sizes![builder.rank(inputs.get(0)?)], count, &[])?])
     }))
 }

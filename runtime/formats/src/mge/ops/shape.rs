@@ -2,9 +2,10 @@
 
 use megenginelite_graph::builder::Padding;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Result, Scalar, Tensor, ensure, shape};
+use megenginelite_graph::{DType, Result, Size, Tensor, ensure, shape};
 
-use super::{at_least_vector, known_dims, known_integer, known_shape, to_size};
+use super::{at_least_vector, known_dims, known_shape, to_size};
+use crate::lower::types::like_input;
 use crate::mge::node::Node;
 use crate::mge::registry::{ANY, NO_PARAM, Spec, op};
 
@@ -41,13 +42,14 @@ fn identity(_: &mut Node) -> Result<Action> {
 /// The inputs are the expected value, the computed one, and their difference as the graph measured it.
 fn assert_equal(node: &mut Node) -> Result<Action> {
     let allowed = node.float(1e-4)?;
-    Ok(Action::host(move |inputs| {
+    let action = Action::host(move |inputs| {
         let [expected, _, difference]: [Tensor; 3] = inputs.first()?;
         let difference = difference.item()?.to_f64();
         let holds = (0.0..=allowed).contains(&difference);
         ensure!(holds, InvalidArgument, "the model's own check failed: the error {difference} is above {allowed}");
         Ok(expected)
-    }))
+    });
+    Ok(action.with_types(like_input(None)))
 }
 
 /// Several inputs give the shape that they broadcast to.
@@ -56,12 +58,12 @@ fn get_shape(node: &mut Node) -> Result<Action> {
     node.outputs[0] = None;
     Ok(Action::lower(move |builder, inputs| {
         let mut sizes =
-            inputs.all()?.iter().try_fold(Vec::new(), |all, &x| shape::broadcast(&all, &builder.pinned_shape(x)))?;
+            inputs.all()?.iter().try_fold(Vec::new(), |all, &x| shape::broadcast(&all, &builder.shape(x)))?;
         if let Some(axis) = axis {
             sizes = vec![sizes[shape::axis(axis, sizes.len())?]];
         }
-        ensure!(sizes.iter().all(|&size| i32::try_from(size).is_ok()), Limit, "the shape {sizes:?} does not fit i32");
-        builder.generate(DType::I32, &[sizes.len()], |axis| Scalar::Int(sizes[axis] as i128))
+        ensure!(sizes.iter().all(|&size| size <= i32::MAX), Limit, "the shape {sizes:?} does not fit i32");
+        builder.size_vector(&sizes, DType::I32)
     }))
 }
 
@@ -71,13 +73,12 @@ fn reshape(node: &mut Node) -> Result<Action> {
         let [x, target] = inputs.first()?;
         let mut dims = known_dims(builder, target)?;
         let inferred = inferred.map(|axis| shape::axis(axis, dims.len())).transpose()?;
-        inferred.into_iter().for_each(|axis| dims[axis] = 1);
+        inferred.into_iter().for_each(|axis| dims[axis] = Size::ONE);
         let mut sizes = dims.iter().copied().map(to_size).collect::<Result<Vec<_>>>()?;
         if let Some(axis) = inferred {
-            let (count, rest) =
-                (builder.ty(x).count().pin_count(), sizes.iter().fold(1_usize, |all, &size| all.saturating_mul(size)));
-            sizes[axis] = count.checked_div(rest).unwrap_or(0);
-            dims[axis] = -1;
+            let (count, rest) = (builder.ty(x).count(), sizes.iter().product::<Size>());
+            sizes[axis] = count / rest;
+            dims[axis] = -Size::ONE;
             ensure!(sizes[axis] * rest == count, InvalidModel, "cannot reshape {} to {dims:?}", builder.ty(x));
         }
         let reshaped = builder.reshape(x, &sizes)?;
@@ -97,7 +98,7 @@ fn dimshuffle(node: &mut Node) -> Result<Action> {
     let pattern: Vec<_> = node.list::<i32>()?.into_iter().map(|axis| usize::try_from(axis).ok()).collect();
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let sizes = pattern.iter().map(|axis| axis.map_or(Ok(1), |axis| builder.pinned_size(x, axis)));
+        let sizes = pattern.iter().map(|axis| axis.map_or(Ok(Size::ONE), |axis| builder.size(x, axis)));
         let sizes = sizes.collect::<Result<Vec<_>>>()?;
         let dropped = (0..builder.rank(x)).filter(|&axis| !pattern.contains(&Some(axis)));
         let order: Vec<_> = pattern.iter().flatten().copied().chain(dropped).collect();
@@ -134,7 +135,7 @@ fn split(node: &mut Node) -> Result<Action> {
     node.outputs = vec![node.inputs[0]; node.inputs.len() - 1];
     Ok(Action::lower(move |builder, inputs| {
         let (x, all) = (inputs.get(0)?, inputs.all()?);
-        let sizes = all[1..].iter().map(|&size| to_size(known_integer(builder, size)?)).collect::<Result<Vec<_>>>()?;
+        let sizes = all[1..].iter().map(|&size| to_size(builder.known_size(size)?)).collect::<Result<Vec<_>>>()?;
         builder.split(x, builder.axis(x, axis)?, &sizes)
     }))
 }

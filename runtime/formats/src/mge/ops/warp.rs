@@ -1,7 +1,7 @@
 //! Pictures read at coordinates that a matrix or a map gives.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, error};
+use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, error, sizes};
 
 use super::known_sizes;
 use super::resize::KERNELS;
@@ -53,8 +53,7 @@ impl Warp {
 
     /// Whether MegEngine takes OpenCV's way with these pictures, which rounds coordinates.
     fn like_opencv(self, builder: &Builder, pictures: Value) -> bool {
-        let has_kernel =
-            matches!(builder.dtype(pictures), DType::F32 | DType::U8) && builder.pinned_shape(pictures)[3] <= 3;
+        let has_kernel = matches!(builder.dtype(pictures), DType::F32 | DType::U8) && builder.shape(pictures)[3] <= 3;
         has_kernel && self.format.data == NHWC && self.format.result == NHWC
     }
 
@@ -67,9 +66,8 @@ impl Warp {
         at: [Value; 2],
         casts_fill: bool,
     ) -> Result<Value> {
-        let count = builder.pinned_size(at[0], 0)?;
-        let given =
-            picture.map_or(builder.pinned_size(pictures, 0)?, |picture| builder.ty(picture).count().pin_count());
+        let count = builder.size(at[0], 0)?;
+        let given = picture.map_or(builder.size(pictures, 0)?, |picture| builder.ty(picture).count());
         ensure!(given == count, InvalidModel, "there are {count} transforms for {given} pictures");
         let picture = picture.map_or_else(|| builder.iota(DType::I32, count), Ok)?;
         let picture = builder.along_axis(picture, 0, 3)?;
@@ -97,11 +95,11 @@ fn matrix_rows<const ROWS: usize>(
     size: Value,
     dtype: DType,
 ) -> Result<[[Value; 5]; ROWS]> {
-    let ([count, rows, columns], [height, width]) = (builder.pinned_dims(matrices)?, known_sizes(builder, size)?);
-    ensure!([rows, columns] == [ROWS, 3], InvalidModel, "the matrices must be {ROWS}x3");
+    let ([count, rows, columns], [height, width]) = (builder.dims(matrices)?, known_sizes(builder, size)?);
+    ensure!([rows, columns] == sizes![ROWS, 3], InvalidModel, "the matrices must be {ROWS}x3");
     builder.check_size(dtype, &[count, height, width])?;
     let entries = builder.cast(matrices, dtype)?;
-    let entries = builder.reshape(entries, &[count, ROWS * 3, 1])?;
+    let entries = builder.reshape(entries, &sizes![count, ROWS * 3, 1])?;
     let entries = builder.split(entries, 1, &vec![1; ROWS * 3])?;
     let (x, y) = (positions(builder, dtype, width, 2, 3)?, positions(builder, dtype, height, 1, 3)?);
     Ok(std::array::from_fn(|row| [entries[3 * row], entries[3 * row + 1], entries[3 * row + 2], x, y]))
@@ -185,7 +183,7 @@ fn remap(node: &mut Node) -> Result<Action> {
     Ok(Action::lower(move |builder, inputs| {
         let [x, map] = inputs.first()?;
         let (pictures, parts) = (warp.pictures(builder, x)?, builder.split(map, 3, &[1, 1])?);
-        builder.pinned_dims::<4>(map)?;
+        builder.dims::<4>(map)?;
         let at = [builder.squeeze(parts[1], 3)?, builder.squeeze(parts[0], 3)?];
         let values = warp.sample(builder, pictures, None, at, true)?;
         warp.finish(builder, values, builder.dtype(x))

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure, error};
+use megenginelite_graph::{Builder, DType, IntoSize, Mode, Result, Size, Value, ensure, error, sizes};
 
 use super::slicing::fit_length;
 use super::{Operator, op};
@@ -13,9 +13,9 @@ use crate::onnx::site::Site;
 pub const OPERATORS: &[Operator] = &[op("Attention", 7, attention), op("RotaryEmbedding", 4, rotary_embedding)];
 
 /// From `[batch, length, heads * size]`.
-pub fn split_heads(builder: &mut Builder, x: Value, heads: usize) -> Result<Value> {
-    let [batch, length, width] = builder.pinned_dims(x)?;
-    ensure!(width.checked_rem(heads) == Some(0), InvalidModel, "{} does not hold {heads} heads", builder.ty(x));
+pub fn split_heads(builder: &mut Builder, x: Value, heads: impl IntoSize) -> Result<Value> {
+    let ([batch, length, width], heads): (_, Size) = (builder.dims(x)?, heads.into());
+    ensure!(width.is_multiple_of(heads), InvalidModel, "{} does not hold {heads} heads", builder.ty(x));
     let split = builder.reshape(x, &[batch, length, heads, width / heads])?;
     builder.move_axis(split, 2, 1)
 }
@@ -44,7 +44,7 @@ pub fn after_past(builder: &mut Builder, past: Option<Value>, new: Value) -> Res
 /// How many keys come before the first query.
 #[derive(Clone, Copy)]
 pub enum Offset {
-    Fixed(usize),
+    Shared(Size),
     /// One i64 for each batch entry, as `[batch, 1, 1, 1]`.
     PerEntry(Value),
 }
@@ -89,16 +89,16 @@ impl Attention {
         mut masks: Vec<Value>,
         offset: Offset,
     ) -> Result<(Value, Option<Value>)> {
-        let ([_, heads, queries, depth], [_, kv_heads, keys, _]) = (builder.pinned_dims(q)?, builder.pinned_dims(k)?);
-        let scale = self.scale.unwrap_or((depth as f64).sqrt().recip());
+        let ([_, heads, queries, depth], [_, kv_heads, keys, _]) = (builder.dims(q)?, builder.dims(k)?);
+        let scale = self.scale.unwrap_or_else(|| (depth.pin() as f64).sqrt().recip());
         let is_fused = self.softcap.is_none() && self.sinks.is_none() && self.exposed.is_none();
         let (mut reach, mut causal) = (self.reach, None);
-        if let (true, Offset::Fixed(offset), Some(0)) = (is_fused, offset, reach[1]) {
-            (reach[1], causal) = (None, Some(offset as i64));
+        if let (true, Offset::Shared(offset), Some(0)) = (is_fused, offset, reach[1]) {
+            (reach[1], causal) = (None, Some(offset));
         }
         if reach != [None; 2] {
             let offset = match offset {
-                Offset::Fixed(offset) => builder.scalar(offset as u64, DType::I64)?,
+                Offset::Shared(offset) => builder.size_scalar(offset, DType::I64)?,
                 Offset::PerEntry(offsets) => offsets,
             };
             let inputs =
@@ -119,10 +119,10 @@ impl Attention {
             })?);
         }
         if is_fused {
-            return Ok((builder.attention([q, k, v], bias, scale, causal.map(Into::into))?, None));
+            return Ok((builder.attention([q, k, v], bias, scale, causal)?, None));
         }
 
-        let group = heads.checked_div(kv_heads).unwrap_or(0);
+        let group = heads / kv_heads;
         let (k, v) = (builder.repeat_each(k, 1, group)?, builder.repeat_each(v, 1, group)?);
         let (wide_q, wide_k) = (builder.cast(q, wide)?, builder.cast(k, wide)?);
         let columns = builder.transpose_matrix(wide_k)?;
@@ -145,15 +145,15 @@ impl Attention {
 }
 
 fn with_sinks(builder: &mut Builder, scores: Value, sinks: Value) -> Result<Value> {
-    let [batch, heads, queries, _] = builder.pinned_dims(scores)?;
+    let [batch, heads, queries, _] = builder.dims(scores)?;
     let column = builder.cast(sinks, builder.dtype(scores))?;
     let column = builder.along_axis(column, 1, 4)?;
-    let column = builder.broadcast(column, &[batch, heads, queries, 1])?;
+    let column = builder.broadcast(column, &sizes![batch, heads, queries, 1])?;
     builder.concat(&[scores, column], 3)
 }
 
 /// True for the first `lengths` of `keys` keys in each batch entry, as `[batch, 1, 1, keys]`.
-pub fn within_lengths(builder: &mut Builder, lengths: Value, keys: usize) -> Result<Value> {
+pub fn within_lengths(builder: &mut Builder, lengths: Value, keys: Size) -> Result<Value> {
     let inputs = [positions(builder, DType::I64, keys, 3, 4)?, builder.along_axis(lengths, 0, 4)?];
     formula(builder, inputs, |[key, length]| key.lt(length.cast(DType::I64)))
 }
@@ -180,15 +180,16 @@ fn attention(site: &mut Site) -> Result<Action> {
             with_heads(builder, k, kv_heads)?,
             with_heads(builder, v, kv_heads)?,
         );
-        let new_keys = builder.pinned_size(k, 2)?;
+        let new_keys = builder.size(k, 2)?;
         let (k, v) = (after_past(builder, args.optional(4)?, k)?, after_past(builder, args.optional(5)?, v)?);
-        let keys = builder.pinned_size(k, 2)?;
-        let (mut masks, mut offset) = (Vec::new(), Offset::Fixed(keys - new_keys));
+        let keys = builder.size(k, 2)?;
+        let (mut masks, mut offset) = (Vec::new(), Offset::Shared(keys - new_keys));
         if let Some(mask) = args.optional(3)? {
             // A mask may stop short of the keys, and then hides the rest.
             let (last, hidden) =
                 (builder.axis(mask, -1)?, if builder.dtype(mask) == DType::Bool { 0.0 } else { f64::NEG_INFINITY });
-            masks.push(if (2..keys).contains(&builder.pinned_size(mask, last)?) {
+            let covered = builder.size(mask, last)?;
+            masks.push(if covered >= 2 && covered < keys {
                 fit_length(builder, mask, last, keys, hidden)?
             } else {
                 mask
@@ -197,7 +198,7 @@ fn attention(site: &mut Site) -> Result<Action> {
         if let Some(lengths) = args.optional(6)? {
             masks.push(within_lengths(builder, lengths, keys)?);
             let lengths = builder.along_axis(lengths, 0, 4)?;
-            offset = Offset::PerEntry(builder.map_scalar(Mode::Sub, lengths, builder.pinned_size(q, 2)? as u64)?);
+            offset = Offset::PerEntry(builder.map_size(Mode::Sub, lengths, builder.size(q, 2)?)?);
         }
         let (output, exposed) = attention.apply(builder, [q, k, v], masks, offset)?;
         let output = if builder.rank(given_q) == 4 { output } else { merge_heads(builder, output)? };
@@ -216,20 +217,20 @@ pub fn rotate(
 ) -> Result<Value> {
     for table in &mut tables {
         let rows = at.map_or(Ok(*table), |at| builder.gather(*table, at, 0))?;
-        builder.pinned_dims::<3>(rows)?;
+        builder.dims::<3>(rows)?;
         *table = builder.unsqueeze(rows, 2)?;
     }
     // Position-major, which is how the data usually lies and how attention reads it.
     let x = builder.move_axis(x, 1, 2)?;
-    let (pairs, size) = (builder.pinned_size(tables[0], 3)?, builder.pinned_size(x, 3)?);
-    let (second, step) = if interleaved { (1, 2) } else { (pairs, 1) };
+    let (pairs, size) = (builder.size(tables[0], 3)?, builder.size(x, 3)?);
+    let (second, step) = if interleaved { (Size::ONE, 2) } else { (pairs, 1) };
     let inputs =
         [builder.slice(x, 3, 0, step, pairs)?, builder.slice(x, 3, second, step, pairs)?, tables[0], tables[1]];
     let turned = formulas(builder, inputs, |[first, second, cos, sin]| {
         [first * cos - second * sin, first * sin + second * cos]
     })?;
     let turned = builder.stack(&turned, if interleaved { 4 } else { 3 })?;
-    let parts = [builder.flatten(turned, 3..5)?, builder.narrow(x, 3, 2 * pairs, size.saturating_sub(2 * pairs))?];
+    let parts = [builder.flatten(turned, 3..5)?, builder.narrow(x, 3, pairs * 2, size.saturating_sub(pairs * 2))?];
     let whole = builder.concat(&parts, 3)?;
     builder.move_axis(whole, 2, 1)
 }
@@ -250,7 +251,7 @@ impl Rotary {
 
     pub fn apply(self, builder: &mut Builder, x: Value, mut tables: [Value; 2], at: Option<Value>) -> Result<Value> {
         let split = with_heads(builder, x, self.heads)?;
-        let pairs = self.turned.unwrap_or(builder.pinned_size(split, 3)?) / 2;
+        let pairs = self.turned.map(Size::from).unwrap_or(builder.size(split, 3)?) / 2;
         for table in &mut tables {
             *table = builder.narrow(*table, builder.axis(*table, -1)?, 0, pairs)?;
         }

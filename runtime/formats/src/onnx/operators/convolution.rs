@@ -3,9 +3,9 @@
 use megenginelite_graph::builder::Transposed;
 use megenginelite_graph::op::Window;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Result, Value, bail, ensure};
+use megenginelite_graph::{Builder, DType, Result, Size, Value, bail, ensure};
 
-use super::geometry::{Geometry, covered, spatial_sizes};
+use super::geometry::{Geometry, covered, kernel_sizes, spatial_sizes};
 use super::matrix::add_bias;
 use super::quantization::Quantized;
 use super::{Operator, known, op};
@@ -29,8 +29,8 @@ impl Convolution {
         Ok(Self { geometry: Geometry::read(site)?, groups: site.count("group")?.unwrap_or(1) })
     }
 
-    fn windows(&self, builder: &Builder, [x, weights]: [Value; 2]) -> Result<Vec<Window>> {
-        self.geometry.windows(builder, x, &spatial_sizes(builder, weights))
+    fn windows(&self, builder: &Builder, [x, weights]: [Value; 2]) -> Result<Vec<Window<Size>>> {
+        self.geometry.windows(builder, x, &kernel_sizes(builder, weights))
     }
 
     pub fn float(&self, builder: &mut Builder, operands: [Value; 2]) -> Result<Value> {
@@ -66,24 +66,19 @@ fn conv_transpose(site: &mut Site) -> Result<Action> {
     let (extra, wanted) = (site.counts("output_padding", 0)?, site.counts("output_shape", 0)?);
     Ok(Action::lower(move |builder, args| {
         let [x, weights] = args.first()?;
-        let (windows, sizes) = (geometry.stated(&spatial_sizes(builder, weights))?, spatial_sizes(builder, x));
+        let (windows, sizes) = (geometry.stated(&kernel_sizes(builder, weights))?, spatial_sizes(builder, x));
         // Some exporters put the batch and the channels in front.
         let wanted = if wanted.len() == builder.rank(x) { wanted.get(2..).unwrap_or_default() } else { &wanted };
         let fits = [extra.len(), wanted.len()].iter().all(|&length| length == 0 || length == sizes.len());
         ensure!(fits, InvalidModel, "the output's shape or padding does not fit {} axes", sizes.len());
-        let axis = |(axis, (&window, size)): (usize, (&Window, usize))| {
-            let full = covered(window, size).saturating_add(extra.get(axis).copied().unwrap_or(0));
-            let same = geometry.keeps_size().then(|| size.saturating_mul(window.stride).min(full));
-            let (crop, output) = match wanted.get(axis).copied().or(same) {
+        let axis = |(axis, (&window, size)): (usize, (&Window, Size))| {
+            let full = covered(window.sized(), size) + extra.get(axis).copied().unwrap_or(0);
+            let same = || geometry.keeps_size().then(|| (size * window.stride).min(full));
+            let (crop, output) = match wanted.get(axis).map(|&output| output.into()).or_else(same) {
                 Some(output) => (geometry.front_share(full.saturating_sub(output)), output),
-                None => (window.pad_before, full.saturating_sub(window.pad_before + window.pad_after)),
+                None => (window.pad_before.into(), full.saturating_sub(window.pad_before + window.pad_after)),
             };
-            Transposed {
-                stride: window.stride,
-                dilation: window.dilation,
-                crop: (crop as i64).into(),
-                output: output.into(),
-            }
+            Transposed { stride: window.stride, dilation: window.dilation, crop, output }
         };
         let axes: Vec<_> = windows.iter().zip(sizes).enumerate().map(axis).collect();
         let product = builder.conv_transposed(x, weights, &axes, groups)?;
@@ -98,7 +93,7 @@ fn deform_conv(site: &mut Site) -> Result<Action> {
         let [rows, columns] = convolution.windows(builder, [x, weights])?[..] else {
             bail!(Unsupported, "a deformable convolution needs two spatial axes");
         };
-        let fits = builder.pinned_size(offsets, 1)? == (2 * rows.size * columns.size).saturating_mul(sets);
+        let fits = builder.size(offsets, 1)? == (2 * rows.size * columns.size).saturating_mul(sets);
         ensure!(fits, InvalidModel, "the offsets do not make {sets} groups");
         let product =
             deformable_conv(builder, [x, weights, offsets], args.optional(4)?, [rows, columns], convolution.groups)?;
@@ -111,12 +106,15 @@ fn columns_to_image(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let [x, sizes, kernel] = args.first()?;
         let (sizes, kernel, [batch, depth, _]) =
-            (known::pinned_sizes(builder, sizes)?, known::pinned_sizes(builder, kernel)?, builder.pinned_dims(x)?);
+            (known::sizes(builder, sizes)?, known::sizes(builder, kernel)?, builder.dims(x)?);
         builder.check_size(DType::U8, &sizes)?;
-        let windows = geometry.stated(&kernel)?;
-        let counts =
-            windows.iter().zip(&sizes).map(|(window, &size)| window.output(size)).collect::<Result<Vec<_>>>()?;
-        let channels = kernel.iter().fold(depth, |rest, size| rest / size);
+        let windows = geometry.stated(&kernel.iter().map(|size| size.pin_count()).collect::<Vec<_>>())?;
+        let counts = windows
+            .iter()
+            .zip(&sizes)
+            .map(|(window, &size)| window.sized().output(size))
+            .collect::<Result<Vec<_>>>()?;
+        let channels = kernel.iter().fold(depth, |rest, &size| rest / size);
         let patches = builder.reshape(x, &[&[batch, channels], &kernel[..], &counts].concat())?;
         let patches =
             kernel.iter().try_fold(patches, |patches, _| builder.move_axis(patches, 2, builder.rank(patches) - 1))?;

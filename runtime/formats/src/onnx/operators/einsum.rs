@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, Result, Value, ensure, error, shape};
+use megenginelite_graph::{Builder, Result, Size, Value, ensure, error, shape};
 
 use super::{MANY, Operator, op};
 use crate::onnx::site::Site;
@@ -62,16 +62,16 @@ impl Operand {
         while let Some(second) = (0..this.labels.len()).find(|&axis| this.axis(this.labels[axis]) != Some(axis)) {
             let label = this.labels.remove(second);
             let first = this.axis(label).unwrap_or(0);
-            let size = builder.pinned_size(this.value, first)?;
+            let size = builder.size(this.value, first)?;
             ensure!(
-                builder.pinned_size(this.value, second)? == size,
+                builder.size(this.value, second)? == size,
                 InvalidModel,
                 "a repeated label has two sizes in {}",
                 builder.ty(value)
             );
             let square = builder.move_axis(this.value, second, first + 1)?;
             let flat = builder.flatten(square, first..first + 2)?;
-            this.value = builder.slice(flat, first, 0, size as i64 + 1, size)?;
+            this.value = builder.pick_by(flat, first, size, [size], |at, [size]| at * (size + 1))?;
         }
         Ok(this)
     }
@@ -112,13 +112,13 @@ impl Operand {
         let left = self.arranged(builder, &[&batch[..], &rows, &summed].concat())?;
         let right = other.arranged(builder, &[&batch[..], &summed, &columns].concat())?;
 
-        let (first, left_sizes, right_sizes) = (batch.len(), builder.pinned_shape(left), builder.pinned_shape(right));
+        let (first, left_sizes, right_sizes) = (batch.len(), builder.shape(left), builder.shape(right));
         let (row_sizes, left_depth) = left_sizes[first..].split_at(rows.len());
         let (right_depth, column_sizes) = right_sizes[first..].split_at(summed.len());
         let depth = shape::broadcast(left_depth, right_depth)?;
-        let mut matrices = |x, batch: &[usize], outer: &[usize], inner: &[usize]| {
+        let mut matrices = |x, batch: &[Size], outer: &[Size], inner: &[Size]| {
             let x = builder.broadcast(x, &[batch, outer, inner].concat())?;
-            builder.reshape_axes(x, first..builder.rank(x), &[outer.iter().product::<usize>(), inner.iter().product()])
+            builder.reshape_axes(x, first..builder.rank(x), &[outer.iter().product::<Size>(), inner.iter().product()])
         };
         let left = matrices(left, &left_sizes[..first], row_sizes, &depth)?;
         let right = matrices(right, &right_sizes[..first], &depth, column_sizes)?;

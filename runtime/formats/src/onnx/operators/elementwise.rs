@@ -5,6 +5,7 @@ use megenginelite_graph::{Builder, DType, Mode, Result, Tensor, Value, bail, ens
 
 use super::{MANY, Operator, host, op};
 use crate::lower::formula::{Term, formula};
+use crate::lower::types::like_input;
 use crate::onnx::site::Site;
 use crate::quoted;
 
@@ -220,7 +221,7 @@ fn parametric_relu(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(|builder, args| {
         let [x, slope] = args.first()?;
         ensure!(
-            shape::broadcasts_to(&builder.pinned_shape(slope), &builder.pinned_shape(x)),
+            shape::broadcasts_to(&builder.shape(slope), &builder.shape(x)),
             InvalidModel,
             "the slope does not broadcast to the data"
         );
@@ -270,7 +271,7 @@ fn dropout(site: &mut Site) -> Result<Action> {
             let ratio = args.optional(1)?.map_or(Ok(0.5), |ratio| builder.known_item::<f64>(ratio))?;
             ensure!(ratio == 0.0, Unsupported, "dropout in training mode; export the model for inference");
         }
-        Ok([x, builder.full(1, if has_bool_mask { DType::Bool } else { builder.dtype(x) }, &builder.pinned_shape(x))?])
+        Ok([x, builder.full(1, if has_bool_mask { DType::Bool } else { builder.dtype(x) }, &builder.shape(x))?])
     }))
 }
 
@@ -292,9 +293,10 @@ fn cast_like(site: &mut Site) -> Result<Action> {
 
 fn bit_cast(site: &mut Site) -> Result<Action> {
     let to = site.required("to", Site::dtype)?;
-    Ok(Action::host(move |args| {
+    let action = Action::host(move |args| {
         let x = args.get(0)?;
         ensure!(x.dtype().size() == to.size(), InvalidModel, "{} and {to} differ in width", x.dtype());
         Tensor::from_bytes(x.ty().with_dtype(to), x.bytes())
-    }))
+    });
+    Ok(action.with_types(like_input(Some(to))))
 }

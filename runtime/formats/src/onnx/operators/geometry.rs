@@ -1,7 +1,7 @@
 //! Where the kernel of a convolution or a pooling lies on its data.
 
 use megenginelite_graph::op::Window;
-use megenginelite_graph::{Builder, Result, Value, ensure};
+use megenginelite_graph::{Builder, Result, Size, Value, ensure};
 
 use crate::onnx::site::Site;
 
@@ -57,8 +57,8 @@ impl Geometry {
     }
 
     /// The windows for `x`, with automatic padding worked out.
-    pub fn windows(&self, builder: &Builder, x: Value, kernel: &[usize]) -> Result<Vec<Window>> {
-        let mut windows = self.stated(kernel)?;
+    pub fn windows(&self, builder: &Builder, x: Value, kernel: &[usize]) -> Result<Vec<Window<Size>>> {
+        let mut windows: Vec<_> = self.stated(kernel)?.into_iter().map(Window::sized).collect();
         ensure!(
             builder.rank(x) == kernel.len() + 2,
             InvalidModel,
@@ -67,7 +67,9 @@ impl Geometry {
         );
         for (window, size) in windows.iter_mut().zip(spatial_sizes(builder, x)).filter(|_| self.keeps_size()) {
             let last_start = size.saturating_sub(1) / window.stride * window.stride;
-            let total = (last_start + window.extent()).saturating_sub(size);
+            // One tap never overhangs, which a comparison would find only for one remainder of the size at a time.
+            let is_point = window.extent() == 1 && size > 0;
+            let total = if is_point { Size::ZERO } else { (last_start + window.extent()).saturating_sub(size) };
             window.pad_before = self.front_share(total);
             window.pad_after = total - window.pad_before;
         }
@@ -78,16 +80,20 @@ impl Geometry {
         matches!(self.auto_pad, AutoPad::SameUpper | AutoPad::SameLower)
     }
 
-    pub fn front_share(&self, padding: usize) -> usize {
+    pub fn front_share(&self, padding: Size) -> Size {
         if self.auto_pad == AutoPad::SameUpper { padding / 2 } else { padding.div_ceil(2) }
     }
 }
 
-pub fn spatial_sizes(builder: &Builder, x: Value) -> Vec<usize> {
-    builder.pinned_shape(x).get(2..).unwrap_or_default().to_vec()
+pub fn spatial_sizes(builder: &Builder, x: Value) -> Vec<Size> {
+    builder.shape(x).get(2..).unwrap_or_default().to_vec()
+}
+
+pub fn kernel_sizes(builder: &Builder, weights: Value) -> Vec<usize> {
+    spatial_sizes(builder, weights).into_iter().map(Size::pin_count).collect()
 }
 
 /// How far the windows at `count` positions reach, with their padding.
-pub fn covered(window: Window, count: usize) -> usize {
-    count.saturating_sub(1).saturating_mul(window.stride).saturating_add(window.extent())
+pub fn covered(window: Window<Size>, count: Size) -> Size {
+    count.saturating_sub(1) * window.stride + window.extent()
 }

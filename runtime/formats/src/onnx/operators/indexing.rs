@@ -54,8 +54,7 @@ fn gather_nd(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let [x, indices] = args.first()?;
         let (coordinates, rank) = (coordinates(builder, x, indices)?, builder.rank(indices) - 1);
-        let batch =
-            (0..batch_axes).map(|axis| positions(builder, DType::I64, builder.pinned_size(x, axis)?, axis, rank));
+        let batch = (0..batch_axes).map(|axis| positions(builder, DType::I64, builder.size(x, axis)?, axis, rank));
         let all = [batch.collect::<Result<_>>()?, coordinates].concat();
         builder.gather_nd(x, &all, 0)
     }))
@@ -100,10 +99,7 @@ impl Reduction {
                 };
                 let [x, updates] = operands;
                 let values = [builder.cast(x, wide)?, builder.cast(updates, wide)?];
-                let ones = [
-                    builder.full(1, wide, &builder.pinned_shape(x))?,
-                    builder.full(1, wide, &builder.pinned_shape(updates))?,
-                ];
+                let ones = [builder.full(1, wide, &builder.shape(x))?, builder.full(1, wide, &builder.shape(updates))?];
                 let totals = [scatter(builder, values, Combine::Add)?, scatter(builder, ones, Combine::Add)?];
                 let means = builder.map(if dtype.is_float() { Mode::Div } else { Mode::FloorDiv }, &totals)?;
                 builder.cast(means, dtype)
@@ -142,13 +138,13 @@ pub fn write_cache(
 ) -> Result<Value> {
     ensure!(axis > 0, InvalidModel, "the sequence axis cannot be the batch axis");
     let (capacity, steps) =
-        (builder.pinned_size(cache, axis)?, positions(builder, DType::I64, builder.pinned_size(update, axis)?, 1, 2)?);
+        (builder.size(cache, axis)?, positions(builder, DType::I64, builder.size(update, axis)?, 1, 2)?);
     let starts = builder.along_axis(starts, 0, 2)?;
     let places = formula(builder, [starts, steps], |[start, step]| {
         let place = start.cast(DType::I64) + step;
-        if circular { place.binary(Mode::Mod, capacity as f64) } else { place.lt(0.0).select(capacity as f64, place) }
+        if circular { place.binary(Mode::Mod, capacity) } else { place.lt(0.0).select(capacity, place) }
     })?;
-    let entries = positions(builder, DType::I64, builder.pinned_size(cache, 0)?, 0, 2)?;
+    let entries = positions(builder, DType::I64, builder.size(cache, 0)?, 0, 2)?;
     let (cache, update) = (builder.move_axis(cache, axis, 1)?, builder.move_axis(update, axis, 1)?);
     let written = builder.scatter_nd(cache, &[entries, places], update, Combine::Replace)?;
     builder.move_axis(written, 1, axis)
@@ -171,9 +167,9 @@ fn reverse_sequence(site: &mut Site) -> Result<Action> {
     };
     Ok(Action::lower(move |builder, args| {
         let [x, lengths] = args.first()?;
-        let times = positions(builder, DType::I64, builder.pinned_size(x, time_axis)?, time_axis, 2)?;
+        let times = positions(builder, DType::I64, builder.size(x, time_axis)?, time_axis, 2)?;
         let lengths = builder.along_axis(lengths, batch_axis, 2)?;
-        let mut indices = [positions(builder, DType::I64, builder.pinned_size(x, batch_axis)?, batch_axis, 2)?; 2];
+        let mut indices = [positions(builder, DType::I64, builder.size(x, batch_axis)?, batch_axis, 2)?; 2];
         indices[time_axis] =
             formula(builder, [times, lengths], |[time, length]| time.lt(length).select(length - time - 1.0, time))?;
         builder.gather_nd(x, &indices, 0)

@@ -77,10 +77,6 @@ pub fn pinned_size(builder: &mut Builder, value: Value) -> Result<usize> {
     size(builder, value).map(Size::pin_count)
 }
 
-pub fn pinned_sizes(builder: &mut Builder, value: Value) -> Result<Vec<usize>> {
-    Ok(sizes(builder, value)?.into_iter().map(Size::pin_count).collect())
-}
-
 /// Different axes of a tensor of `rank`, counted from the front; all of them if none are given.
 pub fn axes(given: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
     let Some(given) = given else { return Ok((0..rank).collect()) };

@@ -49,7 +49,8 @@ fn linear_attention(site: &mut Site) -> Result<Action> {
         let mut by_time = |index: usize, heads: Option<usize>| {
             let Some(x) = args.optional(index)? else { return Ok(None) };
             let wide = builder.cast(x, DType::F32)?;
-            let split = split_heads(builder, wide, heads.map_or_else(|| builder.pinned_size(x, 2), Ok)?)?;
+            let split =
+                split_heads(builder, wide, heads.map_or_else(|| builder.size(x, 2), |heads| Ok(heads.into()))?)?;
             let rows = builder.unsqueeze(split, 3)?;
             builder.move_axis(rows, 2, 0).map(Some)
         };

@@ -18,7 +18,7 @@ fn loss(site: &mut Site, takes_scores: bool) -> Result<Action> {
     let reduction = site.choice("reduction", &[("mean", Some(true)), ("sum", Some(false)), ("none", None)])?;
     Ok(Action::lower(move |builder, args| {
         let [x, labels] = args.first()?;
-        let (dtype, classes) = (builder.dtype(x), builder.pinned_size(x, 1)?);
+        let (dtype, classes) = (builder.dtype(x), builder.size(x, 1)?);
         let log_probabilities = if takes_scores { builder.softmax(x, 1, true)? } else { x };
         let ignored = builder.scalar(ignored.unwrap_or(i64::MIN), DType::I64)?;
         let [skipped, labels] = formulas(builder, [labels, ignored], |[label, ignored]| {

@@ -1,7 +1,7 @@
 //! Matrix products and determinants.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, Mode, Result, Tensor, TensorType, Value, bail, ensure, shape};
+use megenginelite_graph::{Builder, Extent, Mode, Result, Tensor, TensorType, Value, bail, ensure, shape};
 
 use super::elementwise::Activation;
 use super::quantization::Quantized;
@@ -65,7 +65,7 @@ pub fn scaled(builder: &mut Builder, x: Value, factor: f64) -> Result<Value> {
 pub fn add_bias(builder: &mut Builder, x: Value, bias: Option<Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(x) };
     ensure!(
-        shape::broadcasts_to(&builder.pinned_shape(bias), &builder.pinned_shape(x)),
+        shape::broadcasts_to(&builder.shape(bias), &builder.shape(x)),
         InvalidModel,
         "{} cannot be added to {}",
         builder.ty(bias),
@@ -78,7 +78,7 @@ pub fn gemm(site: &mut Site, activation: Option<Activation>) -> Result<Action> {
     let (gemm, beta, axes) = (Gemm::read(site)?, site.float_or("beta", 1.0)?, site.dequantized_axes);
     Ok(Action::lower(move |builder, args| {
         let operands = args.first()?;
-        builder.pinned_dims::<2>(operands[1])?;
+        builder.dims::<2>(operands[1])?;
         let product = match Quantized::behind(builder, args, axes, if gemm.transposed[1] { 0 } else { 1 })? {
             Some(quantized) => {
                 let product = gemm.quantized(builder, quantized, None)?;
@@ -97,17 +97,23 @@ pub fn gemm(site: &mut Site, activation: Option<Activation>) -> Result<Action> {
 }
 
 fn determinant(_: &mut Site) -> Result<Action> {
-    Ok(Action::host(|args| {
+    let action = Action::host(|args| {
         let x = args.get(0)?;
-        let (batch, size) = match x.shape() {
-            [batch @ .., rows, columns] if rows == columns && *rows > 0 => (batch, *rows),
-            _ => bail!(InvalidModel, "expected square matrices"),
-        };
+        let (ty, size) = determinant_type(x.ty())?;
         let mut values = x.to_vec::<f64>()?;
-        Tensor::from_fn(TensorType::new(x.dtype(), batch)?, |at| {
-            eliminate(&mut values[at * size * size..][..size * size], size).into()
-        })
-    }))
+        Tensor::from_fn(ty, |at| eliminate(&mut values[at * size * size..][..size * size], size).into())
+    });
+    Ok(action.with_types(|builder, args, _| Ok(vec![Some(determinant_type(builder.ty(args.get(0)?))?.0)])))
+}
+
+/// Also the side of each matrix.
+fn determinant_type<S: Extent>(matrices: &TensorType<S>) -> Result<(TensorType<S>, S)> {
+    match matrices.shape() {
+        [batch @ .., rows, columns] if rows == columns && *rows > S::ZERO => {
+            Ok((TensorType::of(matrices.dtype(), batch)?, *rows))
+        }
+        _ => bail!(InvalidModel, "expected square matrices"),
+    }
 }
 
 /// The determinant, by Gaussian elimination with partial pivoting.

@@ -41,17 +41,26 @@ pub struct Operator {
     pub read: Read,
     /// Whether it is a host function rather than a lowering.
     pub on_host: bool,
+    /// An instruction before it, whose result it takes after its own inputs. A count that one instruction makes of data
+    /// is an open size to the next; within one, the plan would be tied to that data.
+    pub count: Option<Read>,
+}
+
+impl Operator {
+    const fn counting(self, count: Read) -> Self {
+        Self { count: Some(count), ..self }
+    }
 }
 
 /// Any number of inputs.
 const MANY: usize = usize::MAX;
 
 const fn op(name: &'static str, inputs: usize, read: Read) -> Operator {
-    Operator { name, inputs, read, on_host: false }
+    Operator { name, inputs, read, on_host: false, count: None }
 }
 
 const fn host(name: &'static str, inputs: usize, read: Read) -> Operator {
-    Operator { name, inputs, read, on_host: true }
+    Operator { name, inputs, read, on_host: true, count: None }
 }
 
 const STANDARD: &[&[Operator]] = &[

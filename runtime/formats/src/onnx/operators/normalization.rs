@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure};
 
 use super::reduction::lp_norm;
 use super::{Operator, known, op};
@@ -40,8 +40,8 @@ fn batch(site: &mut Site) -> Result<Action> {
     let (epsilon, per_channel) = (epsilon(site)?, site.int_or("spatial", 1)? != 0);
     Ok(Action::lower(move |builder, args| {
         let [x, mut parameters @ ..] = args.first::<5>()?;
-        let mut sizes = builder.pinned_shape(x).get(1..).unwrap_or_default().to_vec();
-        sizes.iter_mut().skip(1).filter(|_| per_channel).for_each(|size| *size = 1);
+        let mut sizes = builder.shape(x).get(1..).unwrap_or_default().to_vec();
+        sizes.iter_mut().skip(1).filter(|_| per_channel).for_each(|size| *size = Size::ONE);
         for parameter in &mut parameters {
             *parameter = builder.reshape(*parameter, &sizes)?;
         }
@@ -53,7 +53,7 @@ fn instance(site: &mut Site) -> Result<Action> {
     let epsilon = epsilon(site)?;
     Ok(Action::lower(move |builder, args| {
         let [x, scale, bias] = args.first()?;
-        group_norm(builder, x, builder.pinned_size(x, 1)?, [Some(scale), Some(bias)], epsilon)
+        group_norm(builder, x, builder.size(x, 1)?, [Some(scale), Some(bias)], epsilon)
     }))
 }
 
@@ -63,7 +63,7 @@ fn group(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let [x, scale, bias] = args.first()?;
         // Opset 18 gives one value for each group, and opset 21 one for each channel.
-        let times = if builder.ty(scale).count() == groups { builder.pinned_size(x, 1)? / groups } else { 1 };
+        let times = if builder.ty(scale).count() == groups { builder.size(x, 1)? / groups } else { Size::ONE };
         let affine = [Some(builder.repeat_each(scale, 0, times)?), Some(builder.repeat_each(bias, 0, times)?)];
         group_norm(builder, x, groups, affine, epsilon)
     }))
@@ -83,7 +83,7 @@ pub fn statistics(
     } else {
         let squares = formula(builder, [x], |[x]| x.widened() * x.widened())?;
         let variance = builder.reduce(ReduceMode::Mean, squares, &axes)?;
-        [builder.full(0, builder.dtype(variance), &builder.pinned_shape(variance))?, variance]
+        [builder.full(0, builder.dtype(variance), &builder.shape(variance))?, variance]
     };
     Ok([mean, formula(builder, [variance], |[variance]| 1.0 / (variance + epsilon).sqrt())?])
 }

@@ -2,11 +2,12 @@
 
 use megenginelite_graph::op::{Combine, PoolMode, ReduceMode, Window};
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, shape};
+use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, ensure, sizes};
 
 use super::geometry::{Geometry, covered, spatial_sizes};
 use super::reduction::{lp_norm, norm_over};
 use super::{Operator, known, op};
+use crate::lower::formula::formula;
 use crate::lower::sample::positions;
 use crate::onnx::site::Site;
 
@@ -35,9 +36,9 @@ impl Pooling {
     }
 
     /// The window and the output size for each spatial axis.
-    fn place(&self, builder: &Builder, x: Value) -> Result<(Vec<Window>, Vec<usize>)> {
+    fn place(&self, builder: &Builder, x: Value) -> Result<(Vec<Window<Size>>, Vec<Size>)> {
         let windows = self.geometry.windows(builder, x, &self.geometry.kernel)?;
-        let output = |(window, size): (&Window, usize)| {
+        let output = |(window, size): (&Window<Size>, Size)| {
             // ONNX's shape inference rounds towards 0, so a lone window may overhang by less than a stride.
             if !self.round_up
                 && let Ok(whole) = window.output(size)
@@ -67,24 +68,26 @@ impl Pooling {
     /// Where in the flattened `x` each window's first greatest element lies.
     fn greatest_positions(&self, builder: &mut Builder, x: Value, column_major: bool) -> Result<Value> {
         let ((windows, outputs), sizes) = (self.place(builder, x)?, spatial_sizes(builder, x));
-        let (rank, plane) = (builder.rank(x), sizes.iter().product::<usize>());
-        let mut order: Vec<_> = (0..rank).collect();
-        if column_major {
-            order[2..].reverse();
+        let (rank, plane) = (builder.rank(x), sizes.iter().product::<Size>());
+        let (mut places, mut stride) = (builder.scalar(0, DType::I64)?, Size::ONE);
+        for step in 0..sizes.len() {
+            let axis = if column_major { step } else { sizes.len() - 1 - step };
+            let along = positions(builder, DType::I64, sizes[axis], 2 + axis, rank)?;
+            places = formula(builder, [places, along], |[places, along]| places + along * stride)?;
+            stride *= sizes[axis];
         }
-        let places = builder.iota(DType::I64, plane)?;
-        let places = builder.reshape(places, &shape::permute(&shape::with_rank(&sizes, rank), &order))?;
-        let mut unfolded = [x, builder.transpose(places, &order)?];
+        let mut unfolded = [x, places];
         for (axis, ((window, count), size)) in (2..).zip(windows.into_iter().zip(outputs).zip(sizes)) {
+            let Window { size: taps, stride, dilation, pad_before, .. } = window;
             // A tap in the padding repeats the nearest one on the data, so it can never be the only greatest.
-            let taps = builder.generate(DType::I64, &[count, window.size], |at| {
-                let start = (at / window.size * window.stride) as i64 - window.pad_before as i64;
-                let dilation = window.dilation as i64;
-                let (first, last) =
-                    ((dilation - 1 - start).div_euclid(dilation), (size as i64 - 1 - start).div_euclid(dilation));
-                let tap = ((at % window.size) as i64).max(first).min(last);
-                Scalar::from((start + tap * dilation).max(0))
-            })?;
+            let taps =
+                builder.table(DType::I64, &sizes![count, taps], [pad_before, size], move |at, [before, size]| {
+                    let (start, dilation) = ((at / taps * stride) as i64 - before, dilation as i64);
+                    let (first, last) =
+                        ((dilation - 1 - start).div_euclid(dilation), (size - 1 - start).div_euclid(dilation));
+                    let tap = ((at % taps) as i64).max(first).min(last);
+                    (start + tap * dilation).max(0).into()
+                })?;
             for tensor in &mut unfolded {
                 let gathered = builder.gather(*tensor, taps, axis)?;
                 *tensor = builder.move_axis(gathered, axis + 1, builder.rank(gathered) - 1)?;
@@ -96,12 +99,12 @@ impl Pooling {
             builder.flatten(places, rank..builder.rank(places))?,
         );
         let best = builder.reduce(ReduceMode::ArgMax, values, &[rank])?;
-        let places = builder.broadcast(places, &builder.pinned_shape(values))?;
+        let places = builder.broadcast(places, &builder.shape(values))?;
         let within_plane = builder.gather_elements(places, best, rank)?;
-        let (within_plane, planes) = (builder.squeeze(within_plane, rank)?, &builder.pinned_shape(x)[..2]);
+        let (within_plane, planes) = (builder.squeeze(within_plane, rank)?, &builder.shape(x)[..2]);
         let plane_numbers = positions(builder, DType::I64, planes[0] * planes[1], 0, rank - 1)?;
         let plane_numbers = builder.reshape_axes(plane_numbers, 0..1, planes)?;
-        let plane_starts = builder.map_scalar(Mode::Mul, plane_numbers, plane as u64)?;
+        let plane_starts = builder.map_size(Mode::Mul, plane_numbers, plane)?;
         builder.add(plane_starts, within_plane)
     }
 }
@@ -164,11 +167,11 @@ fn max_unpool(site: &mut Site) -> Result<Action> {
     let Pooling { geometry, .. } = Pooling::read(site)?;
     Ok(Action::lower(move |builder, args| {
         let [x, places] = args.first()?;
-        let mut sizes = builder.pinned_shape(x);
+        let mut sizes = builder.shape(x);
         for (size, window) in sizes.iter_mut().skip(2).zip(geometry.windows(builder, x, &geometry.kernel)?) {
             *size = covered(window, *size).saturating_sub(window.pad_before + window.pad_after);
         }
-        let sizes = args.optional(2)?.map_or(Ok(sizes), |given| known::pinned_sizes(builder, given))?;
+        let sizes = args.optional(2)?.map_or(Ok(sizes), |given| known::sizes(builder, given))?;
         let zeros = builder.full(0, builder.dtype(x), &sizes)?;
         let zeros = builder.flatten(zeros, 0..sizes.len())?;
         let filled = builder.scatter_nd(zeros, &[places], x, Combine::Replace)?;

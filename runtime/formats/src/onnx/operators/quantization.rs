@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, shape};
+use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Size, Value, ensure, shape};
 
 use super::convolution::Convolution;
 use super::matrix::add_bias;
@@ -63,7 +63,7 @@ impl Quantized {
             && is_byte(weights)
             && is_uniform(data)
             && (is_uniform(weights) || builder.axis(weights.values, axis)? == output_axis)
-            && builder.ty(weights.values).count() / builder.pinned_size(weights.values, output_axis)?.max(1) <= DEEPEST;
+            && builder.ty(weights.values).count() / builder.size(weights.values, output_axis)?.max(1) <= DEEPEST;
         Ok(fits.then_some([data, weights]))
     }
 
@@ -129,8 +129,8 @@ fn rescale(builder: &mut Builder, sums: Value, [first, second]: [Value; 2]) -> R
 }
 
 fn as_column(builder: &mut Builder, parameter: Value) -> Result<Value> {
-    match builder.pinned_shape(parameter)[..] {
-        [1] => builder.reshape_to_scalar(parameter),
+    match builder.shape(parameter)[..] {
+        [size] if size == 1 => builder.reshape_to_scalar(parameter),
         [_] => builder.unsqueeze(parameter, 1),
         _ => Ok(parameter),
     }
@@ -210,17 +210,17 @@ impl Granularity {
                 return builder.reshape_to_scalar(parameter);
             }
             let axis = builder.axis(values, self.axis)?;
-            let size = builder.pinned_size(values, axis)?;
+            let size = builder.size(values, axis)?;
             let spread = match self.block {
                 None => builder.along_axis(parameter, axis, builder.rank(values))?,
                 Some(block) => {
-                    let fits = builder.pinned_size(parameter, axis)? == size.div_ceil(block);
+                    let fits = builder.size(parameter, axis)? == size.div_ceil(block);
                     ensure!(fits, InvalidModel, "{} does not fit blocks of {block}", builder.ty(parameter));
-                    let repeated = builder.repeat_each(parameter, axis, block.min(size))?;
+                    let repeated = builder.repeat_each(parameter, axis, Size::from(block).min(size))?;
                     builder.narrow(repeated, axis, 0, size)?
                 }
             };
-            let fits = shape::broadcasts_to(&builder.pinned_shape(spread), &builder.pinned_shape(values));
+            let fits = shape::broadcasts_to(&builder.shape(spread), &builder.shape(values));
             ensure!(fits, InvalidModel, "{} does not fit axis {axis} of {}", builder.ty(parameter), builder.ty(values));
             Ok(spread)
         };

@@ -4,10 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Result, Tensor, TensorType, bail};
+use megenginelite_graph::{DType, GraphType, Result, Tensor, TensorType, bail, sizes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Operator, host, known};
+use crate::lower::types::{certain, like_input};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
@@ -44,13 +45,17 @@ fn fill(site: &mut Site, draw: impl Fn(&Generator) -> f64 + Send + Sync + 'stati
     let sizes = if site.has_input(0) { Vec::new() } else { site.required("shape", Site::ints)? };
     limits.check_rank(sizes.len())?;
     let stated = TensorType::new(DType::F32, sizes.into_iter().map(known::count).collect::<Result<Vec<_>>>()?)?;
+    let stated_type = GraphType::from(stated.with_dtype(dtype.unwrap_or(DType::F32)));
     let action = Action::host(move |args| {
         let like = args.optional(0)?.map_or_else(|| stated.clone(), |like| like.ty().clone());
         let ty = like.with_dtype(dtype.unwrap_or(like.dtype()));
         limits.check_memory(ty.bytes())?;
         Tensor::from_fn(ty, |_| draw(&generator).into())
     });
-    Ok(action.impure())
+    Ok(match site.has_input(0) {
+        true => action.impure().with_types(like_input(dtype)),
+        false => action.impure().with_types(move |_, _, _| Ok(vec![Some(stated_type.clone())])),
+    })
 }
 
 fn normal(site: &mut Site) -> Result<Action> {
@@ -73,7 +78,7 @@ fn bernoulli(site: &mut Site) -> Result<Action> {
         let ty = chances.ty().with_dtype(dtype.unwrap_or(chances.dtype()));
         Tensor::from_fn(ty, |at| u8::from(generator.next() < chances.get(at).to_f64()).into())
     });
-    Ok(action.impure())
+    Ok(action.impure().with_types(like_input(dtype)))
 }
 
 fn multinomial(site: &mut Site) -> Result<Action> {
@@ -101,5 +106,8 @@ fn multinomial(site: &mut Site) -> Result<Action> {
             (row.partition_point(|&total| total <= target).min(classes - 1) as u64).into()
         })
     });
-    Ok(action.impure())
+    Ok(action.impure().with_types(move |builder, args, _| {
+        let [batch, _] = builder.dims(args.get(0)?)?;
+        Ok(vec![certain(dtype, &sizes![batch, samples])?])
+    }))
 }

@@ -42,8 +42,7 @@ fn reduce(site: &mut Site, reduction: fn(&mut Builder, Value, &[usize]) -> Resul
         let axes = known::axes((empty_means_none || !given.is_empty()).then_some(&given), builder.rank(x))?;
         let reduced = reduction(builder, x, &axes)?;
         let reduced = builder.cast(reduced, builder.dtype(x))?;
-        let kept =
-            builder.pinned_shape(reduced).into_iter().enumerate().filter(|(axis, _)| keep || !axes.contains(axis));
+        let kept = builder.shape(reduced).into_iter().enumerate().filter(|(axis, _)| keep || !axes.contains(axis));
         builder.reshape(reduced, &kept.map(|(_, size)| size).collect::<Vec<_>>())
     }))
 }
@@ -107,7 +106,8 @@ fn position(site: &mut Site, mode: ReduceMode) -> Result<Action> {
         let searched = if last { builder.flip(x, axis)? } else { x };
         let mut found = builder.reduce(mode, searched, &[axis])?;
         if last {
-            found = builder.scalar_map(Mode::Sub, builder.pinned_size(x, axis)? as i64 - 1, found)?;
+            let end = builder.size_scalar(builder.size(x, axis)? - 1, DType::I64)?;
+            found = builder.sub(end, found)?;
         }
         if keep { Ok(found) } else { builder.squeeze(found, axis) }
     }))
@@ -122,7 +122,7 @@ fn cumulative(site: &mut Site, product: bool) -> Result<Action> {
         if reverse {
             x = builder.flip(x, axis)?;
         }
-        if exclusive && builder.pinned_size(x, axis)? > 0 {
+        if exclusive && builder.size(x, axis)? > 0 {
             let neutral = builder.scalar(u8::from(product), builder.dtype(x))?;
             x = pad_or_crop(builder, x, axis, [1, -1], Padding::Constant(neutral))?;
         }
@@ -138,7 +138,7 @@ pub fn apply_to_rows(builder: &mut Builder, x: Value, axis: i64, opset: i64, fun
     let axis = builder.axis(x, axis)?;
     let rows = if opset < 13 { builder.flatten(x, axis..builder.rank(x))? } else { x };
     let result = function(builder, rows, axis)?;
-    builder.reshape(result, &builder.pinned_shape(x))
+    builder.reshape(result, &builder.shape(x))
 }
 
 fn along_rows(site: &mut Site, function: RowFunction) -> Result<Action> {
@@ -152,7 +152,7 @@ fn softmax(site: &mut Site) -> Result<Action> {
 
 fn hardmax(builder: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let greatest = builder.reduce(ReduceMode::ArgMax, x, &[axis])?;
-    let all = positions(builder, DType::I64, builder.pinned_size(x, axis)?, axis, builder.rank(x))?;
+    let all = positions(builder, DType::I64, builder.size(x, axis)?, axis, builder.rank(x))?;
     formula(builder, [x, greatest, all], |[x, greatest, position]| position.eq(greatest).cast(x.dtype()))
 }
 
@@ -161,7 +161,7 @@ fn top_k(site: &mut Site) -> Result<Action> {
     site.without_effect(&["sorted"]);
     let (axis, greatest, attribute) = (site.int_or("axis", -1)?, site.int_or("largest", 1)? != 0, site.int("k")?);
     Ok(Action::lower(move |builder, args| {
-        let k = attribute.map_or_else(|| known::pinned_size(builder, args.get(1)?), known::count)?;
+        let k = attribute.map_or_else(|| known::size(builder, args.get(1)?), |k| known::non_negative(k.into()))?;
         builder.top_k(args.get(0)?, builder.axis(args.get(0)?, axis)?, k, greatest)
     }))
 }

@@ -4,10 +4,11 @@
 
 use megenginelite_graph::builder::Tap;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, ensure};
 
 use super::{Operator, known, op};
-use crate::lower::formula::formula;
+use crate::lower::formula::{Term, formula, size_formula};
+use crate::lower::sample::whole_factor;
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[op("Resize", 4, resize), op("Upsample", 2, resize)];
@@ -25,6 +26,7 @@ enum Filter {
     Cubic(f64),
 }
 
+/// An axis in one shape.
 struct Axis {
     input: usize,
     output: usize,
@@ -33,15 +35,40 @@ struct Axis {
     region: [f32; 2],
 }
 
-struct Resize {
+#[derive(Clone, Copy)]
+enum Scale {
+    Given(f32),
+    /// An output size over an input size.
+    Ratio([Size; 2]),
+}
+
+/// An axis in a family of shapes.
+#[derive(Clone, Copy)]
+struct OpenAxis {
+    number: usize,
+    input: Size,
+    output: Size,
+    scale: Scale,
+    region: [f32; 2],
+}
+
+/// How an output position is made from input pixels.
+#[derive(Clone, Copy)]
+struct Sampling {
     filter: Filter,
     transform: Transform,
-    /// What positions outside the input give, when cropping.
-    outside: Option<f64>,
+    /// Whether positions depend on the scale alone, and so repeat from pixel to pixel when that is whole.
+    is_periodic: bool,
     exclude_outside: bool,
     antialias: bool,
-    /// Picks the one scale for all axes, when the aspect ratio is kept.
-    common_scale: Option<fn(f32, f32) -> f32>,
+}
+
+struct Resize {
+    sampling: Sampling,
+    /// What positions outside the input give, when cropping.
+    outside: Option<f64>,
+    /// When the aspect ratio is kept, whether all axes take the greatest scale or the least.
+    takes_greatest: Option<bool>,
     axes: Option<Vec<i64>>,
     scales: Option<Vec<f32>>,
     is_old: bool,
@@ -60,17 +87,25 @@ fn crop(&Axis { input, output, region: [start, end], .. }: &Axis, at: f32) -> f3
     if output > 1 { start * last + at * (end - start) * last / (output - 1) as f32 } else { 0.5 * (start + end) * last }
 }
 
-const TRANSFORMS: [(&str, (Transform, bool)); 7] = [
-    ("half_pixel", (half_pixel, false)),
-    ("asymmetric", (asymmetric, false)),
-    ("pytorch_half_pixel", (|axis, at| if axis.output > 1 { half_pixel(axis, at) } else { 0.0 }, false)),
-    ("align_corners", (|axis, at| at * (axis.input - 1) as f32 / (axis.output.max(2) - 1) as f32, false)),
+/// What a transform depends on.
+#[derive(Clone, Copy, PartialEq)]
+enum Basis {
+    Scale,
+    Sizes,
+    Region,
+}
+
+const TRANSFORMS: [(&str, (Transform, Basis)); 7] = [
+    ("half_pixel", (half_pixel, Basis::Scale)),
+    ("asymmetric", (asymmetric, Basis::Scale)),
+    ("pytorch_half_pixel", (|axis, at| if axis.output > 1 { half_pixel(axis, at) } else { 0.0 }, Basis::Scale)),
+    ("align_corners", (|axis, at| at * (axis.input - 1) as f32 / (axis.output.max(2) - 1) as f32, Basis::Sizes)),
     (
         "half_pixel_symmetric",
-        (|axis, at| (axis.input as f32 - axis.output as f32 / axis.scale) / 2.0 + half_pixel(axis, at), false),
+        (|axis, at| (axis.input as f32 - axis.output as f32 / axis.scale) / 2.0 + half_pixel(axis, at), Basis::Scale),
     ),
-    ("tf_half_pixel_for_nn", (|axis, at| (at + 0.5) / axis.scale, false)),
-    ("tf_crop_and_resize", (crop, true)),
+    ("tf_half_pixel_for_nn", (|axis, at| (at + 0.5) / axis.scale, Basis::Scale)),
+    ("tf_crop_and_resize", (crop, Basis::Region)),
 ];
 
 /// Rounds to the nearest pixel. A position that misses a half only by rounding errors goes by `tie`.
@@ -87,7 +122,7 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
 
 fn resize(site: &mut Site) -> Result<Action> {
     let is_old = site.opset < 11;
-    let (mut rounding, (mut transform, crops)) =
+    let (mut rounding, (mut transform, basis)) =
         (site.choice("nearest_mode", &ROUNDINGS)?, site.choice("coordinate_transformation_mode", &TRANSFORMS)?);
     if is_old {
         transform = asymmetric;
@@ -100,15 +135,18 @@ fn resize(site: &mut Site) -> Result<Action> {
         ("bilinear", Filter::Linear),
         ("cubic", cubic),
     ];
-    let policies =
-        [("stretch", None), ("not_larger", Some(f32::min as fn(f32, f32) -> f32)), ("not_smaller", Some(f32::max))];
-    let resize = Resize {
+    let policies = [("stretch", None), ("not_larger", Some(false)), ("not_smaller", Some(true))];
+    let sampling = Sampling {
         filter: site.choice("mode", &filters)?,
         transform,
-        outside: crops.then_some(site.float_or("extrapolation_value", 0.0)?),
+        is_periodic: basis == Basis::Scale,
         exclude_outside: site.flag("exclude_outside")?,
         antialias: site.flag("antialias")?,
-        common_scale: site.choice("keep_aspect_ratio_policy", &policies)?,
+    };
+    let resize = Resize {
+        sampling,
+        outside: (basis == Basis::Region).then_some(site.float_or("extrapolation_value", 0.0)?),
+        takes_greatest: site.choice("keep_aspect_ratio_policy", &policies)?,
         axes: site.ints("axes")?,
         scales: site.floats("scales")?,
         is_old,
@@ -116,102 +154,184 @@ fn resize(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| resize.apply(builder, args)))
 }
 
+impl Scale {
+    /// The ratio's sizes, or 1 over 1.
+    fn sizes(self) -> [Size; 2] {
+        if let Self::Ratio(sizes) = self { sizes } else { [Size::ONE; 2] }
+    }
+
+    /// What the ratio of [`Self::sizes`] is multiplied by.
+    fn factor(self) -> f32 {
+        if let Self::Given(scale) = self { scale } else { 1.0 }
+    }
+
+    fn is(self, times: i64) -> bool {
+        match self {
+            Self::Given(scale) => scale == times as f32,
+            Self::Ratio([output, input]) => output == input * times,
+        }
+    }
+
+    /// `function` of `size` and the scale, both in f32.
+    fn compute(
+        self,
+        builder: &mut Builder,
+        size: Size,
+        function: impl for<'a> FnOnce(Term<'a>, Term<'a>) -> Term<'a>,
+    ) -> Result<Size> {
+        let [output, input] = self.sizes();
+        size_formula(builder, [size, output, input], DType::F32, |[size, output, input]| {
+            function(size, output / input * f64::from(self.factor()))
+        })
+    }
+}
+
+impl OpenAxis {
+    /// What the tables of this axis depend on.
+    fn parameters(self) -> [Size; 4] {
+        let [over, under] = self.scale.sizes();
+        [self.input, self.output, over, under]
+    }
+
+    /// The axis for values of its [parameters](Self::parameters).
+    fn member(self, [input, output, over, under]: [i64; 4]) -> Axis {
+        let scale = over as f32 / under as f32 * self.scale.factor();
+        Axis { input: input as usize, output: output as usize, scale, region: self.region }
+    }
+}
+
+/// `size * scale`, rounded down.
+fn scaled_size(builder: &mut Builder, size: Size, scale: f32) -> Result<Size> {
+    const LARGEST_EXACT: i64 = 1 << f32::MANTISSA_DIGITS;
+    ensure!(scale > 0.0 && scale.is_finite(), InvalidModel, "a scale cannot be {scale}");
+    if scale == 1.0 || (scale.fract() == 0.0 && size * scale as i64 <= LARGEST_EXACT) {
+        return Ok(size * scale as i64);
+    }
+    Scale::Given(scale).compute(builder, size, |size, scale| size * scale)
+}
+
 impl Resize {
     fn apply(&self, builder: &mut Builder, args: Arguments<Value>) -> Result<Value> {
         let (x, mut axes) = (args.get(0)?, self.plan(builder, args)?);
-        axes.retain(|(_, axis)| axis.output != axis.input || axis.scale != 1.0 || axis.region != [0.0, 1.0]);
-        let dtype = builder.dtype(x);
-        if dtype.is_float() && !matches!(self.filter, Filter::Nearest(_)) {
-            // Whole rows are the cheaper to blend, so that is done where the image is the larger.
-            axes.sort_by_key(|(number, axis)| (axis.output > axis.input).then_some(std::cmp::Reverse(*number)));
+        axes.retain(|axis| !axis.scale.is(1) || axis.output != axis.input || axis.region != [0.0, 1.0]);
+        let (dtype, is_nearest) = (builder.dtype(x), matches!(self.sampling.filter, Filter::Nearest(_)));
+        if dtype.is_float() && !is_nearest {
+            // Whole rows are the cheaper to blend, so that is done where the image is the larger. Any order is right.
+            let grows = |axis: &OpenAxis| axis.output.present() > axis.input.present();
+            axes.sort_by_key(|axis| grows(axis).then_some(std::cmp::Reverse(axis.number)));
         }
-        if dtype.is_float() || matches!(self.filter, Filter::Nearest(_)) {
-            return axes.iter().try_fold(x, |x, (number, axis)| self.along(builder, x, *number, axis));
+        if dtype.is_float() || is_nearest {
+            return axes.iter().try_fold(x, |x, &axis| self.along(builder, x, axis));
         }
         let real = builder.cast(x, if dtype.size() > 2 { DType::F64 } else { DType::F32 })?;
-        let resized = axes.iter().try_fold(real, |x, (number, axis)| self.along(builder, x, *number, axis))?;
+        let resized = axes.iter().try_fold(real, |x, &axis| self.along(builder, x, axis))?;
         let (low, high) = dtype.range();
         formula(builder, [resized], |[x]| x.unary(Mode::RoundEven).clamp(low.to_f64(), high.to_f64()).cast(dtype))
     }
 
-    fn plan(&self, builder: &mut Builder, args: Arguments<Value>) -> Result<Vec<(usize, Axis)>> {
-        let sizes = builder.pinned_shape(args.get(0)?);
-        let axes = known::axes(self.axes.as_deref(), sizes.len())?;
-        let mut scales = known::attribute_or_input(builder, &self.scales, args, if self.is_old { 1 } else { 2 })?
+    fn plan(&self, builder: &mut Builder, args: Arguments<Value>) -> Result<Vec<OpenAxis>> {
+        let sizes = builder.shape(args.get(0)?);
+        let numbers = known::axes(self.axes.as_deref(), sizes.len())?;
+        let scales = known::attribute_or_input(builder, &self.scales, args, if self.is_old { 1 } else { 2 })?
             .unwrap_or_default();
-        let mut outputs =
-            args.optional(3)?.map(|sizes| known::pinned_sizes(builder, sizes)).transpose()?.unwrap_or_default();
-        let given = if outputs.is_empty() { scales.len() } else { outputs.len() };
-        ensure!(given == axes.len(), InvalidModel, "{given} scales or sizes do not fit {} axes", axes.len());
-        if outputs.is_empty() {
-            ensure!(
-                scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()),
-                InvalidModel,
-                "the scales are {scales:?}"
-            );
-            outputs = axes
-                .iter()
-                .zip(&scales)
-                .map(|(&axis, &scale)| if scale == 1.0 { sizes[axis] } else { (sizes[axis] as f32 * scale) as usize })
-                .collect();
-        } else {
-            scales = axes
-                .iter()
-                .zip(&outputs)
-                .map(|(&axis, &output)| if output == sizes[axis] { 1.0 } else { output as f32 / sizes[axis] as f32 })
-                .collect();
-            if let Some(scale) = self.common_scale.and_then(|pick| scales.iter().copied().reduce(pick)) {
-                scales.fill(scale);
-                outputs = axes.iter().map(|&axis| (sizes[axis] as f32 * scale).round() as usize).collect();
+        let outputs = args.optional(3)?.map(|sizes| known::sizes(builder, sizes)).transpose()?.unwrap_or_default();
+        let (given, count) = (if outputs.is_empty() { scales.len() } else { outputs.len() }, numbers.len());
+        ensure!(given == count, InvalidModel, "{given} scales or sizes do not fit {count} axes");
+        let regions = match self.outside {
+            Some(_) => known::optional::<f32>(builder, args, 1)?.unwrap_or_default(),
+            None => [vec![0.0; count], vec![1.0; count]].concat(),
+        };
+        ensure!(regions.len() == 2 * count, InvalidModel, "the region does not fit {count} axes");
+        let mut axes = Vec::new();
+        for (index, number) in numbers.into_iter().enumerate() {
+            let input = sizes[number];
+            let (output, scale) = match outputs.get(index) {
+                Some(&output) if output == input => (input, Scale::Given(1.0)),
+                Some(&output) => (output, Scale::Ratio([output, input])),
+                None => (scaled_size(builder, input, scales[index])?, Scale::Given(scales[index])),
+            };
+            axes.push(OpenAxis { number, input, output, scale, region: [regions[index], regions[count + index]] });
+        }
+        if let Some(takes_greatest) = self.takes_greatest.filter(|_| !outputs.is_empty()) {
+            let better = |one: Scale, other: Scale| {
+                let ([over, under], [other_over, other_under]) = (one.sizes(), other.sizes());
+                if (over * other_under < other_over * under) == takes_greatest { other } else { one }
+            };
+            let common = axes.iter().map(|axis| axis.scale).reduce(better).unwrap_or(Scale::Given(1.0));
+            for axis in &mut axes {
+                axis.scale = common;
+                axis.output = common.compute(builder, axis.input, |size, scale| (size * scale).round())?;
             }
         }
-        let regions = if self.outside.is_some() {
-            known::optional::<f32>(builder, args, 1)?.unwrap_or_default()
-        } else {
-            Vec::new()
-        };
-        ensure!(
-            self.outside.is_none() || regions.len() == 2 * axes.len(),
-            InvalidModel,
-            "the region does not fit {} axes",
-            axes.len()
-        );
-        let axis = |(index, &number): (usize, &usize)| {
-            let region = if regions.is_empty() { [0.0, 1.0] } else { [regions[index], regions[axes.len() + index]] };
-            (number, Axis { input: sizes[number], output: outputs[index], scale: scales[index], region })
-        };
-        Ok(axes.iter().enumerate().map(axis).collect())
+        Ok(axes)
     }
 
-    fn along(&self, builder: &mut Builder, x: Value, number: usize, axis: &Axis) -> Result<Value> {
+    fn along(&self, builder: &mut Builder, x: Value, axis: OpenAxis) -> Result<Value> {
+        let (sampling, number) = (self.sampling, axis.number);
         if axis.output == 0 {
             return builder.narrow(x, number, 0, 0);
         }
         ensure!(axis.input > 0, InvalidModel, "cannot resize the empty axis {number}");
-        let source = |at: usize| (self.transform)(axis, at as f32);
-        let resized = match self.filter {
-            Filter::Nearest(round) => {
-                builder.pick(x, number, axis.output, |at| (round(axis, source(at)) as usize).min(axis.input - 1))?
-            }
-            Filter::Linear | Filter::Cubic(_) => {
-                let stretch = if self.antialias { f64::from(axis.scale.min(1.0)) } else { 1.0 };
-                let reach = (if matches!(self.filter, Filter::Linear) { 1.0 } else { 2.0 } / stretch).ceil() as usize;
-                builder.limits().check_nodes(reach)?;
-                builder.check_size(DType::U8, &[axis.output, 2 * reach + 2, size_of::<Tap>()])?;
-                let taps: Vec<_> =
-                    (0..axis.output).map(|at| self.taps(axis, source(at).into(), stretch, reach as i64)).collect();
-                builder.resample(x, number, &taps)?
-            }
+        let resized = match sampling.filter {
+            Filter::Nearest(round) => sampling.pick_nearest(builder, x, axis, round)?,
+            Filter::Linear | Filter::Cubic(_) => sampling.blend(builder, x, axis)?,
         };
         let Some(fill) = self.outside else { return Ok(resized) };
-        let is_inside = |at| u8::from((0.0..=axis.input as f32 - 1.0).contains(&source(at))).into();
-        let inside = builder.generate(DType::Bool, &[axis.output], is_inside)?;
+        let inside = builder.table(DType::Bool, &[axis.output], axis.parameters(), move |at, values| {
+            let axis = axis.member(values);
+            u8::from((0.0..=axis.input as f32 - 1.0).contains(&sampling.source(&axis, at))).into()
+        })?;
         let inside = builder.along_axis(inside, number, builder.rank(x))?;
         formula(builder, [inside, resized], |[inside, resized]| inside.select(resized, fill))
     }
+}
+
+impl Sampling {
+    fn source(self, axis: &Axis, at: usize) -> f32 {
+        (self.transform)(axis, at as f32)
+    }
+
+    fn pick_nearest(self, builder: &mut Builder, x: Value, axis: OpenAxis, round: Rounding) -> Result<Value> {
+        let pixel = move |axis: &Axis, at: usize| (round(axis, self.source(axis, at)) as usize).min(axis.input - 1);
+        // Three pixels show what happens at each end and in between.
+        let repeats = |times: usize| {
+            let sample = Axis { input: 3, output: 3 * times, scale: times as f32, region: axis.region };
+            (0..sample.output).all(|at| pixel(&sample, at) == at / times)
+        };
+        if self.is_periodic
+            && let Some(times) = whole_factor(axis.input, axis.output)
+            && axis.scale.is(times)
+            && repeats(times as usize)
+        {
+            return builder.repeat_each(x, axis.number, times);
+        }
+        let index = move |at: i64, values| pixel(&axis.member(values), at as usize) as i64;
+        builder.pick_by(x, axis.number, axis.output, axis.parameters(), index)
+    }
+
+    fn blend(self, builder: &mut Builder, x: Value, axis: OpenAxis) -> Result<Value> {
+        /// The tables for open sizes take time in the square of the reach.
+        const FURTHEST_OPEN: usize = 16;
+        let radius = if matches!(self.filter, Filter::Linear) { 1.0 } else { 2.0 };
+        let mut reach = radius as usize;
+        if self.antialias {
+            let widened = axis
+                .scale
+                .compute(builder, Size::ONE, |_, scale| (radius / scale.min(1.0).cast(DType::F64)).unary(Mode::Ceil))?;
+            reach = widened.pin_count();
+        }
+        builder.limits().check_nodes(reach)?;
+        builder.check_size(DType::U8, &[axis.output, (2 * reach + 2).into(), size_of::<Tap>().into()])?;
+        let parameters = axis.parameters().map(|size| if reach > FURTHEST_OPEN { size.pin().into() } else { size });
+        builder.resample(x, axis.number, (axis.output, 2 * reach), parameters, move |at, values| {
+            let axis = axis.member(values);
+            let stretch = if self.antialias { f64::from(axis.scale.min(1.0)) } else { 1.0 };
+            self.taps(&axis, self.source(&axis, at).into(), stretch, reach as i64)
+        })
+    }
 
     /// The pixels within `reach` of `source`, weighted by the filter after it is widened by `1 / stretch`.
-    fn taps(&self, axis: &Axis, source: f64, stretch: f64, reach: i64) -> Vec<Tap> {
+    fn taps(self, axis: &Axis, source: f64, stretch: f64, reach: i64) -> Vec<Tap> {
         let last = axis.input as i64 - 1;
         let before = (source.floor() as i64).clamp(-reach - 1, last + reach);
         let tap = |position: i64| {

@@ -3,10 +3,13 @@
 use std::cmp::Ordering;
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{DType, Limits, Op, Result, Scalar, Tensor, TensorType, bail, ensure, reference, shape};
+use megenginelite_graph::{
+    Builder, DType, Limits, Op, Result, Scalar, Size, Tensor, TensorType, Value, bail, ensure, reference, shape, sizes,
+};
 
 use super::{Operator, host};
 use crate::lower::region::suppress;
+use crate::lower::types::{certain, counted};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
@@ -26,7 +29,7 @@ fn true_positions(x: &Tensor, limits: Limits) -> Result<Tensor> {
 
 fn non_zero(site: &mut Site) -> Result<Action> {
     let limits = site.limits();
-    Ok(Action::host(move |args| {
+    let action = Action::host(move |args| {
         let x = args.get(0)?;
         let (positions, sizes) = (true_positions(&x, limits)?, shape::with_rank(x.shape(), 1));
         let (positions, strides) = (positions.as_slice::<i64>()?, shape::strides(&sizes));
@@ -36,6 +39,9 @@ fn non_zero(site: &mut Site) -> Result<Action> {
             let (axis, position) = (at / positions.len(), positions[at % positions.len()] as usize);
             ((position / strides[axis] % sizes[axis]) as u64).into()
         })
+    });
+    Ok(action.with_types(|builder, args, count| {
+        Ok(vec![counted(DType::I64, &sizes![builder.rank(args.get(0)?).max(1)], count, &[])?])
     }))
 }
 
@@ -47,17 +53,30 @@ fn along(x: Tensor, axis: Option<i64>) -> Result<(Tensor, usize)> {
     }
 }
 
+/// The shape and the axis that [`along`] gives.
+fn shape_along(builder: &Builder, x: Value, axis: Option<i64>) -> Result<(Vec<Size>, usize)> {
+    match axis {
+        Some(axis) => Ok((builder.shape(x), builder.axis(x, axis)?)),
+        None => Ok((vec![builder.ty(x).count()], 0)),
+    }
+}
+
 fn compress(site: &mut Site) -> Result<Action> {
     let (axis, limits) = (site.int("axis")?, site.limits());
-    Ok(Action::host(move |args| {
+    let action = Action::host(move |args| {
         let (x, axis) = along(args.get(0)?, axis)?;
         reference::evaluate(&Op::Gather { axis }, &[x, true_positions(&args.get(1)?, limits)?])
+    });
+    Ok(action.with_types(move |builder, args, count| {
+        let x = args.get(0)?;
+        let (sizes, axis) = shape_along(builder, x, axis)?;
+        Ok(vec![counted(builder.dtype(x), &sizes[..axis], count, &sizes[axis + 1..])?])
     }))
 }
 
 fn unique(site: &mut Site) -> Result<Action> {
     let (axis, sorted, limits) = (site.int("axis")?, site.int_or("sorted", 1)? != 0, site.limits());
-    Ok(Action::host(move |args| {
+    let action = Action::host(move |args| {
         let (x, axis) = along(args.get(0)?, axis)?;
         let [outer, count, inner] = shape::around(x.shape(), axis);
         limits.check_memory(count.saturating_mul(6 * size_of::<i64>()))?;
@@ -85,6 +104,13 @@ fn unique(site: &mut Site) -> Result<Action> {
         let firsts = for_each_group(|group| group[0])?;
         let values = reference::evaluate(&Op::Gather { axis }, &[x.clone(), firsts.clone()])?;
         Ok([values, firsts, Tensor::from_slice(&[count], &group_of)?, for_each_group(<[usize]>::len)?])
+    });
+    Ok(action.with_types(move |builder, args, count| {
+        let x = args.get(0)?;
+        let (sizes, axis) = shape_along(builder, x, axis)?;
+        let values = counted(builder.dtype(x), &sizes[..axis], count, &sizes[axis + 1..])?;
+        let for_each_group = counted(DType::I64, &[], count, &[])?;
+        Ok(vec![values, for_each_group.clone(), certain(DType::I64, &[sizes[axis]])?, for_each_group])
     }))
 }
 
@@ -109,7 +135,7 @@ fn non_max_suppression(site: &mut Site) -> Result<Action> {
             [first.min(third), second.min(fourth), first.max(third), second.max(fourth)]
         }
     };
-    Ok(Action::host(move |args| {
+    let action = Action::host(move |args| {
         let [boxes, scores] = args.first()?;
         let (classes, count) = match *scores.shape() {
             [batch, classes, count] if boxes.shape() == [batch, count, 4] => (classes, count),
@@ -133,5 +159,6 @@ fn non_max_suppression(site: &mut Site) -> Result<Action> {
             selected.extend(kept.into_iter().flat_map(|rank| [image, class, ranked[rank]].map(|index| index as i64)));
         }
         Tensor::from_slice(&[selected.len() / 3, 3], &selected)
-    }))
+    });
+    Ok(action.with_types(|_, _, count| Ok(vec![counted(DType::I64, &[], count, &sizes![3])?])))
 }

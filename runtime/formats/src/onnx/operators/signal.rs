@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use megenginelite_graph::op::Window;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure, error};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure, error, sizes};
 
 use super::reduction::real;
 use super::slicing::fit_length;
@@ -37,9 +37,9 @@ fn hamming(site: &mut Site) -> Result<Action> {
 fn window(site: &mut Site, [constant, first, second]: [f64; 3]) -> Result<Action> {
     let (periodic, dtype) = (site.int_or("periodic", 1)? != 0, site.dtype("output_datatype")?.unwrap_or(DType::F32));
     Ok(Action::lower(move |builder, args| {
-        let size = known::pinned_size(builder, args.get(0)?)?;
-        let step = TAU / (size as f64 - if periodic { 0.0 } else { 1.0 });
-        builder.generate(dtype, &[size], |at| {
+        let size = known::size(builder, args.get(0)?)?;
+        builder.table(dtype, &[size], [size], move |at, [size]| {
+            let step = TAU / (size as f64 - if periodic { 0.0 } else { 1.0 });
             (constant - first * (step * at as f64).cos() + second * (2.0 * step * at as f64).cos()).into()
         })
     }))
@@ -99,7 +99,8 @@ fn transform(builder: &mut Builder, x: Value, kept: usize, sign: f64) -> Result<
     };
     // Cooley and Tukey: transform the columns, turn each element, then transform the rows.
     let columns = length / rows;
-    let grid = builder.reshape(x, &[builder.ty(x).count().pin_count() / (length * parts), rows, columns, parts])?;
+    let signals = builder.flatten(x, 0..axis)?;
+    let grid = builder.reshape_axes(signals, 1..2, &[rows, columns])?;
     let grid = builder.move_axis(grid, 1, 2)?;
     let grid = transform(builder, grid, rows, sign)?;
     let grid = builder.split(grid, 3, &[1, 1])?;
@@ -114,7 +115,7 @@ fn transform(builder: &mut Builder, x: Value, kept: usize, sign: f64) -> Result<
     let grid = builder.move_axis(grid, 1, 2)?;
     let grid = transform(builder, grid, columns, sign)?;
     let grid = builder.move_axis(grid, 1, 2)?;
-    let all = builder.reshape(grid, &[&builder.pinned_shape(x)[..axis], &[length, 2]].concat())?;
+    let all = builder.reshape(grid, &[&builder.shape(x)[..axis], &sizes![length, 2]].concat())?;
     builder.narrow(all, axis, 0, kept)
 }
 
@@ -130,9 +131,9 @@ fn dft(site: &mut Site) -> Result<Action> {
         let axis = args.optional(2)?.map_or(Ok(default_axis), |axis| builder.known_item(axis))?;
         let (axis, last) = (builder.axis(x, axis)?, builder.axis(x, -2)?);
         ensure!(axis <= last, InvalidModel, "the last axis holds the real and imaginary parts");
-        let size = builder.pinned_size(x, axis)?;
-        let usual = if inverse && one_sided { 2 * size.saturating_sub(1) } else { size };
-        let length = args.optional(1)?.map_or(Ok(usual), |length| known::pinned_size(builder, length))?;
+        let size = builder.size(x, axis)?;
+        let usual = if inverse && one_sided { size.saturating_sub(1) * 2 } else { size };
+        let length = args.optional(1)?.map_or(Ok(usual), |length| known::size(builder, length))?.pin_count();
         let signal = real(builder, x)?;
         let signal = builder.move_axis(signal, axis, last)?;
         let mut signal = fit_length(builder, signal, last, length, 0.0)?;

@@ -1,7 +1,7 @@
 //! The attention operators of ONNX Runtime's transformer optimiser and model builder.
 
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, bail, ensure, size};
 
 use crate::lower::formula::formula;
 use crate::lower::sample::positions;
@@ -55,18 +55,18 @@ impl MultiHead {
             with_heads(builder, qkv[2], heads)?,
         );
         let (k, v) = (after_past(builder, past[0], new_k)?, after_past(builder, past[1], v)?);
-        let [batch, _, keys, _] = builder.pinned_dims(k)?;
+        let [batch, _, keys, _] = builder.dims(k)?;
         let padding = padding.map(|padding| self.padding_bias(builder, padding, batch, keys)).transpose()?;
-        let offset = Offset::Fixed(keys - builder.pinned_size(new_k, 2)?);
+        let offset = Offset::Shared(keys - builder.size(new_k, 2)?);
         let (output, _) =
             self.attention.apply(builder, [q, k, v], padding.into_iter().chain(bias).collect(), offset)?;
         Ok([merge_heads(builder, output)?, k, v])
     }
 
-    fn padding_bias(self, builder: &mut Builder, mask: Value, batch: usize, keys: usize) -> Result<Value> {
-        let seen = match builder.pinned_shape(mask)[..] {
+    fn padding_bias(self, builder: &mut Builder, mask: Value, batch: Size, keys: Size) -> Result<Value> {
+        let seen = match builder.shape(mask)[..] {
             [count] if count == batch => within_lengths(builder, mask, keys)?,
-            [count] if count == 2 * batch => {
+            [count] if count == batch * 2 => {
                 let halves = builder.split(mask, 0, &[batch, batch])?;
                 let bounds = [within_lengths(builder, halves[0], keys)?, within_lengths(builder, halves[1], keys)?];
                 formula(builder, bounds, |[before_end, before_start]| before_end & before_start.unary(Mode::Not))?
@@ -88,8 +88,8 @@ impl MultiHead {
         past: Option<Value>,
         masks: [Option<Value>; 2],
     ) -> Result<Vec<Value>> {
-        let thirds = [builder.pinned_size(qkv, 2)? / 3; 3];
-        let [q, k, v] = builder.split(qkv, 2, if widths.is_empty() { &thirds } else { widths })?[..] else {
+        let widths = if widths.is_empty() { vec![builder.size(qkv, 2)? / 3; 3] } else { size::list(widths) };
+        let [q, k, v] = builder.split(qkv, 2, &widths)?[..] else {
             bail!(InvalidModel, "qkv_hidden_sizes needs three sizes");
         };
         let mut half = |index| {
@@ -132,10 +132,10 @@ fn multi_head_attention(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let mut qkv: [Value; 3] = args.first()?;
         if let Some(bias) = args.optional(3)? {
-            let (mut start, depth) = (0, builder.pinned_size(qkv[0], 2)?);
+            let (mut start, depth) = (Size::ZERO, builder.size(qkv[0], 2)?);
             for x in &mut qkv {
                 // Keys and values that already have heads come from a cache, with their bias added.
-                if let [_, _, width] = builder.pinned_shape(*x)[..] {
+                if let [_, _, width] = builder.shape(*x)[..] {
                     let part = builder.narrow(bias, 0, start, width)?;
                     *x = builder.add(*x, part)?;
                 }
@@ -153,9 +153,11 @@ fn rotary_embedding(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(move |builder, args| {
         let [x, mut at, cosines, sines] = args.first()?;
         let mut rotary = rotary;
-        rotary.heads = rotary.heads.or((builder.pinned_size(x, 2)? / 2).checked_div(builder.pinned_size(cosines, 1)?));
+        if rotary.heads.is_none() && builder.rank(x) != 4 {
+            rotary.heads = Some((builder.size(x, 2)? / 2 / builder.size(cosines, 1)?).pin_count());
+        }
         if builder.rank(at) < 2 {
-            let steps = positions(builder, builder.dtype(at), builder.pinned_size(x, builder.axis(x, -2)?)?, 1, 2)?;
+            let steps = positions(builder, builder.dtype(at), builder.size(x, builder.axis(x, -2)?)?, 1, 2)?;
             let first = builder.reshape_to_scalar(at)?;
             at = builder.add(steps, first)?;
         }
@@ -178,22 +180,22 @@ impl GroupQuery {
         if args.optional(1)?.is_some() {
             return (0..3).map(|index| split_heads(builder, args.get(index)?, self.heads[index])).collect();
         }
-        let packed = split_heads(builder, args.get(0)?, self.heads.iter().sum())?;
+        let packed = split_heads(builder, args.get(0)?, self.heads.iter().sum::<usize>())?;
         builder.split(packed, 1, &self.heads)
     }
 
     /// The cache either grows by the new keys or has a fixed size, and each batch entry is filled to its own length.
     fn apply(mut self, builder: &mut Builder, args: Arguments<Value>) -> Result<[Value; 3]> {
         let mut qkv = self.inputs(builder, args)?;
-        let (new, total) = (builder.pinned_size(qkv[0], 2)?, known::pinned_size(builder, args.get(6)?)?);
+        let (new, total) = (builder.size(qkv[0], 2)?, known::size(builder, args.get(6)?)?);
         let last_keys = builder.along_axis(args.get(5)?, 0, 2)?;
         let lengths = formula(builder, [last_keys], |[last]| last.cast(DType::I64) + 1.0)?;
         // A prompt starts at 0 however much of it is padding.
         let is_prompt = new == total;
         let starts = if is_prompt {
-            builder.full(0, DType::I64, &builder.pinned_shape(lengths))?
+            builder.full(0, DType::I64, &builder.shape(lengths))?
         } else {
-            builder.map_scalar(Mode::Sub, lengths, new as u64)?
+            builder.map_size(Mode::Sub, lengths, new)?
         };
         if let Some(interleaved) = self.rotary {
             let steps = positions(builder, DType::I64, new, 1, 2)?;
@@ -214,7 +216,7 @@ impl GroupQuery {
         let mut present = [qkv[1], qkv[2]];
         for (index, present) in present.iter_mut().enumerate() {
             let past = args.optional(3 + index)?.map_or_else(|| builder.narrow(*present, 2, 0, 0), Ok)?;
-            let capacity = total.max(builder.pinned_size(past, 2)?);
+            let capacity = total.max(builder.size(past, 2)?);
             *present = if is_prompt {
                 fit_length(builder, *present, 2, capacity, 0.0)?
             } else {
@@ -222,7 +224,8 @@ impl GroupQuery {
                 write_cache(builder, [cache, *present, starts], 2, false)?
             };
         }
-        let offset = if is_prompt { Offset::Fixed(0) } else { Offset::PerEntry(builder.along_axis(starts, 0, 4)?) };
+        let offset =
+            if is_prompt { Offset::Shared(Size::ZERO) } else { Offset::PerEntry(builder.along_axis(starts, 0, 4)?) };
         let seen = [qkv[0], builder.narrow(present[0], 2, 0, total)?, builder.narrow(present[1], 2, 0, total)?];
         let mut masks = Vec::from_iter(args.optional(10)?);
         // Being causal already hides the keys past the length, except from a prompt's padding.

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Result, Value};
+use megenginelite_graph::{Builder, DType, Result, Value, sizes};
 
 use crate::onnx::operators::matrix::add_bias;
 use crate::onnx::operators::quantization::Quantized;
@@ -35,7 +35,7 @@ fn embed(site: &mut Site, is_quantized: bool) -> Result<Action> {
     site.without_effect(&["mask_index_type"]);
     let epsilon = site.float_or("epsilon", 1e-12)?;
     Ok(Action::lower(move |builder, args| {
-        let [batch, length] = builder.pinned_dims(args.get(0)?)?;
+        let [batch, length] = builder.dims(args.get(0)?)?;
         let places =
             args.optional(8)?.filter(|_| !is_quantized).map_or_else(|| builder.iota(DType::I64, length), Ok)?;
         let mut read = |index, ids| weights(builder, args, is_quantized, index, ids);
@@ -44,7 +44,7 @@ fn embed(site: &mut Site, is_quantized: bool) -> Result<Action> {
         let affine = [Some(read(5, None)?), Some(read(6, None)?)];
         let sum = builder.add(words, places)?;
         let sum = add_bias(builder, sum, segments)?;
-        let mask = args.optional(7)?.map_or_else(|| builder.full(0, DType::I32, &[batch, 1]), Ok)?;
+        let mask = args.optional(7)?.map_or_else(|| builder.full(0, DType::I32, &sizes![batch, 1]), Ok)?;
         let lengths = builder.reduce(ReduceMode::Sum, mask, &[1])?;
         Ok([builder.norm(sum, 2, affine, epsilon, true)?, builder.squeeze(lengths, 1)?, sum])
     }))
