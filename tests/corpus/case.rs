@@ -41,7 +41,7 @@ impl Case {
     pub fn builder(&self) -> NetworkBuilder {
         let device = std::env::var("MEGENGINELITE_TEST_DEVICE").map_or(Device::Cpu, |name| name.parse().unwrap());
         let builder = Network::builder().device(device);
-        match self.entry["cryption"].as_str() {
+        match self.cryption() {
             Some(cipher) => builder.cryption(cipher),
             None => builder,
         }
@@ -61,34 +61,59 @@ impl Case {
         self.arrays("inputs")
     }
 
+    pub fn cryption(&self) -> Option<&str> {
+        self.entry["cryption"].as_str()
+    }
+
+    /// Relative, then absolute.
+    pub fn tolerance(&self) -> [f64; 2] {
+        ["rtol", "atol"].map(|key| self.entry[key].as_f64().unwrap())
+    }
+
     pub fn compare(&self, network: &Network) -> Result<(), Box<dyn std::error::Error>> {
-        let [rtol, atol] = ["rtol", "atol"].map(|key| self.entry[key].as_f64().unwrap());
-        let (stored, made) = (self.entry["outputs"].as_object().unwrap().len(), network.outputs().len());
+        self.compare_each(network.outputs().len(), |position, name| {
+            let output = match position {
+                Some(position) => network.output::<Dyn>(position)?,
+                None => network.output::<Dyn>(name)?,
+            };
+            Ok(to_runtime(&output))
+        })
+    }
+
+    /// `output` finds one of the `made` outputs by its name, or by its position if the model gives them no names.
+    pub fn compare_each(
+        &self,
+        made: usize,
+        output: impl Fn(Option<usize>, &str) -> Result<Tensor, Box<dyn std::error::Error>>,
+    ) -> Result<(), Box<dyn std::error::Error>> {
+        let stored = self.entry["outputs"].as_object().unwrap().len();
         if stored != made {
             return Err(format!("{made} outputs, not {stored}").into());
         }
         let by_position = self.entry.get("match_outputs").is_some();
         for (position, (name, expected)) in self.arrays("outputs").enumerate() {
-            let actual = if by_position { network.output::<Dyn>(position) } else { network.output::<Dyn>(name) }?;
-            let [found, wanted] = [&*actual, &*expected].map(|tensor| (tensor.dtype(), tensor.shape()));
-            if found != wanted {
-                return Err(format!("{name} is {found:?}, not {wanted:?}").into());
-            }
-            let is_close =
-                |&(a, e): &(f64, f64)| (a - e).abs() <= atol + rtol * e.abs() || a == e || (a.is_nan() && e.is_nan());
-            if let Some((at, (a, e))) =
-                numbers(&actual).zip(numbers(&expected)).enumerate().find(|(_, pair)| !is_close(pair))
-            {
-                return Err(format!("element {at} of {name} is {a}, not {e}").into());
-            }
+            compare(name, &output(by_position.then_some(position), name)?, &to_runtime(&expected), self.tolerance())?;
         }
         Ok(())
     }
 }
 
-fn numbers(tensor: &TensorRef) -> impl Iterator<Item = f64> {
+pub fn compare(name: &str, actual: &Tensor, expected: &Tensor, [rtol, atol]: [f64; 2]) -> Result<(), String> {
+    if actual.ty() != expected.ty() {
+        return Err(format!("{name} is {}, not {}", actual.ty(), expected.ty()));
+    }
+    let is_close =
+        |&(a, e): &(f64, f64)| (a - e).abs() <= atol + rtol * e.abs() || a == e || (a.is_nan() && e.is_nan());
+    let [actual, expected] = [actual, expected].map(|tensor| tensor.to_vec::<f64>().unwrap());
+    match actual.into_iter().zip(expected).enumerate().find(|(_, pair)| !is_close(pair)) {
+        Some((at, (a, e))) => Err(format!("element {at} of {name} is {a}, not {e}")),
+        None => Ok(()),
+    }
+}
+
+pub fn to_runtime(tensor: &TensorRef) -> Tensor {
     let ty = TensorType::new(dtypes::to_runtime(tensor.dtype()).unwrap(), tensor.shape()).unwrap();
-    Tensor::from_bytes(ty, tensor.as_bytes().unwrap()).unwrap().to_vec().unwrap().into_iter()
+    Tensor::from_bytes(ty, tensor.as_bytes().unwrap()).unwrap()
 }
 
 fn read_npy(path: &Path) -> DynTensor {

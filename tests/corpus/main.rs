@@ -1,4 +1,4 @@
-//! Runs the stored models through the safe crate: as they are, and damaged.
+//! Runs the stored models through the safe crate: as they are, at other shapes, and damaged.
 //!
 //! `MEGENGINELITE_TEST_CASES` names other folders of cases to use, separated like `PATH`, and
 //! `MEGENGINELITE_TEST_DEVICE` a device other than the CPU.
@@ -8,6 +8,7 @@ mod damaged;
 #[path = "../../src/dtypes.rs"]
 mod dtypes;
 mod memory_cap;
+mod open_sizes;
 
 use self::case::Case;
 
@@ -24,10 +25,14 @@ fn check(case: &Case) -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-#[test]
-fn every_case_gives_the_stored_outputs() {
+fn assert_all(check: fn(&Case) -> Result<(), Box<dyn std::error::Error>>) {
     let cases = Case::all();
     let failure = |case: &Case| check(case).err().map(|error| format!("{}: {error}", case.name));
     let failures: Vec<_> = cases.iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{} of {} cases fail:\n{}", failures.len(), cases.len(), failures.join("\n"));
+}
+
+#[test]
+fn every_case_gives_the_stored_outputs() {
+    assert_all(check);
 }
