@@ -103,6 +103,10 @@ pub struct Model {
     #[arg(long, value_parser = ["f32", "f16", "bf16"])]
     pub precision: Option<String>,
 
+    /// Use no faster method by which a huge or infinite value can touch results that do not depend on it
+    #[arg(long)]
+    pub local_errors: bool,
+
     /// The cipher of an encrypted model: AES_default, RC4_default or SIMPLE_FAST_RC4_default
     #[arg(long, value_name = "NAME")]
     pub cryption: Option<String>,

@@ -120,6 +120,9 @@ fn builder(args::Session { model, placement, .. }: &args::Session, library: Libr
     if let Some(precision) = &model.precision {
         builder = builder.precision(precision.parse()?);
     }
+    if model.local_errors {
+        builder = builder.local_errors(true);
+    }
     if let Some(cryption) = &model.cryption {
         builder = builder.cryption(cryption);
     }
@@ -137,7 +140,11 @@ pub fn open_device(name: &str) -> Result<engine::Device> {
 
 pub fn open_model(args: &args::Model, options: engine::Options) -> Result<Arc<Model>> {
     let precision = options.precision.or(precision(args));
-    Ok(Model::open(&args.path, args.cryption.as_deref(), engine::Options { precision, ..options })?)
+    Ok(Model::open(
+        &args.path,
+        args.cryption.as_deref(),
+        engine::Options { precision, local_errors: args.local_errors, ..options },
+    )?)
 }
 
 pub fn precision(args: &args::Model) -> Option<DType> {

@@ -287,6 +287,8 @@ pub const LITE_EXT_OPTION_MAX_NESTING: LiteExtOption = 5;
 pub const LITE_EXT_OPTION_MAX_LOOP_TRIPS: LiteExtOption = 6;
 #[doc = " About how many bytes the plans for recent shapes may take, apart from the weights."]
 pub const LITE_EXT_OPTION_PLAN_CACHE_BYTES: LiteExtOption = 7;
+#[doc = " 1 turns off the faster methods by which a huge or infinite value can touch results that do not depend on it."]
+pub const LITE_EXT_OPTION_LOCAL_ERRORS: LiteExtOption = 8;
 pub type LiteExtOption = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

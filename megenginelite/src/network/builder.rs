@@ -29,6 +29,7 @@ pub struct NetworkBuilder {
     pub(super) stream: Option<u32>,
     pub(super) precision: Option<Precision>,
     pub(super) cpu_fallback: Option<bool>,
+    pub(super) local_errors: Option<bool>,
     pub(super) limits: Vec<(Limit, u64)>,
     pub(super) hints: Vec<Hint>,
     pub(super) cryption: Option<String>,
@@ -121,6 +122,12 @@ impl NetworkBuilder {
     /// [`Network::cpu_operators`].
     pub fn cpu_fallback(self, allowed: bool) -> Self {
         Self { cpu_fallback: Some(allowed), ..self }
+    }
+
+    /// With `true`, every result comes from just the values that it depends on, so that a huge or infinite one leaves
+    /// the others as they are. This turns off Winograd's convolution and a few other faster methods.
+    pub fn local_errors(self, local: bool) -> Self {
+        Self { local_errors: Some(local), ..self }
     }
 
     /// Changes a bound on what the model may use.

@@ -31,6 +31,8 @@ pub struct Options {
     /// About how many bytes the traces and plans for recent shapes may take, apart from the weights.
     pub plan_cache_bytes: usize,
     pub open_axes: OpenAxes,
+    /// Turns off every method by which an error in one place can reach results that do not depend on it.
+    pub local_errors: bool,
     /// Where an ONNX model's external data lies.
     pub folder: Option<PathBuf>,
     /// The file that the model's bytes are from. Large weights are then read from it again instead of being kept.
@@ -49,6 +51,7 @@ impl Default for Options {
             precision,
             cpu_fallback: true,
             tune: false,
+            local_errors: false,
             plan_cache_bytes: 64 << 20,
             open_axes: OpenAxes::default(),
             file: None,
@@ -101,7 +104,8 @@ impl Model {
         Self::new(program, options, Weak::new())
     }
 
-    fn new(program: Program, options: Options, file: Weak<ModelFile>) -> Result<Arc<Self>> {
+    fn new(mut program: Program, options: Options, file: Weak<ModelFile>) -> Result<Arc<Self>> {
+        program.local_errors |= options.local_errors;
         if let Some(precision) = options.precision {
             let valid = matches!(precision, DType::F32 | DType::F16 | DType::BF16);
             ensure!(valid, InvalidArgument, "the precision must be f32, f16 or bf16, not {precision}");

@@ -69,7 +69,12 @@ impl ModelFile {
         let start = bytes.as_ptr().addr().checked_sub(contents.as_ptr().addr())?;
         contents.get(start..)?.get(..bytes.len())?;
         let (file, hash) = (self.clone(), xxh3_64(bytes));
-        Some(Constant::deferred(ty.clone(), move |ty| Tensor::build(ty.clone(), |data| file.fetch(start, hash, data))))
+        let head = TensorType::new(ty.dtype(), [32])
+            .and_then(|head| Tensor::from_bytes(head.clone(), &bytes[..head.bytes()]))
+            .ok();
+        Some(Constant::deferred(ty.clone(), head, move |ty| {
+            Tensor::build(ty.clone(), |data| file.fetch(start, hash, data))
+        }))
     }
 
     fn fetch(&self, start: usize, hash: u64, data: &mut [u8]) -> Result<()> {

@@ -24,7 +24,8 @@ fn a_convolution_is_forwarded_only_if_that_is_right_and_faster() -> Result<()> {
         Window { dilation: 2, ..Window::dense(2) },
     ];
     let output = b.push(
-        Op::Conv(Conv { window, groups: 2, epilogue: Expr::of_mode(Mode::Add, &[DType::F32; 2])? }).sized(),
+        Op::Conv(Conv { window, groups: 2, epilogue: Expr::of_mode(Mode::Add, &[DType::F32; 2])?, local_error: false })
+            .sized(),
         &operands,
     )?;
     let graph = b.finish(&[output]);

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, reference};
+use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Term, reference};
 
 /// Up to this many elements, a constant is computed at once and known by its content.
 const SMALL: usize = 4096;
@@ -25,13 +25,14 @@ struct Inner {
     /// How many elements of stored weights it is made from.
     weights: usize,
     magnitude: OnceLock<f64>,
+    is_whole: OnceLock<bool>,
 }
 
 type Fetch = dyn Fn(&TensorType) -> Result<Tensor> + Send + Sync;
 
 enum Source {
     Data(Tensor),
-    Deferred { fetch: Box<Fetch>, kept: OnceLock<Tensor> },
+    Deferred { fetch: Box<Fetch>, head: Option<Tensor>, kept: OnceLock<Tensor> },
     Recipe { op: Op, inputs: Vec<Constant>, length: usize, small_result: OnceLock<Tensor> },
 }
 
@@ -55,8 +56,13 @@ impl Constant {
     }
 
     /// A weight that is not held in memory. `fetch` must give the same tensor, of type `ty`, every time.
-    pub fn deferred(ty: TensorType, fetch: impl Fn(&TensorType) -> Result<Tensor> + Send + Sync + 'static) -> Self {
-        let source = Source::Deferred { fetch: Box::new(fetch), kept: OnceLock::new() };
+    /// `head` is its first few elements, if they are at hand.
+    pub fn deferred(
+        ty: TensorType,
+        head: Option<Tensor>,
+        fetch: impl Fn(&TensorType) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        let source = Source::Deferred { fetch: Box::new(fetch), head, kept: OnceLock::new() };
         Self::from_source(serial(), ty.clone(), ty.count(), source)
     }
 
@@ -88,7 +94,7 @@ impl Constant {
     }
 
     fn from_source(key: u128, ty: TensorType, weights: usize, source: Source) -> Self {
-        Self(Arc::new(Inner { key, ty, source, weights, magnitude: OnceLock::new() }))
+        Self(Arc::new(Inner { key, ty, source, weights, magnitude: OnceLock::new(), is_whole: OnceLock::new() }))
     }
 
     /// A table that parts are taken from, such as one of positions, is needed again for every new input shape.
@@ -120,7 +126,7 @@ impl Constant {
     pub fn tensor(&self) -> Result<Tensor> {
         match &self.0.source {
             Source::Data(tensor) => Ok(tensor.clone()),
-            Source::Deferred { fetch, kept } => kept.get().cloned().map_or_else(|| fetch(self.ty()), Ok),
+            Source::Deferred { fetch, kept, .. } => kept.get().cloned().map_or_else(|| fetch(self.ty()), Ok),
             Source::Recipe { op, inputs, small_result, .. } => {
                 if let Some(tensor) = small_result.get() {
                     return Ok(tensor.clone());
@@ -175,6 +181,26 @@ impl Constant {
                 a.magnitude() * b.magnitude()
             }
             _ => self.tensor().map_or(f64::INFINITY, scan),
+        })
+    }
+
+    /// Whether every element is a whole number. Trained weights show at once that they are not, and a recipe with
+    /// arithmetic is taken not to be.
+    pub fn is_whole(&self) -> bool {
+        let scan = |tensor: &Tensor| (0..tensor.count()).all(|at| tensor.get(at).to_f64().fract() == 0.0);
+        *self.0.is_whole.get_or_init(|| match &self.0.source {
+            Source::Data(tensor) => scan(tensor),
+            Source::Deferred { head, .. } => {
+                head.as_ref().is_none_or(scan) && self.tensor().is_ok_and(|tensor| scan(&tensor))
+            }
+            Source::Recipe { op: Op::Map(expr), inputs, .. } => {
+                let only_casts = expr.terms().iter().all(|(term, _)| matches!(term, Term::Input(_) | Term::Cast(_)));
+                only_casts && inputs.iter().all(Self::is_whole)
+            }
+            Source::Recipe { op, inputs, .. } => {
+                (op.is_view() || matches!(op, Op::Gather { .. } | Op::Concat { .. }))
+                    && inputs.iter().all(Self::is_whole)
+            }
         })
     }
 

@@ -43,6 +43,8 @@ pub struct Graph {
     pub(crate) inputs: Vec<GraphType>,
     pub(crate) outputs: Vec<Value>,
     pub(crate) limits: Limits,
+    /// See [`Builder::keep_errors_local`](crate::Builder::keep_errors_local).
+    pub(crate) local_errors: bool,
 }
 
 impl Graph {

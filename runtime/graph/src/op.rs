@@ -174,6 +174,9 @@ pub struct Conv<S = usize> {
     pub window: [Window<S>; 2],
     pub groups: usize,
     pub epilogue: Expr,
+    /// Whether each result must be the plain sum over its own window: exact for whole numbers, and untouched by a huge
+    /// or infinite value elsewhere. This rules out Winograd's method, and weights that are filled up with zeros.
+    pub local_error: bool,
 }
 
 /// Inputs `a [.., m, k], b [.., k, n]` of one rank, whose batch axes broadcast, then the epilogue's.
@@ -239,7 +242,7 @@ pub struct Norm {
     pub epsilon: Scalar,
 }
 
-/// `softmax(scale * q k^T + mask) v`, with scores in at least f32. A query that sees no key gives zeros.
+/// `softmax(scale * q k^T + mask) v`, with scores in at least f32.
 ///
 /// Inputs `q [batch, queries, heads, d], k [batch, keys, kv_heads, d], v [batch, keys, kv_heads, dv]`, and optionally
 /// a mask (of their dtype, or f32) that broadcasts to `[batch, heads, queries, keys]`. Output
@@ -249,6 +252,16 @@ pub struct Attention<S: Extent = usize> {
     pub scale: Scalar,
     /// With `Some(offset)`, query `i` sees only the keys `j <= i + offset`.
     pub causal: Option<S::Signed>,
+    pub unseen: Unseen,
+}
+
+/// What a query gives whose scores are all minus infinity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unseen {
+    /// As the attention operators of both formats define it.
+    Zero,
+    /// As a plain softmax does.
+    Nan,
 }
 
 impl Op {
@@ -290,8 +303,8 @@ impl<S: Extent> Op<S> {
             Self::Constant(ref constant) => Op::Constant(constant.clone()),
             Self::Table(ref table) => Op::Table(table.clone()),
             Self::Map(ref expr) => Op::Map(expr.clone()),
-            Self::Conv(Conv { window: windows, groups, ref epilogue }) => {
-                Op::Conv(Conv { window: windows.map(window), groups, epilogue: epilogue.clone() })
+            Self::Conv(Conv { window: windows, groups, ref epilogue, local_error }) => {
+                Op::Conv(Conv { window: windows.map(window), groups, epilogue: epilogue.clone(), local_error })
             }
             Self::MatMul(ref product) => Op::MatMul(product.clone()),
             Self::Pool(Pool { window: windows, output, mode }) => {
@@ -302,8 +315,8 @@ impl<S: Extent> Op<S> {
             Self::Argsort { descending } => Op::Argsort { descending },
             Self::Softmax { log } => Op::Softmax { log },
             Self::Norm(ref norm) => Op::Norm(norm.clone()),
-            Self::Attention(Attention { scale, causal }) => {
-                Op::Attention(Attention { scale, causal: causal.map(&signed) })
+            Self::Attention(Attention { scale, causal, unseen }) => {
+                Op::Attention(Attention { scale, causal: causal.map(&signed), unseen })
             }
             Self::Gather { axis } => Op::Gather { axis },
             Self::Scatter(combine) => Op::Scatter(combine),

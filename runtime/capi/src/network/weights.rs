@@ -80,7 +80,7 @@ fn complete(outputs: &mut [Port], model: &Model, inputs: &[TensorType]) {
 }
 
 fn options(setup: &Setup) -> Result<Options> {
-    let ModelSetup { precision, forbid_cpu_fallback, plan_cache_bytes, limits } = setup.model;
+    let ModelSetup { precision, forbid_cpu_fallback, local_errors, plan_cache_bytes, limits } = setup.model;
     let device = open_device(setup.device_type, setup.device_id)?;
     if cfg!(debug_assertions) && matches!(device, Device::Cpu) {
         static WARNING: Once = Once::new();
@@ -94,5 +94,15 @@ fn options(setup: &Setup) -> Result<Options> {
     let (cpu_fallback, has_compression) = (!forbid_cpu_fallback, setup.has_compression);
     let defaults = Options::default();
     let (plan_cache_bytes, tune) = (plan_cache_bytes.unwrap_or(defaults.plan_cache_bytes), setup.tune);
-    Ok(Options { device, precision, cpu_fallback, limits, plan_cache_bytes, has_compression, tune, ..defaults })
+    Ok(Options {
+        device,
+        precision,
+        cpu_fallback,
+        limits,
+        local_errors,
+        plan_cache_bytes,
+        has_compression,
+        tune,
+        ..defaults
+    })
 }

@@ -13,7 +13,7 @@ pub enum Fold {
 
 /// Element `i` of `output` is the fold of element `i` of the `counts[0] * counts[1]` rows that start
 /// at `input` and are `strides` bytes apart. Rows have `length` elements, which are `f32` unless
-/// the fold says otherwise. A `Sum` is multiplied by `factor`.
+/// the fold says otherwise. A `Sum` is divided by `divisor`: times a reciprocal, the mean of 41 ones is under 1.
 #[derive(Clone, Copy)]
 pub struct FoldRows {
     pub fold: Fold,
@@ -21,7 +21,7 @@ pub struct FoldRows {
     pub counts: [usize; 2],
     pub strides: [usize; 2],
     pub length: usize,
-    pub factor: f32,
+    pub divisor: f32,
     pub output: *mut u8,
 }
 
@@ -56,7 +56,8 @@ impl FoldRows {
             }
             for (index, total) in totals.into_iter().enumerate() {
                 let to = self.output.cast::<f32>().add(start + index * V::LANES);
-                let total = if fold == Fold::Sum { total * V::splat(self.factor) } else { total };
+                let total =
+                    if fold == Fold::Sum && self.divisor != 1.0 { total / V::splat(self.divisor) } else { total };
                 total.store_up_to(to, if index + 1 < N { V::LANES } else { count });
             }
         }

@@ -220,7 +220,7 @@ unsafe fn moment<V: Vector, const SQUARED: bool>(from: *const f32, length: usize
         });
         total += f64::from((sums.0 + sums.1).sum());
     }
-    (total * (1.0 / length as f64)) as f32
+    (total / length as f64) as f32
 }
 
 /// Writes the dot product of `vector` with each of `rows` rows of `matrix`, all `length` long.

@@ -37,6 +37,7 @@ struct Attention {
     gemm: &'static Gemm,
     scale: f32,
     causal: Option<i64>,
+    unseen: op::Unseen,
     /// Queries, keys, values and the output.
     operands: [Heads; 4],
     mask: Option<Heads>,
@@ -84,6 +85,7 @@ pub fn plan(planner: &mut Planner, op: &op::Attention, inputs: &[Operand], outpu
         gemm,
         scale: op.scale.to_f64() as f32,
         causal: op.causal,
+        unseen: op.unseen,
         operands: [q?, k?, v?, o?],
         mask,
         batch,
@@ -223,7 +225,7 @@ impl Attention {
                         scale: self.scale,
                         mask: mask.from(first + row, 0),
                         logarithm: false,
-                        empty_rows_are_zero: true,
+                        empty_rows_are_zero: self.unseen == op::Unseen::Zero,
                         output,
                         output_stride: scores.stride,
                     });

@@ -15,6 +15,9 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
     if op.groups > 1 && op.groups == channels && filters == channels && depthwise::is_exact(op, inputs[0].dtype) {
         return depthwise::plan(planner, op, inputs, output);
     }
+    if op.local_error {
+        return direct(planner, op, inputs, output);
+    }
     if let Some((op, weights)) = merging::groups(planner, op, &inputs[1])? {
         return direct(planner, &op, &[&inputs[..1], &[weights], &inputs[2..]].concat(), output);
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use megenginelite_graph::op::Combine;
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::{DType, Expr, Mode, Result, Scalar, error, shape};
+use megenginelite_graph::{DType, Expr, Mode, Result, Scalar, shape};
 
 use super::{Split, map};
 use crate::kernels::typed;
@@ -27,8 +27,7 @@ impl Indices {
         let Self { first, wide, size } = self;
         // SAFETY: the caller's promise.
         let index = unsafe { if wide { *first.cast::<i64>().add(at) } else { (*first.cast::<i32>().add(at)).into() } };
-        shape::wrap_index(index, size)
-            .ok_or_else(move || error!(InvalidArgument, "index {index} is out of range for an axis of size {size}"))
+        shape::wrap_index(index, size).ok_or_else(move || shape::index_error(index, Some(size)))
     }
 
     /// Copies the rows that some indices name, each of `length` bytes. A constant length spares a call for each.

@@ -45,5 +45,8 @@ pub fn pixels(planner: &mut Planner, op: &Conv, weights: &Operand, width: usize)
     });
     let pad_after = across.pad_after + width.next_multiple_of(merged) - width;
     let window = [down, Window { size, stride: merged, pad_after, ..across }];
-    Ok(Some((Conv { window, groups: 1, epilogue: Expr::identity(DType::F32) }, planner.constant_operand(constant))))
+    Ok(Some((
+        Conv { window, groups: 1, epilogue: Expr::identity(DType::F32), ..*op },
+        planner.constant_operand(constant),
+    )))
 }

@@ -86,7 +86,7 @@ impl Pooling {
                         self.op.window[1].dilation * stride,
                     ],
                     length: self.channels,
-                    factor: 1.0 / (counted_rows * counted_columns).max(1) as f32,
+                    divisor: (counted_rows * counted_columns).max(1) as f32,
                     output: output.wrapping_add(pixel * output_stride),
                 };
                 // SAFETY: only taps on data are read, and the pixels are the caller's.

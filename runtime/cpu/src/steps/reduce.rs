@@ -55,7 +55,7 @@ pub fn plan(
             return Ok("");
         }
     };
-    let factor = if mode == ReduceMode::Mean { 1.0 / size as f32 } else { 1.0 };
+    let divisor = if mode == ReduceMode::Mean { size as f32 } else { 1.0 };
     let (pieces, partial) =
         (inner.div_ceil(COLUMNS), Scratch::<f32>::first((size / SUMMED_AT_ONCE + 1) * COLUMNS.min(inner) + 64));
     Split::push(planner, outer * pieces, count / 8, partial.end(), move |frame, items, scratch| {
@@ -67,7 +67,7 @@ pub fn plan(
                 counts: [1, size],
                 strides: [0, 4 * inner],
                 length: COLUMNS.min(inner - column),
-                factor,
+                divisor,
                 output: frame.at(&output).wrapping_add(4 * (block * inner + column)),
             };
             // SAFETY: the block is within the input, its results are this task's, and `partial` was sized for it.
@@ -95,7 +95,7 @@ unsafe fn fold_rows(set: InstructionSet, rows: FoldRows, partial: *mut f32) {
         for (index, first) in (0..size).step_by(SUMMED_AT_ONCE).enumerate() {
             let (input, output) = (rows.input.add(first * stride), partial.add(index * rows.length).cast());
             set.run(
-                &FoldRows { input, counts: [1, SUMMED_AT_ONCE.min(size - first)], factor: 1.0, output, ..rows }.once(),
+                &FoldRows { input, counts: [1, SUMMED_AT_ONCE.min(size - first)], divisor: 1.0, output, ..rows }.once(),
             );
         }
         let counts = [1, size.div_ceil(SUMMED_AT_ONCE)];
@@ -113,7 +113,7 @@ unsafe fn fold_line(set: InstructionSet, line: FoldRows, partial: *mut f32) {
         let output = totals.as_mut_ptr().cast();
         fold_rows(
             set,
-            FoldRows { counts: [1, whole], strides: [0, 4 * width], length: width, factor: 1.0, output, ..line },
+            FoldRows { counts: [1, whole], strides: [0, 4 * width], length: width, divisor: 1.0, output, ..line },
             partial,
         );
         std::slice::from_raw_parts(line.input.cast::<f32>().add(whole * width), size % width)
@@ -127,7 +127,7 @@ unsafe fn fold_line(set: InstructionSet, line: FoldRows, partial: *mut f32) {
             counts: [1, 4],
             strides: [0, 4 * kept],
             length: kept,
-            factor: 1.0,
+            divisor: 1.0,
             output: place,
             ..line
         };
@@ -136,7 +136,7 @@ unsafe fn fold_line(set: InstructionSet, line: FoldRows, partial: *mut f32) {
     }
     let values = totals[..kept].iter().chain(rest).copied();
     let total = match line.fold {
-        Fold::Sum => values.sum::<f32>() * line.factor,
+        Fold::Sum => values.sum::<f32>() / line.divisor,
         Fold::SumOfInts => f32::from_bits(values.map(f32::to_bits).fold(0, u32::wrapping_add)),
         Fold::Min => {
             values.fold(f32::INFINITY, |least, value| if value < least || value.is_nan() { value } else { least })

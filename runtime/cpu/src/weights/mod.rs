@@ -170,7 +170,7 @@ impl<'a> Store<'a> {
         let fetch = move |ty: &TensorType| {
             Tensor::build(ty.clone(), |bytes| source.tensor().map(|from| fill(from.bytes(), bytes)))
         };
-        self.cache.derived.entry(key).or_insert_with(|| Constant::deferred(ty, fetch)).clone()
+        self.cache.derived.entry(key).or_insert_with(|| Constant::deferred(ty, None, fetch)).clone()
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<(Arc<Aligned>, usize)> {

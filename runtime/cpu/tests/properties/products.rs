@@ -77,9 +77,10 @@ fn conv(
     let weights = weights(case, dtype, &[groups * filters, window[0].size, window[1].size, depth], 0)?;
     let shape = [batch, window[0].output(height)?, window[1].output(width)?, groups * filters];
     let (epilogue, operands) = epilogue(case, dtype.accumulator(), &shape)?;
-    let result = case
-        .builder
-        .push(Op::Conv(Conv { window, groups, epilogue }).sized(), &[&[data, weights], &operands[..]].concat())?;
+    let result = case.builder.push(
+        Op::Conv(Conv { window, groups, epilogue, local_error: false }).sized(),
+        &[&[data, weights], &operands[..]].concat(),
+    )?;
     case.place(result)
 }
 

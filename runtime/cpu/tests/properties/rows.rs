@@ -72,7 +72,15 @@ fn attention() {
             inputs.push(mask?);
         }
         let causal = case.pick(&[None, None, Some(0), Some(-2), Some(keys as i64 - queries as i64)]);
-        case.builder.push(Op::Attention(Attention { scale: Scalar::Float(0.25), causal }).sized(), &inputs)
+        case.builder.push(
+            Op::Attention(Attention {
+                scale: Scalar::Float(0.25),
+                causal,
+                unseen: megenginelite_graph::op::Unseen::Zero,
+            })
+            .sized(),
+            &inputs,
+        )
     });
 }
 

@@ -210,6 +210,7 @@ fn large_weights_are_not_packed_again_for_a_small_gain() -> Result<()> {
         let op = megenginelite_graph::op::Conv {
             window: [Window::dense(3); 2],
             groups: 1,
+            local_error: false,
             epilogue: Expr::identity(DType::F32),
         };
         let result = case.builder.push(Op::Conv(op).sized(), &inputs)?;

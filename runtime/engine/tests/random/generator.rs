@@ -22,6 +22,11 @@ impl Random {
         Tensor::from_fn(ty, |_| ((self.below(2001) as f64 / 1000.0 - 1.0) * scale).into()).unwrap()
     }
 
+    /// Values from `choices`.
+    pub fn drawn(&mut self, shape: &[usize], choices: &[f64]) -> Tensor {
+        Tensor::from_fn(TensorType::new(DType::F32, shape).unwrap(), |_| self.pick(choices).into()).unwrap()
+    }
+
     fn order(&mut self, rank: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..rank).collect();
         (1..rank).for_each(|last| order.swap(last, self.below(last + 1)));
@@ -39,9 +44,19 @@ impl Random {
     }
 }
 
+/// What a graph's inputs hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Data {
+    Real,
+    /// Small whole numbers. So do the weights, and every operator gives whole numbers again.
+    Whole,
+    /// A few infinities among real numbers.
+    Infinite,
+}
+
 /// Adds `steps` random operators after `inputs`, and returns a few of their results.
-pub fn grow(builder: &mut Builder, inputs: Vec<Value>, seed: u64, steps: usize) -> Vec<Value> {
-    let mut grower = Grower { b: builder, random: Random(seed), values: inputs };
+pub fn grow(builder: &mut Builder, inputs: Vec<Value>, seed: u64, steps: usize, data: Data) -> Vec<Value> {
+    let mut grower = Grower { b: builder, random: Random(seed), values: inputs, data };
     let wanted = grower.values.len() + steps;
     while grower.values.len() < wanted {
         let recent = grower.random.pick(&[1, 1, 1, 1, 2, 3, 6]).min(grower.values.len());
@@ -61,10 +76,14 @@ struct Grower<'a> {
     b: &'a mut Builder,
     random: Random,
     values: Vec<Value>,
+    data: Data,
 }
 
 impl Grower<'_> {
     fn weights(&mut self, shape: &[usize], terms: usize) -> Result<Value> {
+        if self.data == Data::Whole {
+            return self.b.tensor(self.random.drawn(shape, &[-1.0, 0.0, 0.0, 1.0, 1.0]));
+        }
         self.b.tensor(self.random.tensor(shape, 1.5 / (terms as f64).sqrt()))
     }
 
@@ -75,9 +94,30 @@ impl Grower<'_> {
     }
 
     fn step(&mut self, x: Value) -> Result<Value> {
+        let choice = self.random.below(24);
+        if self.data != Data::Whole {
+            return self.apply(choice, x);
+        }
+        // Rounding down shows a quotient that is a last digit short. The remainder keeps sums exact in f32.
+        let result = match choice {
+            11 | 22 | 23 => {
+                let (product, divisor) = (self.random.pick(&[0, 4]), self.random.pick(&[3, 7, 41]));
+                self.apply(product, x).and_then(|sums| self.b.map_scalar(Mode::Div, sums, divisor))?
+            }
+            _ => self.apply(choice, x)?,
+        };
+        let rounded = if matches!(choice, 3 | 11 | 20 | 22 | 23) { self.b.unary(Mode::Floor, result)? } else { result };
+        if matches!(choice, 0..=2 | 4 | 5 | 11 | 22 | 23) {
+            self.b.map_scalar(Mode::Rem, rounded, 64)
+        } else {
+            Ok(rounded)
+        }
+    }
+
+    fn apply(&mut self, choice: usize, x: Value) -> Result<Value> {
         let (shape, rank) = (self.b.pinned_shape(x), self.b.rank(x));
         let axis = self.random.below(rank);
-        match self.random.below(24) {
+        match choice {
             0..=2 => self.conv(x),
             3 => {
                 let windows: Vec<_> = (2..rank).map(|_| Window { dilation: 1, ..self.random.window() }).collect();

@@ -6,20 +6,28 @@
 mod generator;
 mod open;
 
-use generator::{Random, grow};
+use generator::{Data, Random, grow};
 use megenginelite_engine::{Device, Model, Options, Session};
 use megenginelite_graph::program::{Action, Instruction, Port};
 use megenginelite_graph::{Builder, DType, Limits, Program, Tensor, Value, passes, reference};
 
-fn case(seed: u64) -> (Program, Vec<Tensor>) {
+fn case(seed: u64, data: Data) -> (Program, Vec<Tensor>) {
     let mut random = Random(seed ^ 0x9e37_79b9_7f4a_7c15);
     let shape = [random.pick(&[1, 1, 2]), random.pick(&[1, 3, 4, 8, 18]), 1 + random.below(12), 1 + random.below(12)];
-    let (inputs, steps) = (vec![random.tensor(&shape, 1.0), random.tensor(&shape, 1.0)], 2 + random.below(20));
+    let finite = (1..100).map(|step| f64::from(step).sin());
+    let mostly_finite: Vec<_> = finite.cycle().take(400).chain([f64::INFINITY, f64::NEG_INFINITY]).collect();
+    let mut input = || match data {
+        Data::Real => random.tensor(&shape, 1.0),
+        Data::Whole if seed.is_multiple_of(2) => random.drawn(&shape, &[0.0, 1.0, 1.0]),
+        Data::Whole => random.drawn(&shape, &[-3.0, 0.0, 1.0, 2.0, 41.0]),
+        Data::Infinite => random.drawn(&shape, &mostly_finite),
+    };
+    let (inputs, steps) = (vec![input(), input()], 2 + random.below(20));
     let mut builder = Builder::default();
     let values = inputs.iter().map(|input| builder.input(input.ty().clone()).unwrap()).collect();
-    let output_count = grow(&mut builder, values, seed, steps).len();
+    let output_count = grow(&mut builder, values, seed, steps, data).len();
 
-    (program(output_count, move |builder, inputs| grow(builder, inputs, seed, steps)), inputs)
+    (program(output_count, move |builder, inputs| grow(builder, inputs, seed, steps, data)), inputs)
 }
 
 /// One of two inputs.
@@ -48,32 +56,41 @@ fn seeds(default_count: u64) -> std::ops::Range<u64> {
     0..std::env::var("RANDOM_GRAPHS").map_or(default_count, |count| count.parse().unwrap())
 }
 
-fn assert_close(results: &[Tensor], expected: &[Tensor], case: std::fmt::Arguments) {
+fn assert_close(results: &[Tensor], expected: &[Tensor], tolerance: f32, case: std::fmt::Arguments) {
     assert_eq!(results.len(), expected.len());
     for (result, expected) in results.iter().zip(expected) {
         assert_eq!(result.ty(), expected.ty(), "{case}");
         let (result, expected) = (result.as_slice::<f32>().unwrap(), expected.as_slice::<f32>().unwrap());
         let finite = expected.iter().filter(|value| value.is_finite());
-        let tolerance = 1e-4 * finite.fold(1.0, |greatest: f32, value| greatest.max(value.abs()));
+        let tolerance = tolerance * finite.fold(1.0, |greatest: f32, value| greatest.max(value.abs()));
         for (at, (found, wanted)) in result.iter().zip(expected).enumerate() {
-            assert!(found == wanted || (found - wanted).abs() <= tolerance, "{found} at {at}, not {wanted}: {case}");
+            assert!(
+                found == wanted || (found.is_nan() && wanted.is_nan()) || (found - wanted).abs() <= tolerance,
+                "{found} at {at}, not {wanted}: {case}"
+            );
         }
     }
 }
 
-fn check(default_count: u64, run: impl Fn(Program, &[Tensor]) -> megenginelite_graph::Result<Vec<Tensor>>) {
+fn check(data: Data, default_count: u64, run: impl Fn(Program, &[Tensor]) -> megenginelite_graph::Result<Vec<Tensor>>) {
     for seed in seeds(default_count) {
-        let (program, inputs) = case(seed);
+        let (mut program, inputs) = case(seed, data);
+        program.local_errors = data == Data::Infinite;
         let types: Vec<_> = inputs.iter().map(|input| input.ty().clone()).collect();
         let graph = program.trace(&types, Limits::default()).unwrap().unwrap();
         let expected = reference::run_graph(&graph, &inputs).unwrap();
         let results = run(program, &inputs).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{graph}"));
-        assert_close(&results, &expected, format_args!("seed {seed}\n{graph}"));
+        assert_close(
+            &results,
+            &expected,
+            if data == Data::Whole { 0.0 } else { 1e-4 },
+            format_args!("seed {seed}\n{graph}"),
+        );
     }
 }
 
-fn check_on(device: &Device, default_count: u64) {
-    check(default_count, |program, inputs| {
+fn check_on(device: &Device, data: Data, default_count: u64) {
+    check(data, default_count, |program, inputs| {
         let model = Model::from_program(program, Options { device: device.clone(), ..Default::default() })?;
         Session::new(model, Some(2), None)?.run_tensors(inputs)
     });
@@ -105,7 +122,7 @@ fn check_changing_shapes_on(device: &Device, default_count: u64, shapes: usize) 
             let run = |session: &mut Session| {
                 session.run_tensors(&inputs).unwrap_or_else(|error| panic!("seed {seed}, {shapes:?}: {error}"))
             };
-            assert_close(&run(&mut session), &run(&mut load()), format_args!("seed {seed}, {shapes:?}"));
+            assert_close(&run(&mut session), &run(&mut load()), 1e-4, format_args!("seed {seed}, {shapes:?}"));
             counts =
                 [counts[0] + 1, counts[1] + usize::from(seen.insert(shapes) && session.model().traces() == traces)];
         }
@@ -133,7 +150,7 @@ fn changing_shapes_on_a_gpu_agree_with_a_fresh_load() {
 
 #[test]
 fn passes_keep_the_results() {
-    check(500, |program, inputs| {
+    check(Data::Real, 500, |program, inputs| {
         let types: Vec<_> = inputs.iter().map(|input| input.ty().clone()).collect();
         let graph = program.trace(&types, Limits::default())?.unwrap();
         reference::run_graph(&passes::fuse(&passes::restructure(&graph)?)?, inputs)
@@ -142,11 +159,23 @@ fn passes_keep_the_results() {
 
 #[test]
 fn the_cpu_agrees_with_the_reference() {
-    check_on(&Device::Cpu, 1000);
+    check_on(&Device::Cpu, Data::Real, 1000);
+}
+
+#[test]
+fn the_cpu_is_exact_on_whole_numbers() {
+    check_on(&Device::Cpu, Data::Whole, 500);
+}
+
+#[test]
+fn the_cpu_keeps_infinities_local() {
+    check_on(&Device::Cpu, Data::Infinite, 500);
 }
 
 #[test]
 #[ignore = "needs a GPU, or the HIP stand-in and a C++ compiler"]
 fn a_gpu_agrees_with_the_reference() {
-    check_on(&gpu(), 15);
+    for (data, count) in [(Data::Real, 15), (Data::Whole, 5), (Data::Infinite, 5)] {
+        check_on(&gpu(), data, count);
+    }
 }

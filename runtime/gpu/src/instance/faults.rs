@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use megenginelite_graph::bail;
+use megenginelite_graph::shape;
 
 use crate::plan::Plan;
 use crate::{Gpu, PinnedBuffer, Result};
@@ -33,6 +33,6 @@ impl Faults {
             return Ok(());
         };
         let index: i64 = bytemuck::pod_read_unaligned(&place[..8]);
-        bail!(InvalidArgument, "node {:?}: index {index} is out of range", plan.info(&plan.stages[stage]).origin)
+        Err(shape::index_error(index, None).context(format_args!("node {:?}", plan.info(&plan.stages[stage]).origin)))
     }
 }

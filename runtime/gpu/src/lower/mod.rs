@@ -203,7 +203,11 @@ mod tests {
         let x = b.input(TensorType::new(DType::F16, [length, 384])?)?;
         let weights = b.input(TensorType::new(DType::F16, [384, 384])?)?;
         let heads = b.matmul(x, weights).and_then(|x| b.reshape(x, &[1, length, 12, 32]))?;
-        let attention = megenginelite_graph::op::Attention { scale: Scalar::Float(0.2), causal: None };
+        let attention = megenginelite_graph::op::Attention {
+            scale: Scalar::Float(0.2),
+            causal: None,
+            unseen: megenginelite_graph::op::Unseen::Zero,
+        };
         let mixed = b.push(Op::Attention(attention), &[heads; 3]).and_then(|x| b.reshape(x, &[length, 384]))?;
         let scores = b.transpose_matrix(x).and_then(|keys| b.matmul(mixed, keys))?;
         let scores = b.map_scalar(megenginelite_graph::Mode::Div, scores, length as f64)?;

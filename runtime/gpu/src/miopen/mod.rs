@@ -53,7 +53,9 @@ impl Trials {
 fn suitable(step: &Step) -> Option<&Conv> {
     let Op::Conv(conv) = &step.op else { return None };
     let plain = |operand: &Operand| operand.layout.is_contiguous() && operand.layout.offset == 0;
-    let fits = matches!(step.inputs[0].dtype, DType::F32 | DType::F16 | DType::BF16)
+    // MIOpen may choose Winograd's method.
+    let fits = !conv.local_error
+        && matches!(step.inputs[0].dtype, DType::F32 | DType::F16 | DType::BF16)
         && step.inputs[..2].iter().all(plain)
         && conv.window.iter().all(|window| window.pad_before == window.pad_after);
     fits.then_some(conv)

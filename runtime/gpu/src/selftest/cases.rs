@@ -126,7 +126,10 @@ impl Maker {
         let ([batch, height, width, _], filters) = (self.b.pinned_dims(x)?, self.b.pinned_size(weights, 0)?);
         let shape = [batch, window[0].output(height)?, window[1].output(width)?, filters];
         let (epilogue, more) = self.epilogue(&shape, residual)?;
-        self.b.push(Op::Conv(Conv { window, groups, epilogue }).sized(), &[&[x, weights], &more[..]].concat())
+        self.b.push(
+            Op::Conv(Conv { window, groups, epilogue, local_error: false }).sized(),
+            &[&[x, weights], &more[..]].concat(),
+        )
     }
 
     /// A convolution of `x` with new, constant weights.

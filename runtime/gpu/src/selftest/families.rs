@@ -225,7 +225,14 @@ fn product(m: &mut Maker) -> Result<()> {
 
 fn attention(m: &mut Maker) -> Result<()> {
     let attend = |m: &mut Maker, inputs: &[Value], scale: f64, causal| {
-        m.b.push(Op::Attention(Attention { scale: Scalar::Float(scale), causal }), inputs)
+        m.b.push(
+            Op::Attention(Attention {
+                scale: Scalar::Float(scale),
+                causal,
+                unseen: megenginelite_graph::op::Unseen::Zero,
+            }),
+            inputs,
+        )
     };
     m.output("padding mask, merged q, k and v", |m| {
         let merged = m.input(&[2, 70, 6, 32])?;

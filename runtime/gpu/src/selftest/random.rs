@@ -71,7 +71,15 @@ pub(super) fn attention(m: &mut Maker) -> Result<()> {
             inputs.push(m.input(&shape)?);
         }
         let causal = m.pick(&[None, Some(0), Some(keys as i64 - queries as i64)]);
-        m.b.push(Op::Attention(Attention { scale: Scalar::Float((depth as f64).powf(-0.5)), causal }).sized(), &inputs)
+        m.b.push(
+            Op::Attention(Attention {
+                scale: Scalar::Float((depth as f64).powf(-0.5)),
+                causal,
+                unseen: megenginelite_graph::op::Unseen::Zero,
+            })
+            .sized(),
+            &inputs,
+        )
     })
 }
 

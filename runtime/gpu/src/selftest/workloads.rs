@@ -66,7 +66,11 @@ pub(super) fn all(full: bool) -> Result<Vec<Case>> {
             let shape = [batch, length, heads, depth];
             let inputs = [m.input(&shape)?, m.input(&shape)?, m.input(&shape)?];
             m.b.push(
-                Op::Attention(Attention { scale: Scalar::Float((depth as f64).powf(-0.5)), causal: None }),
+                Op::Attention(Attention {
+                    scale: Scalar::Float((depth as f64).powf(-0.5)),
+                    causal: None,
+                    unseen: megenginelite_graph::op::Unseen::Zero,
+                }),
                 &inputs,
             )
         })?;

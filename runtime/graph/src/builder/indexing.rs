@@ -172,26 +172,31 @@ impl Builder {
     }
 
     /// Row-major i64 positions in axes of `sizes`, from one index tensor for each; the tensors broadcast together.
-    /// An index out of range gives a position out of range.
+    /// An index out of range gives a position out of range, from which [`shape::index_error`] recovers it.
     pub fn flat_index(&mut self, indices: &[Value], sizes: &[impl IntoSize]) -> Result<Value> {
         let sizes = &size::list(sizes);
         ensure!(indices.len() == sizes.len(), InvalidModel, "{} indices for {} axes", indices.len(), sizes.len());
-        let (mut flat, mut valid) = (self.scalar(0, DType::I64)?, self.scalar(1, DType::Bool)?);
+        let zero = self.scalar(0, DType::I64)?;
+        let (mut flat, mut bad) = (zero, zero);
         for ((&index, &size), stride) in indices.iter().zip(sizes).zip(shape::strides(sizes)) {
             ensure!(self.dtype(index).is_integer(), InvalidModel, "indices are {}, not integers", self.ty(index));
             let index = self.cast(index, DType::I64)?;
+            let tag = size.min((1 << 28) - 1) * (1_i64 << 32) + (shape::BAD_INDEX_TAG - i64::from(i32::MIN));
+            let tagged =
+                self.clamp(index, i32::MIN, i32::MAX).and_then(|index| self.map_size(Mode::Add, index, tag))?;
             let negative = self.map_scalar(Mode::Lt, index, 0)?;
             let from_end = self.map_size(Mode::Add, index, size)?;
             let index = self.select(negative, from_end, index)?;
             // As unsigned, a negative index is too large.
             let unsigned = self.cast(index, DType::U64)?;
             let inside = self.map_size(Mode::Lt, unsigned, size)?;
-            valid = self.map(Mode::And, &[valid, inside])?;
+            bad = self.select(inside, bad, tagged)?;
             let offset = self.map_size(Mode::Mul, index, stride)?;
             flat = self.add(flat, offset)?;
         }
-        let outside = self.size_scalar(sizes.iter().product::<Size>(), DType::I64)?;
-        self.select(valid, flat, outside)
+        // With a bad index, `flat` may be anything.
+        let is_valid = self.map(Mode::Eq, &[bad, zero])?;
+        self.select(is_valid, flat, bad)
     }
 
     /// `x[.., indices[0], indices[1], ..]` from `axis` on: those axes are replaced by the indices' broadcast shape.

@@ -38,6 +38,7 @@ pub struct Builder {
     /// What the tracer has told of the inputs' contents, by their numbers.
     contents: FxHashMap<usize, Contents>,
     limits: Limits,
+    local_errors: bool,
     origin: Arc<str>,
     /// Nodes from here on belong to the operator being lowered.
     origin_start: usize,
@@ -54,11 +55,26 @@ impl Default for Builder {
 impl Builder {
     pub fn new(limits: Limits) -> Self {
         let (nodes, existing, inputs, contents) = Default::default();
-        Self { nodes, existing, inputs, contents, limits, origin: "".into(), origin_start: 0, need: None }
+        Self {
+            nodes,
+            existing,
+            inputs,
+            contents,
+            limits,
+            local_errors: false,
+            origin: "".into(),
+            origin_start: 0,
+            need: None,
+        }
     }
 
     pub fn limits(&self) -> Limits {
         self.limits
+    }
+
+    /// From now on, no result is touched by a huge or infinite value that it does not depend on.
+    pub fn keep_errors_local(&mut self) {
+        self.local_errors = true;
     }
 
     /// Names the nodes made from now on.
@@ -321,7 +337,7 @@ impl Builder {
             is_needed
         });
         let outputs = outputs.iter().map(|output| placed[output.0]).collect();
-        Graph { nodes, inputs: self.inputs, outputs, limits: self.limits }
+        Graph { nodes, inputs: self.inputs, outputs, limits: self.limits, local_errors: self.local_errors }
     }
 }
 

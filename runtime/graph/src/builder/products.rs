@@ -1,6 +1,6 @@
 //! Matrix products and attention.
 
-use crate::op::{Attention, MatMul, Op};
+use crate::op::{Attention, MatMul, Op, Unseen};
 use crate::{Builder, DType, Expr, Result, Size, Value, ensure};
 
 /// Floats come out as they went in; 8-bit integers as their i32 sums.
@@ -34,6 +34,10 @@ impl Builder {
         scale: f64,
         causal: Option<Size>,
     ) -> Result<Value> {
+        self.attend(qkv, mask, Attention { scale: scale.into(), causal, unseen: Unseen::Zero })
+    }
+
+    pub(crate) fn attend(&mut self, qkv: [Value; 3], mask: Option<Value>, op: Attention<Size>) -> Result<Value> {
         const SWAP: [usize; 4] = [0, 2, 1, 3];
         let dtype = self.dtype(qkv[0]);
         let mut inputs = qkv.iter().map(|&x| self.transpose(x, &SWAP)).collect::<Result<Vec<_>>>()?;
@@ -48,7 +52,7 @@ impl Builder {
                 _ => self.cast(mask, dtype)?,
             });
         }
-        let output = self.push(Op::Attention(Attention { scale: scale.into(), causal }), &inputs)?;
+        let output = self.push(Op::Attention(op), &inputs)?;
         self.transpose(output, &SWAP)
     }
 }

@@ -73,6 +73,7 @@ impl Builder {
         captured: &mut Vec<Value>,
     ) -> Result<crate::Graph> {
         let (mut body, mut moved, mut copied) = (Self::new(self.limits), HashMap::new(), HashMap::new());
+        body.local_errors = self.local_errors;
         for &placeholder in placeholders {
             let input = body.input(self.ty(placeholder).clone())?;
             moved.insert(placeholder, input);

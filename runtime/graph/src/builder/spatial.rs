@@ -17,6 +17,15 @@ pub struct Transposed {
     pub output: Size,
 }
 
+impl Transposed {
+    /// The window of the convolution that this one is the transpose of, with a kernel of `size`.
+    fn window(&self, size: usize) -> Result<Window> {
+        ensure!(-self.crop < 1 << 30 && self.crop < 1 << 30, InvalidModel, "a padding of {} is too large", self.crop);
+        let window = Window { stride: self.stride, dilation: self.dilation, ..Window::dense(size) };
+        window.check().map(|()| window)
+    }
+}
+
 impl Builder {
     /// Cross-correlation with weights `[out, c / groups, kernel..]` and one window for each spatial axis.
     pub fn conv(&mut self, x: Value, weights: Value, windows: &[Window<impl Extent>], groups: usize) -> Result<Value> {
@@ -36,7 +45,12 @@ impl Builder {
                 self.squeeze(output, 2)
             }
             [rows, columns] => {
-                let conv = Conv { window: [rows, columns], groups, epilogue: plain_epilogue(self.dtype(x)) };
+                let conv = Conv {
+                    window: [rows, columns],
+                    groups,
+                    epilogue: plain_epilogue(self.dtype(x)),
+                    local_error: self.local_errors,
+                };
                 let inputs = [self.move_axis(x, 1, 3)?, self.move_axis(weights, 1, 3)?];
                 let output = self.push(Op::Conv(conv), &inputs)?;
                 self.move_axis(output, 3, 1)
@@ -79,16 +93,12 @@ impl Builder {
         ensure!(fits, InvalidModel, "weights {} in {groups} groups do not fit data {}", self.ty(weights), self.ty(x));
         let zero = self.scalar(0, self.dtype(weights))?;
         let mut filters = self.reshape_axes(weights, 0..1, &[groups, kernel[0] / groups])?;
+        if self.local_errors {
+            return self.conv_of_spread_data(x, filters, axes, groups);
+        }
         let mut windows = Vec::new();
         for (number, (axis, &size)) in axes.iter().zip(&kernel[2..]).enumerate() {
-            let spread = Window { stride: axis.stride, dilation: axis.dilation, ..Window::dense(size) };
-            spread.check()?;
-            ensure!(
-                -axis.crop < 1 << 30 && axis.crop < 1 << 30,
-                InvalidModel,
-                "a padding of {} is too large",
-                axis.crop
-            );
+            let spread = axis.window(size)?;
             let (at, taps) = (3 + 2 * number, spread.extent().div_ceil(axis.stride));
             let with_zero = self.pad(filters, at, 0, 1, Padding::Constant(zero))?;
             let phased = self.pick(with_zero, at, axis.stride * taps, |position| {
@@ -114,9 +124,39 @@ impl Builder {
         let pairs = spatial.flat_map(|number| [rank + 1 + number, 2 + number]);
         let output = self.transpose(output, &[0, 1, rank].into_iter().chain(pairs).collect::<Vec<_>>())?;
         let mut output = self.flatten(output, 1..3)?;
+        for at in 2..rank {
+            output = self.flatten(output, at..at + 2)?;
+        }
+        self.crop(output, axes)
+    }
+
+    /// The same with zeros between the data's elements rather than among the weights, where they would turn an infinite
+    /// element into NaNs around it. `filters` are `[group, in, out, kernel..]`.
+    fn conv_of_spread_data(
+        &mut self,
+        mut x: Value,
+        mut filters: Value,
+        axes: &[Transposed],
+        groups: usize,
+    ) -> Result<Value> {
+        let (zero, mut windows) = (self.scalar(0, self.dtype(x))?, Vec::new());
+        for (at, axis) in (2..).zip(axes) {
+            let window = axis.window(self.pinned_size(filters, at + 1)?)?;
+            let spaced = self.unsqueeze(x, at + 1)?;
+            let spaced = self.pad(spaced, at + 1, 0, axis.stride - 1, Padding::Constant(zero))?;
+            (x, filters) = (self.flatten(spaced, at..at + 2)?, self.flip(filters, at + 1)?);
+            windows.push(Window { stride: 1, ..window }.padded(window.extent() - 1, window.extent() - 1));
+        }
+        let filters = self.move_axis(filters, 2, 1)?;
+        let filters = self.flatten(filters, 0..2)?;
+        let output = self.conv(x, filters, &windows, groups)?;
+        self.crop(output, axes)
+    }
+
+    /// Takes the part of a full transposed convolution that `axes` ask for.
+    fn crop(&mut self, mut output: Value, axes: &[Transposed]) -> Result<Value> {
         let zero = self.scalar(0, self.dtype(output))?;
         for (at, axis) in (2..).zip(axes) {
-            output = self.flatten(output, at..at + 2)?;
             let (before, start) = ((-axis.crop).max(0), axis.crop.max(0));
             let after = (start + axis.output).saturating_sub(before + self.size(output, at)?);
             output = self.pad(output, at, before, after, Padding::Constant(zero))?;

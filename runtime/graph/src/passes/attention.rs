@@ -1,6 +1,7 @@
 //! Recognises spelled-out attention, so that its scores are never stored.
 
 use super::rewrite::{Rewrite, reshaped_operand, rewrite};
+use crate::op::{Attention, Unseen};
 use crate::{Builder, DType, Graph, Mode, Op, Result, Size, Value, shape};
 
 /// So far below any score that adding the score changes nothing in f32.
@@ -27,6 +28,7 @@ struct Found {
     /// `[.., queries, d]`, `[.., d, keys]` and `[.., keys, dv]`, with equally many matrices.
     qkv: [Value; 3],
     scale: f64,
+    unseen: Unseen,
     /// Each with the value whose shape it broadcasts to.
     masks: Vec<(Masking, Value)>,
 }
@@ -59,17 +61,24 @@ impl Found {
     fn before(frame: &Rewrite, mut weights: Value, values: Value) -> Option<Self> {
         let graph = frame.old;
         let count = matrices(graph, weights);
-        let mut is_private = frame.is_private(weights);
+        let (mut is_private, mut unseen) = (frame.is_private(weights), Unseen::Nan);
         while graph[weights].op != (Op::Softmax { log: false }) {
             let guarded = before_nan_guard(graph, weights);
             weights = guarded.or_else(|| regrouped(graph, weights))?;
+            unseen = if guarded.is_some() { Unseen::Zero } else { unseen };
             is_private &= guarded.is_some() || frame.is_private(weights);
         }
-        let mut found = Self { qkv: [values; 3], scale: 1.0, masks: Vec::new() };
+        let mut found = Self { qkv: [values; 3], scale: 1.0, unseen, masks: Vec::new() };
         let product = found.scores(frame, graph[weights].inputs[0], &mut 32).filter(|_| is_private)?;
         for (side, &factor) in graph[product].inputs.iter().enumerate() {
             let (unscaled, scale) = graph.scaled(factor).unwrap_or((factor, 1.0));
             (found.qkv[side], found.scale) = (unscaled, found.scale * scale);
+        }
+        // The model would hide a score that is NaN, where adding a mask to it does not.
+        let hides_scores =
+            unseen == Unseen::Zero || found.masks.iter().any(|(masking, _)| matches!(masking, Masking::Fill { .. }));
+        if hides_scores && graph.local_errors {
+            return None;
         }
         // Kernels keep a row of the output in registers.
         let narrow = matrix(graph, found.qkv[0])?[1] <= 256 && matrix(graph, values)?[1] <= 256;
@@ -139,7 +148,7 @@ impl Found {
             };
             total = Some(total.map_or(Ok(mask), |total| frame.new.add(total, mask))?);
         }
-        frame.new.attention(inputs, total, self.scale, None)
+        frame.new.attend(inputs, total, Attention { scale: self.scale.into(), causal: None, unseen: self.unseen })
     }
 }
 

@@ -15,6 +15,7 @@ mod requantization;
 mod reshapes;
 mod rewrite;
 mod scales;
+mod sensitivity;
 mod siblings;
 mod statistics;
 mod transposes;
@@ -45,6 +46,7 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
         attention::recognise,
         transposes::sink,
         reshapes::sink,
+        sensitivity::mark,
         scales::fold,
         requantization::fold,
     ];

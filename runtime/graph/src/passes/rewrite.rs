@@ -40,6 +40,9 @@ pub(super) fn rewrite_as<'a>(
     mut rule: impl FnMut(&mut Rewrite<'a>, Value, &'a Node) -> Result<Option<Value>>,
 ) -> Result<Graph> {
     let mut frame = Rewrite { old, new: Builder::new(old.limits()), readers: old.readers(), replacements: Vec::new() };
+    if old.local_errors {
+        frame.new.keep_errors_local();
+    }
     let inputs = old.inputs().iter().zip(&signature.inputs).map(|(ty, &dtype)| frame.new.input(ty.with_dtype(dtype)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     for (value, node) in old.nodes() {

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use super::rewrite::{Rewrite, rewrite};
+use super::sensitivity::{Sensitivity, has_whole_weights, sensitivities};
 use crate::{Builder, DType, Graph, Mode, Node, Op, Result, Value};
 
 /// `op(inputs) + bias`, in the new graph.
@@ -16,7 +17,7 @@ struct Affine<'a> {
 }
 
 pub(super) fn fold(graph: &Graph) -> Result<Graph> {
-    let mut affines = HashMap::<Value, Affine>::new();
+    let (mut affines, sensitivities) = (HashMap::<Value, Affine>::new(), sensitivities(graph));
     rewrite(graph, |frame, value, node| {
         if has_foldable_weights(graph, node) {
             affines.insert(value, Affine { source: node, inputs: frame.inputs(node), bias: None });
@@ -24,6 +25,13 @@ pub(super) fn fold(graph: &Graph) -> Result<Graph> {
         }
         let Some((x, mode, constant)) = per_channel(frame, node) else { return Ok(None) };
         let Some(mut affine) = affines.remove(&x) else { return Ok(None) };
+        // Scaled weights round before the sum, where the model rounds after it: nine ninths need not make 1.
+        let is_scaled_product = matches!(mode, Mode::Mul | Mode::Div) && affine.source.op.epilogue().is_some();
+        if is_scaled_product
+            && (sensitivities[value.index()] > Sensitivity::None || has_whole_weights(graph, affine.source))
+        {
+            return Ok(None);
+        }
         let (constant, new) = (frame.get(constant), &mut frame.new);
         affine.apply(new, mode, constant)?;
         new.set_origin(affine.source.origin.clone());

@@ -172,6 +172,8 @@ pub struct Program {
     pub outputs: Vec<Port>,
     pub instructions: Vec<Instruction>,
     pub metadata: Metadata,
+    /// See [`Builder::keep_errors_local`].
+    pub local_errors: bool,
     /// One entry for each slot.
     constants: Vec<Option<Constant>>,
 }

@@ -58,7 +58,11 @@ impl<'a, R: Resident> Tracer<'a, R> {
         limits: Limits,
     ) -> Self {
         let (slots, reads, inputs, writes) = Default::default();
-        Self { program, before, opener, fetch, builder: Builder::new(limits), slots, reads, inputs, writes }
+        let mut builder = Builder::new(limits);
+        if program.local_errors {
+            builder.keep_errors_local();
+        }
+        Self { program, before, opener, fetch, builder, slots, reads, inputs, writes }
     }
 
     /// Traces from `start` for as long as no result is needed. `lifetimes` are the program's.

@@ -62,10 +62,7 @@ pub(super) fn concat(axis: usize, parts: &[Tensor], ty: TensorType) -> Result<Te
 
 /// The indices, counted from the front of an axis of `size` elements.
 pub(super) fn positions(indices: &Tensor, size: usize) -> Result<Vec<usize>> {
-    let wrap = |index| {
-        shape::wrap_index(index, size)
-            .ok_or_else(|| error!(InvalidArgument, "index {index} is out of range for an axis of size {size}"))
-    };
+    let wrap = |index| shape::wrap_index(index, size).ok_or_else(|| shape::index_error(index, Some(size)));
     indices.to_vec::<i64>()?.into_iter().map(wrap).collect()
 }
 

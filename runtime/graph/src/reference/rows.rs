@@ -61,7 +61,7 @@ pub(super) fn attention(op: &Attention, inputs: &[Tensor], ty: TensorType) -> Re
                     mask.get([batch, head, query, key].iter().zip(strides).map(|(at, by)| at * by).sum()).to_f64();
             }
         }
-        if scores.iter().all(|&score| score == f64::NEG_INFINITY) {
+        if op.unseen == crate::op::Unseen::Zero && scores.iter().all(|&score| score == f64::NEG_INFINITY) {
             continue;
         }
         softmax_row(scores, false);

@@ -1,5 +1,7 @@
 //! Segments, loops, and how often a model is traced and planned.
 
+mod accuracy;
+
 use std::sync::Arc;
 
 use megenginelite_engine::{Device, InputRange, Model, Options, Session};
@@ -38,6 +40,11 @@ fn ramp(shape: &[usize]) -> Tensor {
 
 fn load(program: Program, options: Options) -> Session {
     Session::new(Model::from_program(program, options).unwrap(), Some(1), None).unwrap()
+}
+
+fn gpu() -> Device {
+    let id = std::env::var("RANDOM_DEVICE").unwrap_or_else(|_| "hip:0".into());
+    Device::open(id.parse().unwrap()).unwrap()
 }
 
 fn run(session: &mut Session, input: Tensor) -> Tensor {
@@ -219,9 +226,8 @@ fn a_prepared_range_needs_no_trace() {
 #[test]
 #[ignore = "needs a GPU, or the HIP stand-in and a C++ compiler"]
 fn a_prepared_range_needs_no_compiler() {
-    let id = std::env::var("RANDOM_DEVICE").unwrap_or_else(|_| "hip:0".into());
     for program in [one_operator(layer), counted_layer()] {
-        check_prepared(Device::open(id.parse().unwrap()).unwrap(), program);
+        check_prepared(gpu(), program);
     }
 }
 
