@@ -12,6 +12,7 @@ use crate::frame::Address;
 use crate::kernels::gemm::Gemm;
 use crate::memory::ALIGNMENT;
 use crate::simd::InstructionSet;
+use crate::steps::blocking::Blockings;
 use crate::steps::{self, Kernel};
 use crate::weights::{Store, Stored};
 
@@ -64,6 +65,7 @@ pub struct Planner<'a> {
     pub set: InstructionSet,
     pub threads: usize,
     pub store: Store<'a>,
+    pub blockings: Blockings,
     /// All of the schedule that the step is from.
     pub schedule: &'a Schedule,
     cpu: &'a Cpu,
@@ -89,6 +91,7 @@ impl<'a> Planner<'a> {
             set: cpu.set,
             threads,
             store,
+            blockings: Blockings::default(),
             schedule,
             cpu,
             programs,

@@ -111,12 +111,12 @@ impl<V: Vector, const UNROLL: usize> Dot for Fma<V, UNROLL> {
     }
 }
 
-struct Pairs<V, const UNROLL: usize>(PhantomData<V>);
+struct Pairs<V>(PhantomData<V>);
 
-impl<V: Vector, const UNROLL: usize> Dot for Pairs<V, UNROLL> {
+impl<V: Vector> Dot for Pairs<V> {
     type Vector = V;
     const INTEGER: bool = true;
-    const UNROLL: usize = UNROLL;
+    const UNROLL: usize = 1;
 
     #[inline(always)]
     unsafe fn dot(sum: V, left: V, right: V) -> V {
@@ -131,6 +131,26 @@ mod x86 {
 
     use super::Dot;
     pub use crate::simd::{avx2::Avx2, avx512::Avx512};
+
+    dot!(Pairs256, Avx2, integer: true, unroll: 4, |sum, left, right| {
+        Avx2::from_ints(add_pairs(sum.ints(), left.ints(), right.ints()))
+    });
+
+    /// Assembly, because the compiler reorders integer sums, and then runs out of registers.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn add_pairs(mut sum: __m256i, left: __m256i, right: __m256i) -> __m256i {
+        // SAFETY: the instructions touch only these registers.
+        unsafe {
+            std::arch::asm!(
+                "vpmaddwd {products}, {left}, {right}",
+                "vpaddd {sum}, {sum}, {products}",
+                sum = inout(ymm_reg) sum, left = in(ymm_reg) left, right = in(ymm_reg) right, products = out(ymm_reg) _,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        sum
+    }
 
     dot!(Vnni256, Avx2, integer: true, unroll: 2, |sum, left, right| {
         Avx2::from_ints(_mm256_dpbusd_avx_epi32(sum.ints(), left.ints(), right.ints()))
@@ -207,13 +227,13 @@ impl Gemm {
     /// The form that works on any processor with this instruction set.
     pub fn i16(set: InstructionSet) -> &'static Self {
         match set.level() {
-            Level::Scalar => gemm!("i16", I16, Pairs<Scalar, 1>, two, [1, 2]),
+            Level::Scalar => gemm!("i16", I16, Pairs<Scalar>, two, [1, 2]),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => gemm!("i16", I16, Pairs<x86::Avx2, 4>, every, [1, 2], "avx2"),
+            Level::Avx2 => gemm!("i16", I16, x86::Pairs256, every, [1, 2], "avx2"),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => gemm!("i16", I16, Pairs<x86::Avx512, 1>, two, [1, 2, 3, 4], "avx512f,avx512bw"),
+            Level::Avx512 => gemm!("i16", I16, Pairs<x86::Avx512>, two, [1, 2, 3, 4], "avx512f,avx512bw"),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => gemm!("i16", I16, Pairs<arm::Neon, 1>, two, [1, 2, 3], "neon"),
+            Level::Neon => gemm!("i16", I16, Pairs<arm::Neon>, two, [1, 2, 3], "neon"),
         }
     }
 

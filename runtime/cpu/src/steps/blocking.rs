@@ -6,6 +6,7 @@ use super::part;
 pub const CACHE_BYTES: usize = 384 << 10;
 
 /// A product of `rows` by `depth` with `depth` by `columns`, repeated for independent `matrices`.
+#[derive(PartialEq)]
 pub struct Problem {
     pub matrices: usize,
     pub rows: usize,
@@ -33,9 +34,26 @@ pub struct Blocking {
     column_blocks: usize,
 }
 
+/// The grids chosen during one compilation, since layers repeat and a choice for many threads takes a while.
+#[derive(Default)]
+pub struct Blockings(Vec<(Problem, Blocking)>);
+
+impl Blockings {
+    /// `threads` is the same in every call.
+    pub fn choose(&mut self, problem: Problem, threads: usize) -> Blocking {
+        const RECENT: usize = 16;
+        if let Some((_, blocking)) = self.0.iter().rev().take(RECENT).find(|(known, _)| *known == problem) {
+            return *blocking;
+        }
+        let blocking = problem.block(threads);
+        self.0.push((problem, blocking));
+        blocking
+    }
+}
+
 impl Problem {
     /// The grid with the least estimated time, in cycles of a core that does 16 multiply-adds in each.
-    pub fn block(&self, threads: usize) -> Blocking {
+    fn block(&self, threads: usize) -> Blocking {
         const TASK: f64 = 300.0;
         const SHARING: f64 = 3000.0;
         /// For each cache line that moves between cores.
@@ -69,8 +87,11 @@ impl Problem {
             self.rows.div_ceil(self.most_rows),
             self.rows.div_ceil(6).max(self.rows.div_ceil(self.most_rows)),
         );
-        let grids = row_blocks
-            .flat_map(|rows| candidates(panels.div_ceil(self.most_panels), panels).map(move |columns| (rows, columns)));
+        // More blocks are of no use unless the widest gets narrower.
+        let fewest = panels.div_ceil(self.most_panels);
+        let narrows = |&blocks: &usize| blocks == fewest || panels.div_ceil(blocks) < panels.div_ceil(blocks - 1);
+        let column_blocks: Vec<_> = candidates(fewest, panels).filter(narrows).collect();
+        let grids = row_blocks.flat_map(|rows| column_blocks.iter().map(move |&columns| (rows, columns)));
         let (row_blocks, column_blocks) = grids.min_by_key(|grid| cost(grid) as u64).unwrap_or((self.rows, panels));
         Blocking { rows: self.rows, columns: self.columns, width: self.width, row_blocks, column_blocks }
     }

@@ -14,6 +14,7 @@ use super::blocking::CACHE_BYTES;
 use super::{Kernel, part};
 use crate::executable::{PlannedStep, Stage};
 use crate::frame::{Frame, Scratch};
+use crate::kernels::gemm::TILE_ROWS;
 use crate::planner::StepPlan;
 
 /// A kernel that can compute any whole rows of its output alone.
@@ -34,6 +35,7 @@ struct Link {
     /// Of its output.
     buffer: usize,
     slot: usize,
+    width: usize,
     row_bytes: usize,
     weight_bytes: usize,
     /// Multiply-adds for each row.
@@ -51,6 +53,7 @@ impl Link {
             height: shape[1],
             buffer: step.output.buffer,
             slot: step.inputs.len(),
+            width: shape[2],
             row_bytes: shape[2] * shape[3] * step.output.dtype.size(),
             weight_bytes: weights * step.output.dtype.size(),
             work: shape[2].saturating_mul(weights),
@@ -100,7 +103,9 @@ fn tune(links: &[Link], images: usize, threads: usize) -> Option<(usize, usize)>
     // With several threads, a chain also spares them from waiting for each other.
     let worthwhile = if threads == 1 { CACHE_BYTES } else { CACHE_BYTES / 3 };
     let overflows = |link: &Link| images * link.height * link.row_bytes > worthwhile;
-    if weights > CACHE_BYTES || !inner.iter().any(overflows) || kept(1) > 2 * CACHE_BYTES {
+    // A band never spans images, and a product of few pixels spends its time on loading weights.
+    let tiny = links.iter().any(|link| link.work > link.row_bytes * 16 && link.height * link.width < 4 * TILE_ROWS);
+    if tiny || weights > CACHE_BYTES || !inner.iter().any(overflows) || kept(1) > 2 * CACHE_BYTES {
         return None;
     }
     let band = (1..=last.height.min(64)).take_while(|&band| kept(band) <= CACHE_BYTES * 2 / 3).last().unwrap_or(1);

@@ -1,7 +1,7 @@
 //! Each operator, planned for concrete shapes as one or more kernels that threads share.
 
 mod attention;
-mod blocking;
+pub mod blocking;
 pub mod chain;
 mod conv;
 mod depthwise;

@@ -109,7 +109,7 @@ impl<const SIDE: usize> Winograd<SIDE> {
         let padded = channels.next_multiple_of(16);
         // Each block of tiles reads all the weights, so large weights want tall blocks even beyond the cache.
         let least = if packing.matrix_words() * 4 > 8 * CACHE_BYTES { 48 } else { 30 };
-        let blocking = Problem {
+        let problem = Problem {
             matrices: 1,
             rows: result[0] * result[1].div_ceil(Self::TILE) * result[2].div_ceil(Self::TILE),
             depth: Self::POSITIONS * channels,
@@ -119,8 +119,8 @@ impl<const SIDE: usize> Winograd<SIDE> {
             most_rows: (CACHE_BYTES / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
             most_panels: packing.panels(),
             row_cost: 8.0,
-        }
-        .block(planner.threads);
+        };
+        let blocking = planner.blockings.choose(problem, planner.threads);
         let epilogue = Epilogue::new(planner, &op.epilogue, &inputs[2..], output, COLUMNS)?;
         // Positions are an odd number of cache lines apart, so that they do not compete for the same sets.
         let count = blocking.most_rows();

@@ -82,7 +82,7 @@ impl Product {
         // once for each block of rows.
         let most_rows = if depth * packing.columns * 4 <= CACHE_BYTES { 96 } else { 256 };
         let most_rows = most_rows.min((CACHE_BYTES / 8 / packing.taps).max(6));
-        let blocking = Problem {
+        let problem = Problem {
             matrices: operands.batch.iter().product::<usize>() * operands.groups,
             rows: operands.rows,
             depth,
@@ -92,8 +92,8 @@ impl Product {
             most_rows,
             most_panels: (CACHE_BYTES / 4 / operands.rows.min(most_rows) / 128 * 128).clamp(128, 8192) / packing.width,
             row_cost: 2.0,
-        }
-        .block(planner.threads);
+        };
+        let blocking = planner.blockings.choose(problem, planner.threads);
         // An odd number of cache lines, so that rows do not compete for the same sets.
         let sums_stride = blocking.most_columns().next_multiple_of(16) | 16;
         let epilogue = Epilogue::new(planner, epilogue, extra, output, sums_stride)?;
