@@ -26,6 +26,7 @@ pub mod elementwise;
 pub mod few_rows;
 pub mod fold;
 pub mod gemm;
+pub mod lines;
 pub mod loops;
 pub mod rows;
 pub mod sequence;

@@ -5,8 +5,9 @@ use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Mode, Result, Scalar, shape};
 
 use super::Split;
-use crate::frame::Scratch;
+use crate::frame::{Address, Scratch};
 use crate::kernels::fold::{Fold, FoldRows};
+use crate::kernels::lines::{self, LineLoop, Lines, MOST_COLUMNS};
 use crate::kernels::typed;
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
@@ -32,21 +33,17 @@ pub fn plan(
         (DType::F32, ReduceMode::Max) => Fold::Max,
         (DType::F32, ReduceMode::Min) => Fold::Min,
         _ => {
+            if let Some(each) = lines::reduction(mode, dtype) {
+                return Ok(by_lines(planner, each, [outer, size, inner], (input, dtype), (output, result, 1)));
+            }
             Split::push(planner, outer * inner, count.saturating_mul(8), 0, move |frame, lines, _| {
                 for line in lines {
                     let first =
                         frame.at(&input).wrapping_add((line / inner * size * inner + line % inner) * dtype.size());
                     // SAFETY: the line is within the input, and its result is this task's.
                     unsafe {
-                        let value = if dtype == DType::F32 {
-                            reduce(mode, dtype, (0..size).map(|at| Scalar::of(*first.cast::<f32>().add(at * inner))))
-                        } else {
-                            reduce(
-                                mode,
-                                dtype,
-                                (0..size).map(|at| typed::read(dtype, first.add(at * inner * dtype.size()))),
-                            )
-                        };
+                        let values = (0..size).map(|at| typed::read(dtype, first.add(at * inner * dtype.size())));
+                        let value = reduce(mode, dtype, values);
                         typed::write(result, frame.at(&output).add(line * result.size()), value);
                     }
                 }
@@ -82,6 +79,29 @@ pub fn plan(
         Ok(())
     });
     Ok("")
+}
+
+/// Runs `each` on all lines along the middle axis. The output has `length` elements there.
+fn by_lines(
+    planner: &mut Planner,
+    each: LineLoop,
+    [outer, size, inner]: [usize; 3],
+    (input, dtype): (Address, DType),
+    (output, result, length): (Address, DType, usize),
+) -> &'static str {
+    let pieces = inner.div_ceil(MOST_COLUMNS);
+    Split::push(planner, outer * pieces, outer * size * inner, 0, move |frame, items, _| {
+        let (input, output) = (frame.at(&input), frame.at(&output));
+        for item in items {
+            let (block, column) = if pieces == 1 { (item, 0) } else { (item / pieces, item % pieces * MOST_COLUMNS) };
+            let input = input.wrapping_add((block * size * inner + column) * dtype.size());
+            let output = output.wrapping_add((block * length * inner + column) * result.size());
+            // SAFETY: the lines are within both operands, and are this task's.
+            unsafe { each(&Lines { input, size, stride: inner, columns: MOST_COLUMNS.min(inner - column), output }) };
+        }
+        Ok(())
+    });
+    ""
 }
 
 /// Folds `rows.counts[1]` rows, by way of a row of `partial` for each [`SUMMED_AT_ONCE`] of them.
@@ -182,6 +202,9 @@ pub fn cumulative(
     let (dtype, [outer, size, inner]) = (input.dtype, shape::around(&input.layout.shape, axis));
     let (mode, cycles) = (if product { Mode::Mul } else { Mode::Add }, input.layout.count().saturating_mul(16));
     let (input, output) = (planner.address(input)?, planner.address(output)?);
+    if let Some(each) = lines::running_total(product, dtype) {
+        return Ok(by_lines(planner, each, [outer, size, inner], (input, dtype), (output, dtype, size)));
+    }
     Split::push(planner, outer * inner, cycles, 0, move |frame, lines, _| {
         let (input, output) = (frame.at(&input), frame.at(&output));
         for line in lines {

@@ -1,5 +1,6 @@
 //! Constants in the form that kernels read, made once for all of a model's plans.
 
+mod folding;
 mod recipe;
 
 use std::collections::HashMap;
@@ -128,7 +129,7 @@ impl<'a> Store<'a> {
         if let Some(stored) = self.find(constant.key(), None) {
             return Ok(stored);
         }
-        let tensor = constant.tensor()?;
+        let tensor = folding::tensor(self.added.set, constant)?;
         self.added.plain_bytes += tensor.bytes().len();
         let stored = Stored::new(tensor.bytes().as_ptr().cast_mut(), tensor);
         self.added.forms.entry(constant.key()).or_default().push((None, stored.clone()));
@@ -233,7 +234,7 @@ impl Added {
 
 fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) -> Result<()> {
     let packing = form.packing;
-    let Scaled { data, scale } = Scaled::new(constant, &form.layout, packing.words == Words::F32)?;
+    let Scaled { data, scale } = Scaled::new(set, constant, &form.layout, packing.words == Words::F32)?;
     let (View { tensor, layout }, dtype) = (&data, data.tensor.dtype());
     let source = Unpacked { first: tensor.bytes()[layout.offset * dtype.size()..].as_ptr(), dtype, layout };
     let plain = Packing { taps: layout.shape.iter().rev().skip(1).take(2).product(), ..packing };

@@ -3,6 +3,9 @@
 use megenginelite_graph::schedule::Layout;
 use megenginelite_graph::{Constant, DType, Expr, Mode, Op, Result, Tensor, error, shape};
 
+use super::folding;
+use crate::simd::InstructionSet;
+
 #[derive(Clone)]
 pub struct View {
     pub tensor: Tensor,
@@ -18,7 +21,7 @@ pub struct Scaled {
 
 impl Scaled {
     /// The view of `constant` with `layout`. A scale, if one is `allowed`, is constant along the last three axes.
-    pub fn new(constant: &Constant, layout: &Layout, allowed: bool) -> Result<Self> {
+    pub fn new(set: InstructionSet, constant: &Constant, layout: &Layout, allowed: bool) -> Result<Self> {
         let per_column = |View { layout, .. }: &View| {
             layout.shape.iter().zip(&layout.strides).rev().take(3).all(|(&size, &stride)| size == 1 || stride == 0)
         };
@@ -29,34 +32,34 @@ impl Scaled {
         let whole = sorted.filter(|sorted| sorted.is_contiguous() && sorted.count() == constant.ty().count());
         if let Some(sorted) = whole {
             let ops = [Op::Reshape(sorted.shape), Op::Transpose(shape::invert(&order))];
-            let followed = ops.iter().try_fold(Self::follow(constant)?, Self::after);
+            let followed = ops.iter().try_fold(Self::follow(set, constant)?, Self::after);
             if let Some(scaled) = followed.filter(|it| it.scale.as_ref().is_none_or(|it| allowed && per_column(it))) {
                 return Ok(scaled);
             }
         }
-        Ok(Self { data: View { tensor: constant.tensor()?, layout: layout.clone() }, scale: None })
+        Ok(Self { data: View { tensor: folding::tensor(set, constant)?, layout: layout.clone() }, scale: None })
     }
 
-    fn computed(constant: &Constant) -> Result<Self> {
+    fn computed(set: InstructionSet, constant: &Constant) -> Result<Self> {
         let layout = Layout::contiguous(constant.ty().shape());
-        Ok(Self { data: View { tensor: constant.tensor()?, layout }, scale: None })
+        Ok(Self { data: View { tensor: folding::tensor(set, constant)?, layout }, scale: None })
     }
 
-    fn follow(constant: &Constant) -> Result<Self> {
+    fn follow(set: InstructionSet, constant: &Constant) -> Result<Self> {
         let followed = match constant.recipe() {
             Some((op @ (Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_)), [input])) => {
-                Self::follow(input)?.after(op)
+                Self::follow(set, input)?.after(op)
             }
             Some((Op::Map(expr), [a, b])) if *expr == Expr::of_mode(Mode::Mul, &[DType::F32; 2])? => {
                 let (data, scale) = if a.ty().count() < b.ty().count() { (b, a) } else { (a, b) };
                 let whole = Op::Broadcast(constant.ty().shape().to_vec());
-                let (data, scale) = (Self::follow(data)?.after(&whole), Self::computed(scale)?.after(&whole));
+                let (data, scale) = (Self::follow(set, data)?.after(&whole), Self::computed(set, scale)?.after(&whole));
                 let unscaled = data.filter(|data| data.scale.is_none());
                 unscaled.zip(scale).map(|(data, scale)| Self { scale: Some(scale.data), ..data })
             }
             _ => None,
         };
-        followed.map_or_else(|| Self::computed(constant), Ok)
+        followed.map_or_else(|| Self::computed(set, constant), Ok)
     }
 
     fn after(self, op: &Op) -> Option<Self> {

@@ -1,7 +1,7 @@
 //! Convolutions and matrix products.
 
 use megenginelite_cpu::{Cpu, Options};
-use megenginelite_graph::op::{Conv, MatMul, PoolMode, Window};
+use megenginelite_graph::op::{Conv, MatMul, PoolMode, ReduceMode, Window};
 use megenginelite_graph::{DType, Expr, Mode, Op, Result, Scalar, Tensor, Value};
 
 use crate::case::{Case, EXACT, SUMS, Tolerance, check, check_with, on_each_set};
@@ -283,4 +283,19 @@ fn bf16_is_close_or_refused() {
 #[test]
 fn rare_dtypes_use_the_reference() {
     check(10, SUMS, &["reference"], |case| case.pick::<Product>(&[any_conv, any_matmul])(case, DType::F64));
+}
+
+#[test]
+fn large_weights_that_are_computed() {
+    check(6, SUMS, &[], |case| {
+        let (depth, columns) = (case.size(130..=150), case.size(130..=150));
+        let (stored, zero) =
+            (case.shuffled(DType::U8, &[depth, columns], true)?, case.constant(DType::U8, &[columns])?);
+        let (stored, zero) = (case.builder.cast(stored, DType::F32)?, case.builder.cast(zero, DType::F32)?);
+        let weights = case.builder.sub(stored, zero)?;
+        let bias = case.builder.reduce(ReduceMode::Sum, weights, &[0])?;
+        let data = case.input(DType::F32, &[2, depth])?;
+        let product = case.builder.matmul(data, weights)?;
+        case.builder.add(product, bias)
+    });
 }

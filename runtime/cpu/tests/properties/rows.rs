@@ -94,9 +94,14 @@ const DTYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, DTyp
 #[test]
 fn reductions() {
     use ReduceMode::*;
-    check(200, SUMS, &[], |case| {
+    check(300, SUMS, &[], |case| {
         let (mode, shape) = (case.pick(&[Sum, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
-        let dtype = if mode == Mean { DType::F32 } else { case.pick(&DTYPES) };
+        let dtype = match mode {
+            Mean => DType::F32,
+            Max | Min if case.one_in(4) => DType::Bool,
+            _ if case.one_in(4) => case.pick(&[DType::I8, DType::I16, DType::I64]),
+            _ => case.pick(&DTYPES),
+        };
         let data = spiked(case, dtype, &shape, &[f64::NAN])?;
         case.builder.push(Op::Reduce { mode, axis: 1 }, &[data])
     });

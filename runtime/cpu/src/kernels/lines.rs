@@ -1,0 +1,135 @@
+//! Reductions and running totals outside the vector type, as plain loops that the compiler vectorises where it can.
+
+use megenginelite_graph::DType;
+use megenginelite_graph::op::ReduceMode;
+
+/// `columns` lines that lie side by side, each of `size` elements that are `stride` apart. A reduction writes an
+/// element for each, side by side; a running total writes lines like these.
+#[derive(Clone, Copy)]
+pub struct Lines {
+    pub input: *const u8,
+    pub size: usize,
+    pub stride: usize,
+    pub columns: usize,
+    pub output: *mut u8,
+}
+
+/// The most lines at once.
+pub const MOST_COLUMNS: usize = 256;
+
+/// # Safety
+/// The pointers are valid as [`Lines`] documents, with 1 to [`MOST_COLUMNS`] lines of some elements.
+pub type LineLoop = unsafe fn(&Lines);
+
+/// Folds each line from `start`, with `add` of the total so far, an element and its position. With `RUNNING`, every
+/// total is written.
+#[inline(always)]
+unsafe fn fold<T: Copy, Total: Copy, Out, const RUNNING: bool>(
+    lines: &Lines,
+    start: Total,
+    add: impl Fn(Total, T, usize) -> Total,
+    result: impl Fn(Total) -> Out,
+) {
+    let Lines { size, stride, columns, .. } = *lines;
+    let (input, output) = (lines.input.cast::<T>(), lines.output.cast::<Out>());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if stride == 1 {
+            let mut total = start;
+            for at in 0..size {
+                total = add(total, *input.add(at), at);
+                if RUNNING {
+                    *output.add(at) = result(total);
+                }
+            }
+            return *output.add(if RUNNING { size - 1 } else { 0 }) = result(total);
+        }
+        let totals = &mut [start; MOST_COLUMNS][..columns];
+        for at in 0..size {
+            for (column, total) in totals.iter_mut().enumerate() {
+                *total = add(*total, *input.add(at * stride + column), at);
+            }
+            if RUNNING || at + 1 == size {
+                let row = output.add(if RUNNING { at * stride } else { 0 });
+                totals.iter().enumerate().for_each(|(column, &total)| *row.add(column) = result(total));
+            }
+        }
+    }
+}
+
+macro_rules! folded {
+    ($running:literal, $start:expr, |$total:pat_param, $x:ident: $T:ty $(, $at:ident)?| $add:expr, $result:expr) => {
+        // SAFETY: the promise of the loop's caller.
+        Some(|lines| unsafe {
+            fold::<$T, _, _, $running>(lines, $start, |$total, $x, _at| { $(let $at = _at;)? $add }, $result)
+        })
+    };
+}
+
+/// Sums and products of integers do not depend on whether they are signed.
+macro_rules! wrapping {
+    ($running:literal, $size:expr, $product:expr) => {
+        match $size {
+            1 => wrapping!(@of u8, $running, $product),
+            2 => wrapping!(@of u16, $running, $product),
+            4 => wrapping!(@of u32, $running, $product),
+            _ => wrapping!(@of u64, $running, $product),
+        }
+    };
+    (@of $T:ty, $running:literal, $product:expr) => {
+        if $product {
+            folded!($running, 1, |total, x: $T| x.wrapping_mul(total), |total| total)
+        } else {
+            folded!($running, 0, |total, x: $T| x.wrapping_add(total), |total| total)
+        }
+    };
+}
+
+pub fn reduction(mode: ReduceMode, dtype: DType) -> Option<LineLoop> {
+    // The first NaN beats every number, and nothing beats it.
+    macro_rules! position {
+        ($T:ty, $start:expr, $beats:tt) => {
+            folded!(false, ($start, 0), |(best, found), x: $T, at| {
+                let is_nan = |x: $T| x.partial_cmp(&x).is_none();
+                if x $beats best || (is_nan(x) && !is_nan(best)) { (x, at) } else { (best, found) }
+            }, |(_, found): ($T, usize)| found as i64)
+        };
+    }
+    macro_rules! ordered {
+        ($T:ty) => {
+            match mode {
+                ReduceMode::Max => folded!(false, <$T>::MIN, |most, x: $T| x.max(most), |most| most),
+                ReduceMode::Min => folded!(false, <$T>::MAX, |least, x: $T| x.min(least), |least| least),
+                ReduceMode::ArgMax => position!($T, <$T>::MIN, >),
+                ReduceMode::ArgMin => position!($T, <$T>::MAX, <),
+                _ => None,
+            }
+        };
+    }
+    match (dtype, mode) {
+        (_, ReduceMode::Sum | ReduceMode::Product) if dtype.is_integer() => {
+            wrapping!(false, dtype.size(), mode == ReduceMode::Product)
+        }
+        (DType::Bool, ReduceMode::Max) => folded!(false, 0, |most, x: u8| x.max(most), |most| most != 0),
+        (DType::Bool, ReduceMode::Min) => folded!(false, 1, |least, x: u8| x.min(least), |least| least != 0),
+        (DType::F32, ReduceMode::ArgMax) => position!(f32, f32::NEG_INFINITY, >),
+        (DType::F32, ReduceMode::ArgMin) => position!(f32, f32::INFINITY, <),
+        (DType::F32, ReduceMode::Product) => {
+            folded!(false, 1.0_f64, |total, x: f32| total * f64::from(x), |x| x as f32)
+        }
+        (DType::U8, _) => ordered!(u8),
+        (DType::I8, _) => ordered!(i8),
+        (DType::I32, _) => ordered!(i32),
+        (DType::I64, _) => ordered!(i64),
+        _ => None,
+    }
+}
+
+pub fn running_total(product: bool, dtype: DType) -> Option<LineLoop> {
+    match dtype {
+        DType::F32 if product => folded!(true, 1.0_f64, |total, x: f32| total * f64::from(x), |total| total as f32),
+        DType::F32 => folded!(true, -0.0_f64, |total, x: f32| total + f64::from(x), |total| total as f32),
+        _ if dtype.is_integer() => wrapping!(true, dtype.size(), product),
+        _ => None,
+    }
+}
