@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use megenginelite_graph::{Schedule, TensorType};
 use rustc_hash::FxHashMap;
 
-use crate::compile::{Kernel, KernelSet, distinct};
+use crate::compile::{Kernel, KernelSet, WorkingSet, distinct};
 use crate::device::lock;
 use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Plan};
@@ -20,6 +20,7 @@ pub struct Compiler {
     planning: Mutex<Planning>,
     weights: Weights,
     required: Mutex<Required>,
+    working_set: Mutex<Option<WorkingSet>>,
     tunes: bool,
     #[cfg(feature = "miopen")]
     trials: crate::miopen::Trials,
@@ -47,6 +48,7 @@ impl Compiler {
             planning: Mutex::new(Planning { planner: Planner::new(gpu.target()), choices: Choices::new(gpu.target()) }),
             weights: Weights::default(),
             required: Mutex::default(),
+            working_set: Mutex::default(),
             tunes,
             #[cfg(feature = "miopen")]
             trials: Default::default(),
@@ -72,6 +74,7 @@ impl Compiler {
         #[cfg(not(feature = "miopen"))]
         let forwarded = Forwarded::new();
 
+        let preload_time = self.preload(schedule);
         let mut planning = lock(&self.planning);
         let Planning { planner, choices } = &mut *planning;
         let (stale, start) = (choices.refresh(), Instant::now());
@@ -85,13 +88,14 @@ impl Compiler {
         drop(planning);
 
         let mut executable = self.load(plan)?;
-        executable.compile_time += tuning_time;
+        executable.compile_time += preload_time + tuning_time;
         Ok(executable)
     }
 
     /// Notes the kernels and the forms of weights that `schedule` needs, for [`Self::load_required`]. Returns whether
     /// any had not been noted before.
     pub fn require(&self, schedule: &Schedule) -> Result<bool> {
+        self.preload(schedule);
         let plan = {
             let Planning { planner, choices } = &mut *lock(&self.planning);
             if choices.refresh() {
@@ -122,6 +126,18 @@ impl Compiler {
         Ok(())
     }
 
+    /// Loads the model's working set, at the first schedule that tells which model it is. Returns how long that took.
+    fn preload(&self, schedule: &Schedule) -> Duration {
+        let (mut set, start) = (lock(&self.working_set), Instant::now());
+        if set.is_some() {
+            return Duration::ZERO;
+        }
+        *set = WorkingSet::read(schedule, self.gpu.target());
+        let Some(set) = set.as_ref().filter(|set| !set.kernels.is_empty()) else { return Duration::ZERO };
+        self.gpu.modules.preload(&self.gpu, set);
+        start.elapsed()
+    }
+
     /// Returns how long that took, if any was not on the device.
     fn load_kernels<'a>(&self, kernels: impl Iterator<Item = &'a Arc<Kernel>>) -> Result<Duration> {
         let missing: Vec<_> = kernels.filter(|kernel| !kernel.is_loaded()).collect();
@@ -131,8 +147,12 @@ impl Compiler {
         let (start, modules, wanted) = (Instant::now(), &self.gpu.modules, distinct(missing.iter().copied()));
         let waits = !modules.has_all(&wanted);
         let functions = modules.functions(&self.gpu, &wanted)?;
+        // The tuner tries many kernels that it does not keep.
+        if let Some(set) = lock(&self.working_set).as_mut().filter(|_| !self.tunes) {
+            set.add(wanted.iter().zip(&functions).map(|(&kernel, function)| (kernel, function.object)));
+        }
         let by_name: FxHashMap<_, _> = wanted.iter().map(|kernel| &kernel.name).zip(functions).collect();
-        missing.iter().for_each(|kernel| kernel.set_function(by_name[&kernel.name]));
+        missing.iter().for_each(|kernel| kernel.set_function(by_name[&kernel.name].handle));
         Ok(if waits { start.elapsed() } else { Duration::ZERO })
     }
 

@@ -8,7 +8,7 @@ use megenginelite_common::atomic_file;
 use megenginelite_graph::{DType, Mode, Schedule, TensorType, ensure, error};
 use serde_json::{Value, json};
 
-use crate::compile::{self, Cache, KernelSet, type_name};
+use crate::compile::{self, Cache, KernelSet, WorkingSet, type_name};
 use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Launch, Plan, Slot};
 use crate::tuner::Choices;
@@ -30,6 +30,7 @@ pub struct Compiler {
     planner: Planner,
     choices: Choices,
     kernels: KernelSet,
+    working_set: Option<WorkingSet>,
     /// The plan that needs the most working memory.
     largest: Option<Plan>,
 }
@@ -44,12 +45,20 @@ pub fn compile(schedule: &Schedule, target: &Target, emit: Option<&Path>) -> Res
 impl Compiler {
     pub fn new(target: &Target) -> Self {
         let (planner, choices) = (Planner::new(target), Choices::new(target));
-        Self { target: target.clone(), planner, choices, kernels: KernelSet::default(), largest: None }
+        Self {
+            target: target.clone(),
+            planner,
+            choices,
+            kernels: KernelSet::default(),
+            working_set: None,
+            largest: None,
+        }
     }
 
     /// Notes the kernels of `schedule`. Returns whether any had not been noted before.
     pub fn require(&mut self, schedule: &Schedule) -> Result<bool> {
         let plan = self.planner.plan(schedule, &Forwarded::new(), &mut |problem| self.choices.tiling(problem))?;
+        self.working_set = self.working_set.take().or_else(|| WorkingSet::read(schedule, &self.target));
         let is_new = self.kernels.add(plan.kernels());
         if self.largest.as_ref().is_none_or(|largest| largest.arena_bytes <= plan.arena_bytes) {
             self.largest = Some(plan);
@@ -70,6 +79,9 @@ impl Compiler {
         );
         let kernels = compile::distinct(self.kernels.iter());
         let objects = compile::objects(target, &kernels, &cache)?;
+        if let Some(mut set) = self.working_set {
+            set.add(kernels.iter().zip(&objects).map(|(&kernel, object)| (kernel, object.hash)));
+        }
         if let Some(folder) = emit {
             let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());
             let write = |name: &str, bytes: &[u8]| atomic_file::write(&folder.join(name), bytes).map_err(failed);

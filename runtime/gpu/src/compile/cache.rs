@@ -1,4 +1,5 @@
-//! The cache on disk: code objects, which object holds each kernel, and the tuner's choices.
+//! The cache on disk: code objects, which object holds each kernel, which kernels each model needs, and the tuner's
+//! choices.
 //!
 //! It is only ever an aid. A file that is missing, cut short or damaged is a miss, and a folder that cannot be
 //! written means compiling again next time.
@@ -49,6 +50,8 @@ pub(crate) enum Entry {
     Kernel,
     /// The tuner's choice for one problem.
     Choice,
+    /// The kernels that a model has needed.
+    WorkingSet,
 }
 
 pub(crate) struct Cache {
@@ -74,6 +77,7 @@ impl Cache {
             Entry::Object => "object",
             Entry::Kernel => "kernel",
             Entry::Choice => "choice",
+            Entry::WorkingSet => "set",
         };
         Some(self.folder.as_ref()?.join(format!("{key:032x}.{extension}")))
     }

@@ -4,6 +4,7 @@ mod cache;
 mod choices;
 mod expression;
 mod kernel;
+mod working_set;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
@@ -18,6 +19,7 @@ pub(crate) use kernel::{
     Block, Configuration, Family, Header, Kernel, KernelSet, Kernels, Specification, distinct, header, preamble,
     program,
 };
+pub(crate) use working_set::WorkingSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
@@ -43,6 +45,16 @@ pub(crate) struct Object {
 
 /// Finds or compiles each kernel's object.
 pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Result<Vec<Arc<Object>>> {
+    objects_beside(target, kernels, cache, &HashMap::new())
+}
+
+/// What is among the `loaded` is not read again.
+fn objects_beside(
+    target: &Target,
+    kernels: &[&Kernel],
+    cache: &Cache,
+    loaded: &HashMap<u128, Module>,
+) -> Result<Vec<Arc<Object>>> {
     let rtc = Rtc::load(target.api)?;
     let key = |target: &Target, kernel: &Kernel| {
         xxh3_128(format!("{} {:?} {}", rtc.identity, target.compiler_options(), program(target, &[kernel])).as_bytes())
@@ -56,7 +68,8 @@ pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Re
         let cached = [target, &general].into_iter().find_map(|target| {
             let hash = u128::from_le_bytes(cache.read(Entry::Kernel, key(target, kernel))?.try_into().ok()?);
             let object = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
-            read.entry(hash).or_insert_with(object).clone()
+            let at_hand = loaded.get(&hash).map(|module| module.object.clone());
+            at_hand.or_else(|| read.entry(hash).or_insert_with(object).clone())
         });
         match cached {
             Some(object) => drop(found.insert(&kernel.name, object)),
@@ -141,13 +154,20 @@ fn compile_error(target: &Target, log: &str) -> Error {
 pub(crate) struct Module {
     pub handle: Handle,
     /// HIP may read the image as late as the first launch.
-    _object: Arc<Object>,
+    object: Arc<Object>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Function {
+    pub handle: Handle,
+    /// The hash of its code object.
+    pub object: u128,
 }
 
 /// The kernels that a GPU has loaded. They stay until it is closed.
 #[derive(Default)]
 pub(crate) struct Modules {
-    functions: Mutex<HashMap<String, Handle>>,
+    functions: Mutex<HashMap<String, Function>>,
     /// Held while compiling, so that threads that want the same kernels compile them once.
     modules: Mutex<HashMap<u128, Module>>,
 }
@@ -157,13 +177,26 @@ impl Modules {
         lock(&self.modules).drain().map(|(_, module)| module).collect()
     }
 
+    /// Has the driver load what it can of `set`. Whatever is needed and fails here fails again, and is reported then.
+    pub fn preload(&self, gpu: &Gpu, set: &WorkingSet) {
+        let (mut modules, cache) = (lock(&self.modules), Cache::open());
+        for (name, location) in set.kernels.iter().filter(|(name, _)| !lock(&self.functions).contains_key(*name)) {
+            let hash = location.object;
+            let read = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
+            let Some(object) = modules.get(&hash).map(|module| module.object.clone()).or_else(read) else { continue };
+            if let Err(error) = load(gpu, &mut modules, object, name, location.shared_bytes) {
+                tracing::debug!("{name} is not loaded early: {error}");
+            }
+        }
+    }
+
     pub fn has_all(&self, kernels: &[&Kernel]) -> bool {
         let functions = lock(&self.functions);
         kernels.iter().all(|kernel| functions.contains_key(&kernel.name))
     }
 
     /// The function of each of `kernels`, which are distinct.
-    pub fn functions(&self, gpu: &Gpu, kernels: &[&Kernel]) -> Result<Vec<Handle>> {
+    pub fn functions(&self, gpu: &Gpu, kernels: &[&Kernel]) -> Result<Vec<Function>> {
         let missing = || {
             let functions = lock(&self.functions);
             kernels.iter().copied().filter(|kernel| !functions.contains_key(&kernel.name)).collect::<Vec<_>>()
@@ -171,24 +204,37 @@ impl Modules {
         if !missing().is_empty() {
             let mut modules = lock(&self.modules);
             let missing = missing();
-            for (kernel, object) in missing.iter().zip(objects(gpu.target(), &missing, &Cache::open())?) {
-                let name = CString::new(kernel.name.as_str()).unwrap_or_default();
-                let function = gpu.exclusively(|driver| {
-                    let module = match modules.entry(object.hash) {
-                        Slot::Occupied(slot) => slot.into_mut(),
-                        Slot::Vacant(slot) => {
-                            // SAFETY: the code is the compiler's whole output, fresh or checked against its hash.
-                            let handle = unsafe { driver.load_module(&object.code) }?;
-                            slot.insert(Module { handle, _object: object })
-                        }
-                    };
-                    // SAFETY: the module is loaded.
-                    unsafe { driver.function(module.handle, &name, kernel.block.shared_bytes as u32) }
-                })?;
+            for (kernel, object) in
+                missing.iter().zip(objects_beside(gpu.target(), &missing, &Cache::open(), &modules)?)
+            {
+                let function = load(gpu, &mut modules, object, &kernel.name, kernel.block.shared_bytes)?;
                 lock(&self.functions).insert(kernel.name.clone(), function);
             }
         }
         let functions = lock(&self.functions);
         Ok(kernels.iter().map(|kernel| functions[&kernel.name]).collect())
     }
+}
+
+fn load(
+    gpu: &Gpu,
+    modules: &mut HashMap<u128, Module>,
+    object: Arc<Object>,
+    name: &str,
+    shared_bytes: usize,
+) -> Result<Function> {
+    let (name, hash) = (CString::new(name).unwrap_or_default(), object.hash);
+    gpu.exclusively(|driver| {
+        let module = match modules.entry(hash) {
+            Slot::Occupied(slot) => slot.into_mut(),
+            Slot::Vacant(slot) => {
+                // SAFETY: the code is the compiler's whole output, fresh or checked against its hash.
+                let handle = unsafe { driver.load_module(&object.code) }?;
+                slot.insert(Module { handle, object })
+            }
+        };
+        // SAFETY: the module is loaded.
+        let handle = unsafe { driver.function(module.handle, &name, shared_bytes as u32) }?;
+        Ok(Function { handle, object: hash })
+    })
 }

@@ -182,3 +182,23 @@ fn many_schedules_are_compiled_ahead_together() {
     let waited = schedules.map(|schedule| compiler.compile(&schedule).unwrap().compile_time() > Duration::ZERO);
     assert_eq!(waited, [true, true, false]);
 }
+
+#[test]
+#[ignore = "needs the stand-in"]
+fn the_first_plan_loads_the_kernels_that_other_shapes_needed_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report");
+    let modules_loaded = |rows: &str| {
+        let rows = ("ROWS", std::path::Path::new(rows));
+        in_child(&[("MEGENGINELITE_CACHE_DIR", folder.path()), ("HIP_STANDIN_REPORT", &report), rows])?;
+        read_report(&report)["calls"]["hipModuleLoadData"].as_u64()
+    };
+    if let Some(for_one) = modules_loaded("1") {
+        assert_eq!(modules_loaded("1 20000"), Some(for_one + 1));
+        return assert_eq!(modules_loaded("1"), Some(for_one + 1));
+    }
+    let (compiler, weights) = (Compiler::new(&Gpu::open(Api::Hip, 0).unwrap()), ones(64, 256));
+    for rows in std::env::var("ROWS").unwrap().split(' ') {
+        compiler.compile(&product(&weights, rows.parse().unwrap())).unwrap();
+    }
+}
