@@ -1,4 +1,6 @@
 //! The `megenginelite` command. docs/command.md is its manual.
+//!
+//! It is a library only so that the Python package can hold it too, and promises no stable interface.
 
 mod args;
 mod array;
@@ -14,25 +16,27 @@ mod shapes;
 mod text;
 mod worker;
 
+use std::ffi::OsString;
 use std::io;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
 
 use args::Args;
 
-fn main() -> ExitCode {
-    let matches = Args::command().version(env!("MEGENGINELITE_VERSION")).get_matches();
+/// Runs the command and returns its exit status. `interpreter` is how to start it again, if not as this program.
+pub fn main(interpreter: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    let matches = Args::command().version(env!("MEGENGINELITE_VERSION")).get_matches_from(&arguments);
+    worker::remember_invocation(interpreter, arguments);
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     feedback::install();
     match commands::dispatch(args) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // As under `head`: whoever was reading has what they wanted.
-        Err(error) if error.chain().count() == 1 && is_broken_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) if error.is::<worker::Reported>() => ExitCode::FAILURE,
+        Err(error) if error.chain().count() == 1 && is_broken_pipe(&error) => 0,
+        Err(error) if error.is::<worker::Reported>() => 1,
         Err(error) => {
             text::note(format!("error: {error:#}"));
-            ExitCode::FAILURE
+            1
         }
     }
 }
