@@ -17,15 +17,19 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// operators lists them.
 const TIED_TO_A_SIZE: &[&str] = &[];
 
-/// Parts of the names of cases in which an output's shape depends on the contents of an input.
-const SHAPED_BY_DATA: &[&str] = &[];
+/// Parts of the names of `.mge` cases in which an output's shape depends on the contents of an input.
+const SHAPED_BY_DATA: &[&str] =
+    &["cond_take", "empty_selection", "index_mask", "nms", "non_zero", "nonzero", "ordering", "subtensor_runtime_bounds"];
 
 /// The case's model, made to accept any shape, and its inputs.
 fn load(case: &Case) -> Result<(Program, Vec<Tensor>)> {
     let bytes = std::fs::read(&case.model)?;
     let unpack = UnpackOptions { cryption: case.cryption().map(str::to_owned), ..Default::default() };
-    let options = ReadOptions { folder: case.model.parent().map(Into::into), ..Default::default() };
-    let mut program = formats::read(&formats::unpack(&bytes, &unpack)?.model, &options)?;
+    let unpacked = formats::unpack(&bytes, &unpack)?;
+    let info = unpacked.package.as_ref().map(|package| package.default_info()).transpose()?.flatten();
+    let has_compression = info.is_some_and(|info| info.has_compression == Some(true));
+    let options = ReadOptions { folder: case.model.parent().map(Into::into), has_compression, ..Default::default() };
+    let mut program = formats::read(&unpacked.model, &options)?;
     program.inputs.iter_mut().for_each(|port| port.shape = None);
     let stored: Vec<_> = case.inputs().collect();
     let input = |name: &str| stored.iter().find(|(own, _)| *own == name).map(|(_, tensor)| to_runtime(tensor));
@@ -56,7 +60,9 @@ fn output_types_are_known_before_the_first_run() {
         let (program, inputs) = load(case)?;
         let mut session = session(&program, OpenAxes::default())?;
         let types = session.model().infer(&inputs.iter().map(|input| input.ty().clone()).collect::<Vec<_>>())?;
-        let may_wait = SHAPED_BY_DATA.iter().any(|part| case.name.contains(part));
+        // ONNX's cases feed even axes as inputs.
+        let is_onnx = case.model.ends_with("model.onnx");
+        let may_wait = is_onnx || SHAPED_BY_DATA.iter().any(|part| case.name.contains(part));
         for (ty, output) in types.iter().zip(session.run_tensors(&inputs)?) {
             if ty.as_ref().map_or(!may_wait, |ty| ty != output.ty()) {
                 return Err(format!("an output of {} was said to be {ty:?}", output.ty()).into());

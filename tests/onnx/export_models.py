@@ -1,10 +1,10 @@
-"""Write real ONNX models in the corpus layout, each with ONNX Runtime's outputs at two input sizes.
+"""Write real ONNX models in the corpus layout, each with ONNX Runtime's outputs at several input sizes.
 
 Usage: export_models.py OUT_DIR [REGEX | --hub]
 Needs: pip install onnx onnxruntime huggingface_hub; and unless --hub picks only the models that are published as ONNX,
 torch timm transformers==4.52.4 onnxscript
 
-Both sizes of a model name the same folder in cases.json. A quantized model's stored outputs are those of its f32
+All sizes of a model name the same folder in cases.json. A quantized model's stored outputs are those of its f32
 original, and its cases hold `peer_error`: the root mean square error of ONNX Runtime against them.
 """
 

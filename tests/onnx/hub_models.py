@@ -30,14 +30,14 @@ def piper(path: Path) -> list[Feeds]:
     no_noise = np.array([0, 1, 0], np.float32)
     return [
         {"input": RANDOM.integers(1, 120, (1, length)), "input_lengths": np.array([length]), "scales": no_noise}
-        for length in (15, 40)
+        for length in (15, 40, 23, 31)
     ]
 
 
 def minilm_int8(path: Path) -> list[Feeds]:
     shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path.with_name("original.onnx"))
     shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
-    return [tokens(1, 128), tokens(2, 19)]
+    return [tokens(1, 128), tokens(2, 19), tokens(3, 7), tokens(4, 33)]
 
 
 RECIPES: dict[str, Recipe] = {"minilm_int8": minilm_int8, "piper": piper}

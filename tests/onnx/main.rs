@@ -9,6 +9,9 @@ use serde_json::Value;
 /// A quantized network may be this much further from its f32 original than ONNX Runtime is.
 const QUANTIZED_ERROR: f64 = 1.2;
 
+/// After this many sizes, a model has met every family of shapes that its cases hold.
+const TRACED_SIZES: usize = 3;
+
 fn read_npy(path: &Path) -> Tensor {
     let (ty, bytes) = npy::read(std::fs::File::open(path).unwrap()).unwrap();
     Tensor::from_bytes(ty, &bytes).unwrap()
@@ -37,9 +40,10 @@ fn exported_models_match_onnx_runtime() {
         let folder = root.join(sizes[0]["dir"].as_str().unwrap());
         let model = Model::open(&folder.join("model.onnx"), None, Options::default()).unwrap();
         let mut session = Session::new(model.clone(), None, None).unwrap();
-        for case in sizes {
+        for (earlier, case) in sizes.iter().enumerate() {
             let stored = |side: &str, name: &str| read_npy(&folder.join(case[side][name].as_str().unwrap()));
             let inputs: Vec<_> = model.inputs().iter().map(|port| stored("inputs", &port.name)).collect();
+            let traces = model.traces();
             let outputs = session.run_tensors(&inputs).unwrap();
             let errors = model
                 .outputs()
@@ -47,8 +51,9 @@ fn exported_models_match_onnx_runtime() {
                 .zip(&outputs)
                 .map(|(port, found)| error(case, &port.name, found, &stored("outputs", &port.name)));
             let worst = errors.max_by(f64::total_cmp).unwrap();
-            println!("{} at {}: {worst:.3} of the allowed error", case["dir"], inputs[0].ty());
-            passes.push(worst <= 1.0);
+            let traces = model.traces() - traces;
+            println!("{} at {}: {worst:.3} of the allowed error, {traces} new traces", case["dir"], inputs[0].ty());
+            passes.push(worst <= 1.0 && (earlier < TRACED_SIZES || traces == 0));
         }
     }
     assert!(!passes.is_empty() && !passes.contains(&false));

@@ -24,7 +24,7 @@ impl Program {
             while let Some(instruction) = self.instructions.get(position) {
                 let reads_unknown = instruction.inputs.iter().any(|slot| unknown.contains(slot));
                 let next = if reads_unknown { None } else { infer(tracer, instruction, position, &mut unknown)? };
-                if next.is_none() {
+                if next.is_none() && !infer_update(tracer, instruction, &unknown)? {
                     // Where control depends on data, so does all that is written from there on.
                     let jumps = matches!(instruction.action, Action::JumpUnless(_) | Action::Repeat(_));
                     let from = if let Action::Repeat(start) = instruction.action { start } else { position };
@@ -62,6 +62,21 @@ impl Program {
         self.inputs.iter().zip(inputs).for_each(|(port, input)| slots[port.slot.0] = Variable::Tensor(input));
         Ok(slots)
     }
+}
+
+/// Lets a new input stand for the result of an [update](Action::update) that cannot be traced. False for anything else.
+fn infer_update(tracer: &mut Tracer<Tensor>, instruction: &Instruction, unknown: &HashSet<Slot>) -> Result<bool> {
+    let (Action::Lower { keeps_type: true, .. }, [data, ..], &[result]) =
+        (&instruction.action, &instruction.inputs[..], &instruction.outputs[..])
+    else {
+        return Ok(false);
+    };
+    let Item::Tensor(data) = (if unknown.contains(data) { Item::Absent } else { tracer.read(*data)? }) else {
+        return Ok(false);
+    };
+    let updated = tracer.builder.input(tracer.builder.ty(data).clone())?;
+    tracer.slots.insert(result, Item::Tensor(updated));
+    Ok(true)
 }
 
 /// Traces `instruction`, or else lets new inputs stand for its results. `None` if their types depend on data.

@@ -120,7 +120,7 @@ impl<'a, E: Executor> Machine<'a, E> {
     /// Whether tracing can begin at once, even with no lowering, so that the program may turn out to be one graph.
     pub fn starts_with_segment(&self) -> bool {
         self.program.instructions.first().is_none_or(|first| match first.action {
-            Action::Lower(_) | Action::Move | Action::Jump(_) => true,
+            Action::Lower { .. } | Action::Move | Action::Jump(_) => true,
             Action::Host { pure: true, .. } | Action::JumpUnless(_) => {
                 first.inputs.iter().all(|slot| matches!(self.slots[slot.0], Variable::Absent))
             }
@@ -149,7 +149,7 @@ impl<'a, E: Executor> Machine<'a, E> {
     /// Returns the next position.
     fn step(&mut self, instruction: &Instruction, position: usize) -> Result<usize> {
         match instruction.action {
-            Action::Lower(_) => return self.run_segment(position),
+            Action::Lower { .. } => return self.run_segment(position),
             Action::Repeat(start) => return Ok(if self.repeat(&instruction.inputs)? { start } else { position + 1 }),
             _ => {}
         }

@@ -60,7 +60,11 @@ type HostTypes =
 #[derive(Clone)]
 pub enum Action {
     /// Spells the operator in the graph's. See [`Action::lower`].
-    Lower(Arc<Lowering>),
+    Lower {
+        lowering: Arc<Lowering>,
+        /// Whether its one result has the first input's type, even where the others' types depend on data.
+        keeps_type: bool,
+    },
     /// Computes on the CPU, between two segments. With `pure`, it is folded when its inputs are constants.
     Host {
         function: Arc<HostFunction>,
@@ -87,7 +91,20 @@ impl Action {
     pub fn lower<O: Outputs<Value>>(
         lowering: impl Fn(&mut Builder, Arguments<'_, Value>) -> Result<O> + Send + Sync + 'static,
     ) -> Self {
-        Self::Lower(Arc::new(move |builder, arguments| lowering(builder, arguments).map(O::into_items)))
+        Self::Lower {
+            lowering: Arc::new(move |builder, arguments| lowering(builder, arguments).map(O::into_items)),
+            keeps_type: false,
+        }
+    }
+
+    /// [`Self::lower`], for an operator that gives its first input with some elements changed.
+    pub fn update(
+        lowering: impl Fn(&mut Builder, Arguments<'_, Value>) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Lower {
+            lowering: Arc::new(move |builder, arguments| lowering(builder, arguments).map(Value::into_items)),
+            keeps_type: true,
+        }
     }
 
     /// A pure host function, for an operator whose result's shape depends on data or that no graph can spell.

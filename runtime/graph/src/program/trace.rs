@@ -211,7 +211,7 @@ impl<'a, R: Resident> Tracer<'a, R> {
     pub fn is_traceable(&self, Instruction { inputs, action, .. }: &Instruction) -> bool {
         let has_untouched_list = || inputs.iter().any(|&slot| self.is_untouched_list(slot));
         match action {
-            Action::Lower(_) | Action::Jump(_) => true,
+            Action::Lower { .. } | Action::Jump(_) => true,
             Action::Move => !has_untouched_list(),
             Action::List(op) => {
                 let position = op.position_input().and_then(|input| inputs.get(input));
@@ -261,7 +261,7 @@ impl<'a, R: Resident> Tracer<'a, R> {
     ) -> Result<(Vec<Item<Value>>, usize)> {
         let builder = &mut self.builder;
         match &instruction.action {
-            Action::Lower(lowering) => Ok((lowering(builder, Arguments(inputs))?, position + 1)),
+            Action::Lower { lowering, .. } => Ok((lowering(builder, Arguments(inputs))?, position + 1)),
             Action::Move => Ok((inputs.to_vec(), position + 1)),
             Action::List(op) => {
                 let at = op.position_input().map_or(Ok(None), |input| Arguments(inputs).optional(input))?;

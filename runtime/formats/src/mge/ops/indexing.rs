@@ -218,7 +218,7 @@ fn get(node: &mut Node, style: Style) -> Result<Action> {
 
 fn set(node: &mut Node, style: Style, combine: Combine) -> Result<Action> {
     let masks = masks(node, 2)?;
-    Ok(Action::lower(move |builder, inputs| {
+    Ok(Action::update(move |builder, inputs| {
         let mut selection = Selection::new(builder, &masks, inputs, 2)?;
         let value = inputs.get(1)?;
         let value = if builder.ty(value).count() == 1 { builder.reshape_to_scalar(value)? } else { value };

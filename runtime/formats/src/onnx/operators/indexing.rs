@@ -110,7 +110,7 @@ impl Reduction {
 
 fn scatter_elements(site: &mut Site) -> Result<Action> {
     let (axis, reduction) = (site.int_or("axis", 0)?, Reduction::read(site)?);
-    Ok(Action::lower(move |builder, args| {
+    Ok(Action::update(move |builder, args| {
         let [x, indices, updates] = args.first()?;
         reduction.apply(builder, [x, updates], &|builder, [x, updates], combine| {
             builder.scatter_elements(x, indices, updates, builder.axis(x, axis)?, combine)
@@ -120,7 +120,7 @@ fn scatter_elements(site: &mut Site) -> Result<Action> {
 
 fn scatter_nd(site: &mut Site) -> Result<Action> {
     let reduction = Reduction::read(site)?;
-    Ok(Action::lower(move |builder, args| {
+    Ok(Action::update(move |builder, args| {
         let [x, indices, updates] = args.first()?;
         let coordinates = coordinates(builder, x, indices)?;
         reduction.apply(builder, [x, updates], &|builder, [x, updates], combine| {

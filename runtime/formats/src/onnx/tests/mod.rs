@@ -4,6 +4,7 @@ mod control;
 mod operators;
 mod refusals;
 mod storage;
+mod types;
 mod write;
 
 use megenginelite_graph::{Element, Limits, Program, Result, Tensor, reference};
