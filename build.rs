@@ -54,6 +54,7 @@ fn preformatted(command: &clap::Command) -> String {
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src/args.rs");
+    println!("cargo::rerun-if-changed=src/args");
     println!("cargo::rustc-env=MEGENGINELITE_VERSION={}", version());
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     for shell in clap_complete::Shell::value_variants() {

@@ -1,5 +1,9 @@
 //! The command line. build.rs includes this file to write the man page and completions, so it uses only clap.
 
+#[cfg(feature = "serve")]
+#[path = "args/serve.rs"]
+pub mod serve;
+
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -58,6 +62,11 @@ pub enum Command {
   megenginelite info model.onnx --shape input_ids=1x128
   megenginelite info model.mge --graph | dot -Tsvg > plan.svg")]
     Info(Info),
+
+    /// Serve models over HTTP, by the Open Inference Protocol
+    #[cfg(feature = "serve")]
+    #[command(after_help = serve::EXAMPLES)]
+    Serve(serve::Serve),
 
     /// List the devices, and say why a GPU is missing
     Devices {

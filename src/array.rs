@@ -56,7 +56,7 @@ fn decode(dtype: DType, bytes: &[u8]) -> Number {
 }
 
 /// A real number may round to a narrower float, but not overflow. Every other value must stay exact.
-fn encode(dtype: DType, number: Number) -> Option<[u8; 8]> {
+pub fn encode(dtype: DType, number: Number) -> Option<[u8; 8]> {
     let bits = match dtype {
         DType::BF16 => bf16::from_f64(number.real()).to_bits().into(),
         DType::F16 => f16::from_f64(number.real()).to_bits().into(),

@@ -7,6 +7,8 @@ mod info;
 mod kernels;
 mod run;
 mod selftest;
+#[cfg(feature = "serve")]
+mod serve;
 
 use std::io::{self, Write};
 
@@ -26,6 +28,8 @@ pub fn dispatch(Args { command, worker }: Args) -> Result<()> {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Info(args) => info::info(&args),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => serve::serve(args),
         Command::Devices { json } => devices::devices(json),
         Command::Compile(args) => compile::compile(&args, worker.as_deref()),
         Command::Kernels(args) => kernels::kernels(&args),

@@ -1,9 +1,9 @@
-"""Classify a digit with MegEngine Lite's own Python client, unchanged, on this project's library.
+"""Classify a digit through Lite's Python interface. Needs: pip install . pillow
+
+It also runs with MegEngine's own client on this project's library (pip install megengine==1.13.0 'numpy<2' pillow):
 
     cargo build --release --workspace
     LITE_LIB_PATH=target/release/liblite_shared.so python examples/python/infer.py
-
-Needs: pip install megengine==1.13.0 'numpy<2' pillow
 """
 
 from pathlib import Path

@@ -16,7 +16,7 @@ const LOG_LEVELS: [Level; 4] = [Level::DEBUG, Level::INFO, Level::WARN, Level::E
 static LOG_LEVEL: AtomicUsize = AtomicUsize::new(WARN as usize);
 
 /// The least severe message that C callers want to see.
-pub fn log_level() -> Level {
+pub(crate) fn log_level() -> Level {
     LOG_LEVELS[LOG_LEVEL.load(Ordering::Relaxed)]
 }
 

@@ -12,6 +12,7 @@ mod convert;
 mod files;
 mod global;
 mod handles;
+mod log;
 mod network;
 mod packing;
 mod status;
@@ -21,8 +22,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use megenginelite_sys::lite::*;
 
-pub use global::log_level;
 pub use handles::check_handles;
+pub use log::log_to_stderr;
 
 mod functions {
     pub(crate) use crate::cache::*;

@@ -1,7 +1,5 @@
 //! Exports the functions of `vendor/lite-c/*.h`, with every handle checked and messages going to stderr.
 
-mod log;
-
 use std::sync::Once;
 
 use megenginelite_sys::lite::*;
@@ -10,7 +8,7 @@ fn table() -> &'static Lite {
     static START: Once = Once::new();
     START.call_once(|| {
         megenginelite_capi::check_handles();
-        log::install();
+        megenginelite_capi::log_to_stderr();
     });
     &megenginelite_capi::TABLE
 }

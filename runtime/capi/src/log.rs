@@ -8,8 +8,8 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Metadata, Subscriber};
 
-/// The library has its own copy of `tracing`, so this never replaces a subscriber of the application's.
-pub(crate) fn install() {
+/// For a shared library, which has its own copy of `tracing`: this never replaces a subscriber of the application's.
+pub fn log_to_stderr() {
     let _ = tracing::subscriber::set_global_default(Stderr);
 }
 
@@ -22,7 +22,7 @@ impl Subscriber for Stderr {
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= megenginelite_capi::log_level()
+        metadata.is_event() && *metadata.level() <= crate::global::log_level()
     }
 
     fn event(&self, event: &Event<'_>) {
