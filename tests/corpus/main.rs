@@ -36,3 +36,13 @@ fn assert_all(check: fn(&Case) -> Result<(), Box<dyn std::error::Error>>) {
 fn every_case_gives_the_stored_outputs() {
     assert_all(check);
 }
+
+#[test]
+fn argmax_and_argmin_take_the_last_nan_as_megengine_does() {
+    let model = include_bytes!("ops/argmax_ties/model.mge");
+    let mut network = megenginelite::Network::builder().load_from_memory(model).unwrap();
+    let rows = [[f32::NAN, 9.0, f32::NAN, -9.0], [-9.0, 9.0, 9.0, 0.0], [f32::NAN, 9.0, -9.0, 0.0]];
+    network.set_input("x", &megenginelite::Tensor::from_vec([3, 4], rows.concat()).unwrap()).unwrap();
+    network.run().unwrap();
+    assert_eq!([0, 1].map(|output| network.output::<i32>(output).unwrap().to_vec().unwrap()), [[2, 1, 0], [2, 0, 0]]);
+}

@@ -21,7 +21,6 @@ LEFT_OUT = {
     "^(image_decoder|tfidfvectorizer|flexattention)": "not supported",
     "^linear_attention_(state_trajectory|compact_value_heads)": "not supported",
     "^causal_conv_with_state_dilated_d2_l0_k3$|^constant_pad_negative_pads$": "not supported",
-    "^(ai_onnx_ml|batchnorm_.*training|dequantizepacked|groupedmatmul|logcumsumexp|pack|unpack)": "not supported",
     "^averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True$": "ONNX Runtime disagrees with it too",
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use megenginelite_graph::program::{Action, Dim, Instruction, Port, Slot};
-use megenginelite_graph::{Error, ErrorKind, Program, Result, bail, ensure, error};
+use megenginelite_graph::{DType, Error, ErrorKind, Program, Result, bail, ensure, error};
 
 use super::element::{ElementType, Narrow};
 use super::operators::{self, Operator};
@@ -123,9 +123,16 @@ impl<'a> Compiler<'a> {
         }
         self.nodes(&graph.nodes)?;
         ensure!(!graph.outputs.is_empty(), InvalidModel, "the model has no outputs");
+        // What is declared as a sequence of maps from class to probability stays a tensor.
+        let zip_maps = self.program.instructions.iter().filter(|node| &*node.operator == "ai.onnx.ml.ZipMap");
+        let probabilities: std::collections::HashSet<_> = zip_maps.flat_map(|node| node.outputs.clone()).collect();
         for output in &graph.outputs {
             let slot = self.result(output.name)?;
-            let port = self.port(output, slot)?;
+            let port = if probabilities.contains(&slot) {
+                Some(Port { name: output.name.to_string(), slot, dtype: Some(DType::F32), shape: None })
+            } else {
+                self.port(output, slot)?
+            };
             self.program.outputs.extend(port);
         }
         Ok(())

@@ -33,7 +33,31 @@ enum Specials {
     NegativeZeroIsNan,
 }
 
+/// What rounding to a narrow float needs to know.
+#[derive(Clone, Copy)]
+pub struct SmallFloat {
+    pub mantissa: u32,
+    pub least_normal: f64,
+    pub largest: f64,
+    /// Infinity or NaN, if the type has one for what is too large.
+    pub overflow: Option<f64>,
+}
+
 impl ElementType {
+    pub fn small_float(self) -> Option<SmallFloat> {
+        let Self::Narrow(narrow @ Narrow { encoding: Encoding::Float { mantissa, bias, specials }, .. }) = self else {
+            return None;
+        };
+        let values = (0..1 << narrow.bits).map(|code| narrow.decode(code).to_f64());
+        let largest = values.filter(|value| value.is_finite()).fold(0.0, f64::max);
+        let overflow = match specials {
+            Specials::None => None,
+            Specials::Ieee => Some(f64::INFINITY),
+            Specials::AllOnesIsNan | Specials::NegativeZeroIsNan => Some(f64::NAN),
+        };
+        Some(SmallFloat { mantissa, least_normal: 2_f64.powi(1 - bias), largest, overflow })
+    }
+
     pub fn from_number(number: i64) -> Result<Self> {
         let narrow = |name, bits, encoding| Self::Narrow(Narrow { name, bits, encoding });
         let float = |mantissa, bias, specials| Encoding::Float { mantissa, bias, specials };

@@ -181,6 +181,10 @@ impl<'a> Site<'a> {
         tensor::load(&proto::Tensor::decode(message)?, self.options).map(Some)
     }
 
+    pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        self.stored(name)?.map(|stored| stored.constant.tensor()).transpose()
+    }
+
     /// The value of a `Constant` node, from whichever attribute holds it.
     pub fn constant(&mut self) -> Result<tensor::Stored> {
         let tensor = if let Some(stored) = self.stored("value")? {

@@ -6,6 +6,7 @@ use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, bail, build
 
 use super::known_shape;
 use super::shape::NO_AXIS;
+use crate::lower::formula::formula;
 use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::node::Node;
 use crate::mge::quantize::{convert, dequantize, round_to};
@@ -85,8 +86,18 @@ fn extreme_position(node: &mut Node, mode: ReduceMode) -> Result<Action> {
     node.outputs[0] = None;
     Ok(Action::lower(move |builder, inputs| {
         let x = inputs.get(0)?;
-        let position = builder.reduce(mode, x, &[builder.axis(x, axis)?])?;
-        builder.cast(position, DType::I32)
+        let axis = builder.axis(x, axis)?;
+        let position = builder.reduce(mode, x, &[axis])?;
+        let position = builder.cast(position, DType::I32)?;
+        if !builder.dtype(x).is_float() {
+            return Ok(position);
+        }
+        // The graph takes the first NaN of a row, and MegEngine the last.
+        let steps = builder.iota(DType::F32, builder.size(x, axis)?)?;
+        let steps = builder.along_axis(steps, axis, builder.rank(x))?;
+        let nans = formula(builder, [x, steps], |[x, steps]| x.unary(Mode::IsNan).select(steps, 0.0))?;
+        let last_nan = builder.reduce(ReduceMode::Max, nans, &[axis])?;
+        formula(builder, [position, last_nan], |[position, last_nan]| position.max(last_nan.cast(DType::I32)))
     }))
 }
 

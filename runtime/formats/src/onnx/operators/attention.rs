@@ -240,7 +240,7 @@ pub fn rotate(
 pub struct Rotary {
     interleaved: bool,
     pub heads: Option<usize>,
-    turned: Option<usize>,
+    pub turned: Option<usize>,
 }
 
 impl Rotary {

@@ -3,6 +3,7 @@
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Mode, Result, Tensor, Value, bail, ensure, shape};
 
+use super::small_floats::round_to;
 use super::{MANY, Operator, host, op};
 use crate::lower::formula::{Term, formula};
 use crate::lower::types::like_input;
@@ -151,11 +152,11 @@ fn swapped(mode: Mode) -> Result<Action> {
     Ok(Action::lower(move |builder, args| builder.map(mode, &[args.get(1)?, args.get(0)?])))
 }
 
-fn function(body: impl Fn(Term) -> Term + Send + Sync + 'static) -> Result<Action> {
+pub fn function(body: impl Fn(Term) -> Term + Send + Sync + 'static) -> Result<Action> {
     Ok(Action::lower(move |builder, args| formula(builder, args.first()?, |[x]| body(x))))
 }
 
-fn activation(site: &mut Site, name: &str) -> Result<Action> {
+pub fn activation(site: &mut Site, name: &str) -> Result<Action> {
     let activation = Activation::named(name, |parameter| site.float(parameter))?;
     function(move |x| activation.of(x))
 }
@@ -279,9 +280,13 @@ fn dropout(site: &mut Site) -> Result<Action> {
 const FLOAT8_OPTIONS: [&str; 2] = ["saturate", "round_mode"];
 
 fn cast(site: &mut Site) -> Result<Action> {
+    let (to, saturate) = (site.required("to", Site::element)?, site.int_or("saturate", 1)? != 0);
     site.without_effect(&FLOAT8_OPTIONS);
     site.accept_narrow(0);
-    let to = site.required("to", Site::dtype)?;
+    if let Some(format) = to.small_float() {
+        return Ok(Action::lower(move |builder, args| round_to(builder, args.get(0)?, format, saturate)));
+    }
+    let to = to.computed()?;
     function(move |x| x.cast(to))
 }
 

@@ -6,28 +6,35 @@ mod creation;
 mod einsum;
 mod elementwise;
 mod geometry;
+mod gguf;
+mod grouped_matmul;
 mod indexing;
 mod known;
 mod layout;
 mod linear_attention;
+mod log_cumsum;
 mod loss;
 mod matrix;
 mod microsoft;
+mod ml;
 mod normalization;
+mod packing;
 mod pooling;
 mod quantization;
 mod random;
 mod recurrent;
 mod reduction;
 mod resize;
+mod retired;
 mod sampling;
 mod selection;
 mod sequence;
 mod signal;
 mod slicing;
+mod small_floats;
 
-use megenginelite_graph::Result;
 use megenginelite_graph::program::Action;
+use megenginelite_graph::{Result, error};
 
 use super::site::Site;
 
@@ -69,18 +76,23 @@ const STANDARD: &[&[Operator]] = &[
     creation::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
+    gguf::OPERATORS,
+    grouped_matmul::OPERATORS,
     indexing::OPERATORS,
     layout::OPERATORS,
     linear_attention::OPERATORS,
+    log_cumsum::OPERATORS,
     loss::OPERATORS,
     matrix::OPERATORS,
     normalization::OPERATORS,
+    packing::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
+    retired::OPERATORS,
     sampling::OPERATORS,
     selection::OPERATORS,
     sequence::OPERATORS,
@@ -88,8 +100,15 @@ const STANDARD: &[&[Operator]] = &[
     slicing::OPERATORS,
 ];
 
+/// Reads a node as the standard operator of this name and opset, which means the same.
+fn as_standard(site: &mut Site, name: &str, opset: i64) -> Result<Action> {
+    site.opset = opset;
+    let operator = STANDARD.iter().copied().flatten().find(|operator| operator.name == name);
+    (operator.ok_or_else(|| error!(Internal, "there is no operator {name}"))?.read)(site)
+}
+
 /// Every operator with its domain.
 pub fn all() -> impl Iterator<Item = (&'static str, &'static Operator)> {
-    let domains = [("", STANDARD), ("com.microsoft", microsoft::FAMILIES)].into_iter();
+    let domains = [("", STANDARD), ("com.microsoft", microsoft::FAMILIES), ("ai.onnx.ml", ml::FAMILIES)].into_iter();
     domains.flat_map(|(domain, families)| families.iter().copied().flatten().map(move |operator| (domain, operator)))
 }

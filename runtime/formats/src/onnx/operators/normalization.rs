@@ -6,7 +6,7 @@ use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure};
 
 use super::reduction::lp_norm;
 use super::{Operator, known, op};
-use crate::lower::formula::formula;
+use crate::lower::formula::{formula, formulas};
 use crate::lower::norm::{batch_norm, group_norm, local_response_norm, moments};
 use crate::onnx::site::Site;
 
@@ -33,11 +33,14 @@ fn stash_type(site: &mut Site) -> Result<DType> {
 }
 
 fn batch(site: &mut Site) -> Result<Action> {
-    site.without_effect(&["momentum"]);
-    site.only("training_mode", 0)?;
     site.only("is_test", 1)?;
-    ensure!(site.outputs.len() == 1, Unsupported, "the outputs of training");
     let (epsilon, per_channel) = (epsilon(site)?, site.int_or("spatial", 1)? != 0);
+    // Before opset 14, only its outputs say that a node uses the batch's own statistics.
+    let (momentum, is_training) = (site.float_or("momentum", 0.9)?, site.flag("training_mode")?);
+    if is_training || site.outputs.len() > 1 {
+        ensure!(per_channel && (is_training || site.opset < 14), Unsupported, "the outputs of training");
+        return Ok(Action::lower(move |builder, args| by_own_statistics(builder, args.first()?, momentum, epsilon)));
+    }
     Ok(Action::lower(move |builder, args| {
         let [x, mut parameters @ ..] = args.first::<5>()?;
         let mut sizes = builder.shape(x).get(1..).unwrap_or_default().to_vec();
@@ -47,6 +50,24 @@ fn batch(site: &mut Site) -> Result<Action> {
         }
         batch_norm(builder, x, parameters, epsilon)
     }))
+}
+
+/// The result, the running mean and variance, and the batch's mean and reciprocal deviation.
+fn by_own_statistics(builder: &mut Builder, inputs: [Value; 5], momentum: f64, epsilon: f64) -> Result<[Value; 5]> {
+    let ([x, scale, bias, old_mean, old_variance], rank) = (inputs, builder.rank(inputs[0]));
+    ensure!(rank >= 2, InvalidModel, "{} has no channels", builder.ty(x));
+    let [mean, variance] = moments(builder, x, &(0..rank).filter(|&axis| axis != 1).collect::<Vec<_>>())?;
+    let parameters = [builder.along_axis(scale, 1, rank)?, builder.along_axis(bias, 1, rank)?, mean, variance];
+    let y = batch_norm(builder, x, parameters, epsilon)?;
+    let statistics = [builder.flatten(mean, 0..rank)?, builder.flatten(variance, 0..rank)?, old_mean, old_variance];
+    let [running_mean, running_variance, mean, inverse_deviation] =
+        formulas(builder, statistics, |[mean, variance, old_mean, old_variance]| {
+            let [running_mean, running_variance] = [(old_mean, mean), (old_variance, variance)]
+                .map(|(old, new)| old.cast(new.dtype()) * momentum + new * (1.0 - momentum));
+            [running_mean, running_variance, mean, 1.0 / (variance + epsilon).sqrt()]
+                .map(|it| it.cast(old_mean.dtype()))
+        })?;
+    Ok([y, running_mean, running_variance, mean, inverse_deviation])
 }
 
 fn instance(site: &mut Site) -> Result<Action> {
@@ -121,14 +142,17 @@ fn lp(site: &mut Site) -> Result<Action> {
 }
 
 fn mean_variance(site: &mut Site) -> Result<Action> {
-    let axes = site.ints("axes")?.unwrap_or_else(|| vec![0, 2, 3]);
+    // These two are from before opset 9.
+    let (across_channels, divides) = (site.flag("across_channels")?, site.int_or("normalize_variance", 1)? != 0);
+    let axes = site.ints("axes")?.unwrap_or_else(|| if across_channels { vec![0, 1, 2, 3] } else { vec![0, 2, 3] });
     let epsilon = site.float_or("epsilon", 1e-9)?;
     Ok(Action::lower(move |builder, args| {
         let x = args.get(0)?;
         let axes = known::axes((!axes.is_empty()).then_some(&axes), builder.rank(x))?;
         let [mean, variance] = moments(builder, x, &axes)?;
         formula(builder, [x, mean, variance], |[x, mean, variance]| {
-            ((x.widened() - mean) / (variance.sqrt() + epsilon)).cast(x.dtype())
+            let centred = x.widened() - mean;
+            if divides { centred / (variance.sqrt() + epsilon) } else { centred }.cast(x.dtype())
         })
     }))
 }

@@ -6,6 +6,7 @@ use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Size, Value, ens
 
 use super::convolution::Convolution;
 use super::matrix::add_bias;
+use super::small_floats::round_to;
 use super::{Operator, op};
 use crate::lower::formula::{formula, formulas};
 use crate::onnx::element::ElementType;
@@ -229,12 +230,19 @@ impl Granularity {
 }
 
 pub fn quantize_linear(site: &mut Site) -> Result<Action> {
-    // Saturation concerns 8-bit floats, which are refused.
-    site.without_effect(&["saturate"]);
-    let precision = site.dtype("precision")?;
+    let (precision, saturate) = (site.dtype("precision")?, site.int_or("saturate", 1)? != 0);
     ensure!(precision.is_none_or(|dtype| dtype == DType::F32), Unsupported, "a precision other than f32");
     let (granularity, stated) = (Granularity::read(site)?, site.element("output_dtype")?);
-    let target = match site.accept_narrow(2).map(ElementType::Narrow).or(stated) {
+    let element = site.accept_narrow(2).map(ElementType::Narrow).or(stated);
+    if let Some(format) = element.and_then(ElementType::small_float) {
+        return Ok(Action::lower(move |builder, args| {
+            // The zero point of a float is always 0, and only gives the type.
+            let Quantized { values, scale, .. } = granularity.spread(builder, Quantized::at(args, 0)?)?;
+            let steps = formula(builder, [values, scale], |[x, scale]| x.cast(DType::F32) / scale.cast(DType::F32))?;
+            round_to(builder, steps, format, saturate)
+        }));
+    }
+    let target = match element {
         Some(ElementType::Narrow(narrow)) if narrow.integer_range().is_some() => {
             narrow.integer_range().map(|range| Target { dtype: narrow.widened(), range })
         }

@@ -97,3 +97,50 @@ fn a_file_optimised_for_other_hardware_says_how_to_save_it() {
     assert_fails(with("com.microsoft", "NhwcFusedConv"), "com.microsoft.NhwcFusedConv");
     assert!(!with("org.example", "Conv").unwrap_err().to_string().contains("save it again"));
 }
+
+/// A regressor of one tree: a branch on feature `feature` that leads to `children`, and two leaves.
+fn one_branch(feature: i64, children: [i64; 2]) -> Message {
+    let tree =
+        node("TreeEnsembleRegressor", "x", "y").bytes(7, "ai.onnx.ml").texts("nodes_modes", "BRANCH_LT,LEAF,LEAF");
+    let tree = tree.ints("nodes_treeids", &[0; 3]).ints("nodes_nodeids", &[0, 1, 2]).floats("nodes_values", &[0.0; 3]);
+    let tree = tree.ints("nodes_truenodeids", &[children[0], 0, 0]).ints("nodes_falsenodeids", &[children[1], 0, 0]);
+    single(17, tree.ints("nodes_featureids", &[feature, 0, 0]))
+}
+
+#[test]
+fn a_damaged_tree_is_an_error() {
+    let x = [floats(&[1.0, 2.0])];
+    assert!(run(&one_branch(1, [1, 2]), &x).is_ok());
+    assert_fails(run(&one_branch(2, [1, 2]), &x), "takes 3 features, not 2");
+    assert_fails(read(&one_branch(0, [1, 3])), "has no node 3");
+    assert_fails(read(&one_branch(0, [1, 0])), "in a circle");
+}
+
+#[test]
+fn a_final_zip_map_is_a_tensor_and_other_sequences_are_refused() {
+    let ending_in = |last: Message| {
+        let sequence = new().bytes(1, "y").bytes(2, new().bytes(4, new()));
+        model(17, graph("x", &[last], "").bytes(12, sequence))
+    };
+    let zip_map = node("ZipMap", "x", "y").bytes(7, "ai.onnx.ml").ints("classlabels_int64s", &[3, 4]);
+    let x = [tensor(&[1, 2], &[0.25_f32, 0.75])];
+    assert_eq!(run(&ending_in(zip_map), &x).unwrap(), x);
+    assert_fails(read(&ending_in(node("SequenceConstruct", "x", "y"))), "a sequence as an input or output");
+}
+
+#[test]
+fn attention_whose_result_in_onnx_runtime_is_an_accident_is_refused() {
+    let microsoft = |operator, inputs| node(operator, inputs, "y").bytes(7, "com.microsoft").int("num_heads", 1);
+    let zeros = |shape: &[usize]| tensor(shape, &vec![0.0_f32; shape.iter().product()]);
+
+    let window = microsoft("GroupQueryAttention", "x").int("kv_num_heads", 1).int("local_window_size", 0);
+    assert_fails(read(&single(17, window)), "local_window_size = 0");
+
+    let cross = model(17, graph("q,k", &[microsoft("MultiHeadAttention", "q,k,k").int("unidirectional", 1)], "y"));
+    assert_fails(run(&cross, &[zeros(&[1, 2, 8]), zeros(&[1, 4, 8])]), "more new keys than queries");
+
+    let rotary = microsoft("RotaryEmbedding", "x,at,table,table").int("rotary_embedding_dim", 4);
+    let rotary = model(17, graph("x,table", &[rotary], "y").weight("at", &tensor(&[1], &[0_i64])));
+    assert!(run(&rotary, &[zeros(&[1, 2, 8]), zeros(&[3, 2])]).is_ok());
+    assert_fails(run(&rotary, &[zeros(&[1, 2, 8]), zeros(&[3, 4])]), "wider than");
+}

@@ -63,6 +63,10 @@ impl Message {
         self.attribute(name, 3, new().bytes(4, value))
     }
 
+    pub fn texts(self, name: &str, list: &str) -> Self {
+        self.attribute(name, 8, new().each(9, names(list)))
+    }
+
     pub fn graph(self, name: &str, value: Message) -> Self {
         self.attribute(name, 5, new().bytes(6, value))
     }

@@ -42,7 +42,7 @@ impl MultiHead {
 
     /// The output, and all keys and values.
     fn apply(
-        self,
+        mut self,
         builder: &mut Builder,
         qkv: [Value; 3],
         past: [Option<Value>; 2],
@@ -54,6 +54,11 @@ impl MultiHead {
             with_heads(builder, qkv[1], heads)?,
             with_heads(builder, qkv[2], heads)?,
         );
+        // ONNX Runtime's causal mask leaves the last query's row empty, however many keys follow it.
+        if self.attention.reach[1].is_some() && builder.size(new_k, 2)? > builder.size(q, 2)? {
+            ensure!(builder.size(q, 2)? == 1, Unsupported, "causal attention to more new keys than queries");
+            self.attention.reach[1] = None;
+        }
         let (k, v) = (after_past(builder, past[0], new_k)?, after_past(builder, past[1], v)?);
         let [batch, _, keys, _] = builder.dims(k)?;
         let padding = padding.map(|padding| self.padding_bias(builder, padding, batch, keys)).transpose()?;
@@ -103,6 +108,7 @@ impl MultiHead {
 
 fn attention(site: &mut Site) -> Result<Action> {
     site.only("do_rotary", 0)?;
+    site.without_effect(&["rotary_embedding_dim"]);
     site.only("past_present_share_buffer", 0)?;
     let (multi_head, widths) = (MultiHead::read(site)?, site.counts("qkv_hidden_sizes", 1)?);
     Ok(Action::lower(move |builder, args| {
@@ -152,6 +158,9 @@ fn rotary_embedding(site: &mut Site) -> Result<Action> {
     let rotary = Rotary::read(site)?;
     Ok(Action::lower(move |builder, args| {
         let [x, mut at, cosines, sines] = args.first()?;
+        // ONNX Runtime would read such a table as if it were narrower and had more rows.
+        let fits = rotary.turned.is_none_or(|turned| builder.size(cosines, 1).is_ok_and(|width| width <= turned / 2));
+        ensure!(fits, Unsupported, "a rotary cache that is wider than the rotated part of a head");
         let mut rotary = rotary;
         if rotary.heads.is_none() && builder.rank(x) != 4 {
             rotary.heads = Some((builder.size(x, 2)? / 2 / builder.size(cosines, 1)?).pin_count());
@@ -251,7 +260,9 @@ fn group_query_attention(site: &mut Site) -> Result<Action> {
     site.only("qk_output", 0)?;
     let (is_causal, is_smooth) = (site.int_or("causal", 1)? != 0, site.int_or("smooth_softmax", 0)? == 1);
     let mut attention = Attention::read(site, is_causal)?.with_softcap(site)?;
-    attention.reach[0] = site.int("local_window_size")?.filter(|&size| size > 0).map(|size| size - 1);
+    let window = site.int("local_window_size")?;
+    ensure!(window != Some(0), Unsupported, "local_window_size = 0");
+    attention.reach[0] = window.filter(|&size| size > 0).map(|size| size - 1);
     let (heads, kv_heads) = (site.required("num_heads", Site::count)?, site.required("kv_num_heads", Site::count)?);
     let rotary = site.flag("do_rotary")?.then_some(site.flag("rotary_interleaved")?);
     let operator = GroupQuery { attention, heads: [heads, kv_heads, kv_heads], rotary, is_smooth };

@@ -4,9 +4,16 @@ mod attention;
 mod blocks;
 mod embedding;
 mod fused;
+mod precursors;
 mod quantized;
 
 use super::Operator;
 
-pub const FAMILIES: &[&[Operator]] =
-    &[attention::OPERATORS, blocks::OPERATORS, embedding::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
+pub const FAMILIES: &[&[Operator]] = &[
+    attention::OPERATORS,
+    blocks::OPERATORS,
+    embedding::OPERATORS,
+    fused::OPERATORS,
+    precursors::OPERATORS,
+    quantized::OPERATORS,
+];

@@ -1,0 +1,196 @@
+//! Preparing features, which lie along the last axis, and looking up results.
+
+use std::collections::HashMap;
+
+use megenginelite_graph::op::ReduceMode;
+use megenginelite_graph::program::Action;
+use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure};
+
+use crate::lower::formula::formula;
+use crate::onnx::operators::reduction::lp_norm;
+use crate::onnx::operators::slicing::fit_length;
+use crate::onnx::operators::{MANY, Operator, host, op};
+use crate::onnx::site::Site;
+
+pub const OPERATORS: &[Operator] = &[
+    op("ArrayFeatureExtractor", 2, extract),
+    op("Binarizer", 1, binarize),
+    op("FeatureVectorizer", MANY, vectorize),
+    op("Imputer", 1, impute),
+    host("LabelEncoder", 1, encode_labels),
+    op("Normalizer", 1, normalize),
+    host("OneHotEncoder", 1, one_hot),
+    op("Scaler", 1, scale),
+    op("ZipMap", 1, zip_map),
+];
+
+/// A vector becomes one row.
+fn as_rows(builder: &mut Builder, x: Value) -> Result<Value> {
+    if builder.rank(x) == 1 { builder.unsqueeze(x, 0) } else { Ok(x) }
+}
+
+fn extract(_: &mut Site) -> Result<Action> {
+    Ok(Action::lower(|builder, args| {
+        let [x, indices] = args.first()?;
+        let (x, indices) = (as_rows(builder, x)?, builder.flatten(indices, 0..builder.rank(indices))?);
+        builder.gather(x, indices, builder.axis(x, -1)?)
+    }))
+}
+
+fn binarize(site: &mut Site) -> Result<Action> {
+    let threshold = site.float_or("threshold", 0.0)?;
+    Ok(Action::lower(move |builder, args| {
+        formula(builder, args.first()?, |[x]| {
+            let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
+            real.gt(threshold).cast(x.dtype())
+        })
+    }))
+}
+
+fn vectorize(site: &mut Site) -> Result<Action> {
+    let widths = site.counts("inputdimensions", 0)?;
+    ensure!(widths.len() == site.inputs.len(), InvalidModel, "inputdimensions needs an entry for each input");
+    Ok(Action::lower(move |builder, args| {
+        let mut parts = args.all()?;
+        for (part, &width) in parts.iter_mut().zip(&widths) {
+            let rows = as_rows(builder, *part)?;
+            let rows = builder.flatten(rows, 1..builder.rank(rows))?;
+            let rows = builder.cast(rows, DType::F32)?;
+            *part = fit_length(builder, rows, 1, width, 0.0)?;
+        }
+        builder.concat(&parts, 1)
+    }))
+}
+
+/// A constant with a value for each feature, or one for all.
+fn per_feature(builder: &mut Builder, values: &[Scalar], dtype: DType) -> Result<Value> {
+    let shape = if values.len() == 1 { Vec::new() } else { vec![values.len()] };
+    builder.generate(dtype, &shape, |at| values[at])
+}
+
+fn floats(site: &mut Site, name: &str) -> Result<Vec<Scalar>> {
+    Ok(site.floats(name)?.into_iter().flatten().map(Scalar::of).collect())
+}
+
+fn integers(site: &mut Site, name: &str) -> Result<Vec<Scalar>> {
+    Ok(site.ints(name)?.into_iter().flatten().map(Scalar::of).collect())
+}
+
+fn impute(site: &mut Site) -> Result<Action> {
+    let real = (floats(site, "imputed_value_floats")?, Scalar::from(site.float_or("replaced_value_float", 0.0)?));
+    let whole = (integers(site, "imputed_value_int64s")?, Scalar::of(site.int_or("replaced_value_int64", 0)?));
+    let (values, replaced) = if real.0.is_empty() { whole } else { real };
+    ensure!(!values.is_empty(), InvalidModel, "it has no values to put in");
+    Ok(Action::lower(move |builder, args| {
+        let x = args.get(0)?;
+        let is_missing = match replaced.to_f64().is_nan() {
+            true => builder.unary(Mode::IsNan, x)?,
+            false => builder.map_scalar(Mode::Eq, x, replaced)?,
+        };
+        let values = per_feature(builder, &values, builder.dtype(x))?;
+        builder.select(is_missing, values, x)
+    }))
+}
+
+fn scale(site: &mut Site) -> Result<Action> {
+    let mut or = |name: &str, neutral: f64| {
+        floats(site, name).map(|given| if given.is_empty() { vec![neutral.into()] } else { given })
+    };
+    let (offsets, factors) = (or("offset", 0.0)?, or("scale", 1.0)?);
+    Ok(Action::lower(move |builder, args| {
+        let x = args.get(0)?;
+        let dtype = if builder.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 };
+        let inputs = [x, per_feature(builder, &offsets, dtype)?, per_feature(builder, &factors, dtype)?];
+        formula(builder, inputs, |[x, offset, factor]| ((x.cast(dtype) - offset) * factor).cast(DType::F32))
+    }))
+}
+
+fn normalize(site: &mut Site) -> Result<Action> {
+    let power = site.choice("norm", &[("MAX", None), ("L1", Some(1)), ("L2", Some(2))])?;
+    Ok(Action::lower(move |builder, args| {
+        let x = builder.cast(args.get(0)?, DType::F32)?;
+        let last = [builder.axis(x, -1)?];
+        let norm = match power {
+            Some(power) => lp_norm(builder, x, &last, power)?,
+            None => builder.reduce(ReduceMode::Max, x, &last)?,
+        };
+        formula(builder, [x, norm], |[x, norm]| norm.eq(0.0).select(x, x / norm))
+    }))
+}
+
+/// The probabilities stay a tensor, with a column for each class.
+fn zip_map(site: &mut Site) -> Result<Action> {
+    site.without_effect(&["classlabels_int64s", "classlabels_strings"]);
+    Ok(Action::lower(|builder, args| as_rows(builder, args.get(0)?)))
+}
+
+fn one_hot(site: &mut Site) -> Result<Action> {
+    ensure!(site.texts("cats_strings")?.is_none_or(|names| names.is_empty()), Unsupported, "strings");
+    let (categories, allows_unknown) = (site.required("cats_int64s", Site::ints)?, site.int_or("zeros", 1)? != 0);
+    let (count, limits) = (categories.len(), site.limits());
+    let columns: HashMap<_, _> = categories.into_iter().zip(0..).collect();
+    Ok(Action::host(move |args| {
+        let x = args.get(0)?;
+        let ty = TensorType::new(DType::F32, [x.shape(), &[count]].concat())?;
+        limits.check_memory(ty.bytes())?;
+        Tensor::build(ty, |rows: &mut [f32]| {
+            for (row, value) in x.to_vec::<i64>()?.into_iter().enumerate() {
+                match columns.get(&value) {
+                    Some(column) => rows[row * count + column] = 1.0,
+                    None if allows_unknown => {}
+                    None => bail!(InvalidArgument, "{value} is none of the categories"),
+                }
+            }
+            Ok(())
+        })
+    }))
+}
+
+/// The keys or the values of a `LabelEncoder`, from whichever attribute holds them.
+fn label_column(site: &mut Site, side: &str) -> Result<Tensor> {
+    if let Some(tensor) = site.tensor(&format!("{side}_tensor"))? {
+        Ok(tensor)
+    } else if let Some(list) = site.ints(&format!("{side}_int64s"))? {
+        Tensor::from_slice(&[list.len()], &list)
+    } else if let Some(list) = site.floats(&format!("{side}_floats"))? {
+        Tensor::from_slice(&[list.len()], &list)
+    } else {
+        bail!(Unsupported, "strings")
+    }
+}
+
+/// Equal numbers of one dtype have one key, and so have all NaNs.
+fn label_key(tensor: &Tensor, at: usize) -> i128 {
+    match tensor.get(at).to_f64() {
+        real if real.is_nan() => -1,
+        real if tensor.dtype().is_float() => (real + 0.0).to_bits().into(),
+        _ => tensor.get(at).to_i128(),
+    }
+}
+
+fn encode_labels(site: &mut Site) -> Result<Action> {
+    site.without_effect(&["default_string"]);
+    let (keys, values) = (label_column(site, "keys")?, label_column(site, "values")?);
+    ensure!(
+        keys.count() == values.count(),
+        InvalidModel,
+        "it has {} keys, but {} values",
+        keys.count(),
+        values.count()
+    );
+    let (real, whole) = (site.float_or("default_float", -0.0)?, site.int_or("default_int64", -1)?);
+    let default = match site.tensor("default_tensor")? {
+        Some(tensor) => tensor.item()?,
+        None if values.dtype().is_float() => real.into(),
+        None => Scalar::of(whole),
+    };
+    // From the back, so that the first of two equal keys counts.
+    let table: HashMap<_, _> = (0..keys.count()).rev().map(|at| (label_key(&keys, at), values.get(at))).collect();
+    Ok(Action::host(move |args| {
+        let x = args.get(0)?;
+        let (expected, given) = (keys.dtype(), x.dtype());
+        ensure!(expected.is_float() == given.is_float(), InvalidModel, "its keys are {expected}, not {given}");
+        let look_up = |at| table.get(&label_key(&x, at)).copied().unwrap_or(default);
+        Tensor::from_fn(TensorType::new(values.dtype(), x.shape())?, look_up)
+    }))
+}
