@@ -41,9 +41,7 @@ impl Session {
         let mut builder = builder(args, library)?;
         let (mut network, mut load_time) = timed_load(&builder, &args.model)?;
         if args.placement.device == "auto" {
-            // Upstream's library gives no reasons.
-            let reasons = (network.device() == Device::Cpu).then(|| library.missing_devices().unwrap_or_default());
-            announce(network.device(), &reasons.unwrap_or_default());
+            announce(network.device(), network.device() == Device::Cpu);
         }
         let given = inputs::read(&network, args)?;
         files.read.extend(given.iter().map(|given| given.text).chain(args.library.as_deref()));
@@ -96,10 +94,10 @@ pub fn bind<'a>(network: &'a mut Network, inputs: &'a [DynTensor]) -> Binding<'a
     inputs.iter().enumerate().fold(network.bind(), |binding, (index, tensor)| binding.input(index, tensor))
 }
 
-/// Says what `auto` chose, and in a line each why it found no GPU. `devices` gives the rest.
-fn announce(device: impl std::fmt::Display, reasons: &[String]) {
-    reasons.iter().filter_map(|reason| reason.lines().next()).for_each(note);
-    note(format!("using {device}"));
+/// Says what `auto` chose.
+fn announce(device: impl std::fmt::Display, is_cpu: bool) {
+    let reason = if is_cpu { ": no usable GPU (`megenginelite devices` says why)" } else { "" };
+    note(format!("using {device}{reason}"));
 }
 
 fn library(args: &args::Session) -> Result<Library> {
@@ -134,7 +132,7 @@ pub fn open_device(name: &str) -> Result<engine::Device> {
         return Ok(engine::Device::open(name.parse()?)?);
     }
     let device = engine::Device::auto();
-    announce(device.id(), &if device.id() == engine::DeviceId::Cpu { engine::survey().notes } else { Vec::new() });
+    announce(device.id(), device.id() == engine::DeviceId::Cpu);
     Ok(device)
 }
 

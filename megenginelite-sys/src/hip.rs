@@ -38,7 +38,7 @@ const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) {
 ///
 /// `MEGENGINELITE_HIP_LIBRARY` names the one file to load. Without it the search goes through `ROCM_PATH`,
 /// `HIP_PATH`, `DTKROOT` and `DTK_HOME`, the system's library path, `/opt/rocm*` and `/opt/dtk*`, and the wheels of
-/// the active Python environment.
+/// the active Python environment. In each it looks into `core-X.Y` as well.
 pub fn runtime() -> Result<&'static Loaded<Hip>, &'static LoadError> {
     static RUNTIME: Lazy<Result<Loaded<Hip>, LoadError>> = Lazy::new(|| {
         let candidates = variable("MEGENGINELITE_HIP_LIBRARY").map_or_else(|| candidates(NAMES), |only| vec![only]);
@@ -51,7 +51,10 @@ pub fn runtime() -> Result<&'static Loaded<Hip>, &'static LoadError> {
 /// Where a library of ROCm or DTK with one of `names` may be, best first.
 pub(crate) fn candidates(names: &[&str]) -> Vec<PathBuf> {
     let within = |root: PathBuf| -> Vec<PathBuf> {
-        let mut folders: Vec<_> = LIBRARY_FOLDERS.iter().map(|folder| root.join(folder)).collect();
+        // Current ROCm installs into `core-X.Y`, and without the development files nothing links to that.
+        let roots = [vec![root.clone()], entries(&root, "core")].concat();
+        let mut folders: Vec<_> =
+            roots.iter().flat_map(|root| LIBRARY_FOLDERS.iter().map(|folder| root.join(folder))).collect();
         folders.retain(|folder| folder.is_dir());
         if folders.is_empty() {
             folders.push(root.join(LIBRARY_FOLDERS[0]));
@@ -66,6 +69,20 @@ pub(crate) fn candidates(names: &[&str]) -> Vec<PathBuf> {
         usual.push(packages.join("torch"));
     }
     named.flat_map(within).chain(names.iter().map(PathBuf::from)).chain(usual.into_iter().flat_map(within)).collect()
+}
+
+impl hipDeviceProp_tR0000 {
+    /// The field `integrated`, which follows `gcnArchName`.
+    pub fn is_integrated(&self) -> bool {
+        self.unread2[..4] != [0; 4]
+    }
+}
+
+impl hipDeviceProp_tR0600 {
+    /// The field `integrated`, which is the second after `multiProcessorCount`.
+    pub fn is_integrated(&self) -> bool {
+        self.unread2[4..8] != [0; 4]
+    }
 }
 
 #[cfg(test)]

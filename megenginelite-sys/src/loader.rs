@@ -124,11 +124,27 @@ pub unsafe fn load<T: FunctionTable>(
     what: &'static str,
     candidates: impl IntoIterator<Item = impl Into<PathBuf>>,
 ) -> Result<Loaded<T>, LoadError> {
+    // SAFETY: passed on to the caller.
+    unsafe { load_suitable(what, candidates, |_| Ok(())) }
+}
+
+/// As [`load`], but passes over the libraries that `check` gives a reason against.
+///
+/// # Safety
+/// As for [`load`].
+pub(crate) unsafe fn load_suitable<T: FunctionTable>(
+    what: &'static str,
+    candidates: impl IntoIterator<Item = impl Into<PathBuf>>,
+    check: impl Fn(&T) -> Result<(), String>,
+) -> Result<Loaded<T>, LoadError> {
     let mut attempts = Vec::new();
     for path in candidates {
         // SAFETY: passed on to the caller.
         match unsafe { Library::open(path).and_then(|library| library.table()) } {
-            Ok(loaded) => return Ok(loaded),
+            Ok(loaded) => match check(&loaded) {
+                Ok(()) => return Ok(loaded),
+                Err(reason) => attempts.push(Attempt::new(loaded.library.path, reason)),
+            },
             Err(attempt) => attempts.push(attempt),
         }
     }

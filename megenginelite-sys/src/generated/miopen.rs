@@ -5,6 +5,7 @@ pub const miopenHalf: u32 = 0;
 pub const miopenFloat: u32 = 1;
 pub const miopenBFloat16: u32 = 5;
 pub const miopenConvolution: u32 = 0;
+pub const MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC: u32 = 1;
 pub type miopenStatus_t = ::core::ffi::c_int;
 #[repr(C)]
 #[derive(Debug)]
@@ -109,7 +110,12 @@ required {
     ) -> miopenStatus_t;
 }
 optional {
-
+    #[doc = " Optional: old releases lack it."]
+    pub fn miopenSetConvolutionAttribute(
+        convolution: miopenConvolutionDescriptor_t,
+        attribute: ::core::ffi::c_int,
+        value: ::core::ffi::c_int,
+    ) -> miopenStatus_t;
 }
 } }; }
 

@@ -39,7 +39,10 @@ required {
     pub fn nvrtcDestroyProgram(program: *mut nvrtcProgram) -> nvrtcResult;
 }
 optional {
-
+    #[doc = " Optional: from CUDA 11.2."]
+    pub fn nvrtcGetNumSupportedArchs(count: *mut ::core::ffi::c_int) -> nvrtcResult;
+    #[doc = " Optional: from CUDA 11.2."]
+    pub fn nvrtcGetSupportedArchs(architectures: *mut ::core::ffi::c_int) -> nvrtcResult;
 }
 } }; }
 

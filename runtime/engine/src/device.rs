@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use megenginelite_gpu::{Api, Gpu};
+use megenginelite_gpu::{Api, DeviceInfo, Gpu};
 use megenginelite_graph::{Error, Result, error};
 
 /// In the order that [`Device::auto`] prefers.
@@ -69,10 +69,23 @@ impl Device {
         gpu.map(Self::Gpu).map_err(|error| error.context(format_args!("cannot use {id}")))
     }
 
-    /// The first HIP device, else the first CUDA device, else the CPU. Logs why it passed over each.
+    /// The first GPU that can run kernels, else the CPU: cards before integrated GPUs, and HIP before CUDA. Warns of
+    /// each GPU that it passes over.
     pub fn auto() -> Self {
-        let open = |api| Gpu::open(api, 0).inspect_err(|error| tracing::info!("no {api} device: {error}")).ok();
-        let device = APIS.into_iter().find_map(open).map_or(Self::Cpu, Self::Gpu);
+        let open = |gpu: DeviceInfo| {
+            let opened = gpu.check_compiler().and_then(|()| Gpu::open(gpu.api, gpu.index));
+            opened.inspect_err(|error| tracing::warn!("not using {} ({}): {error}", gpu.id(), gpu.name)).ok()
+        };
+        let mut integrated = Vec::new();
+        // CUDA is not started if HIP has a card.
+        let card = APIS.into_iter().find_map(|api| {
+            let found =
+                megenginelite_gpu::devices(api).inspect_err(|error| tracing::debug!("no {api} device: {error}"));
+            let (built_in, cards): (Vec<_>, Vec<_>) = found.ok()?.into_iter().partition(|gpu| gpu.integrated);
+            integrated.extend(built_in);
+            cards.into_iter().find_map(open)
+        });
+        let device = card.or_else(|| integrated.into_iter().find_map(open)).map_or(Self::Cpu, Self::Gpu);
         tracing::info!("using {}", device.id());
         device
     }
@@ -97,22 +110,23 @@ pub struct Description {
 pub struct Survey {
     /// In the order that [`Device::auto`] prefers; the CPU is last.
     pub devices: Vec<Description>,
-    /// For each GPU interface without a device, why.
+    /// Why each GPU interface has no device, or a device no compiler.
     pub notes: Vec<String>,
 }
 
 /// Finds every device.
 pub fn survey() -> Survey {
-    let mut survey = Survey::default();
+    let (mut survey, mut gpus) = (Survey::default(), Vec::new());
     for api in APIS {
         match megenginelite_gpu::devices(api) {
-            Ok(found) => survey.devices.extend(found.into_iter().map(|gpu| Description {
-                id: DeviceId::of_gpu(api, gpu.index),
-                name: gpu.name,
-                arch: gpu.arch,
-            })),
+            Ok(found) => gpus.extend(found),
             Err(error) => survey.notes.push(format!("no {api} device: {error}")),
         }
+    }
+    gpus.sort_by_key(|gpu| gpu.integrated);
+    for gpu in gpus {
+        survey.notes.extend(gpu.check_compiler().err().map(|error| format!("{} cannot run models: {error}", gpu.id())));
+        survey.devices.push(Description { id: DeviceId::of_gpu(gpu.api, gpu.index), name: gpu.name, arch: gpu.arch });
     }
     survey.devices.push(Description { id: DeviceId::Cpu, name: cpu_name(), arch: crate::backend::cpu_arch() });
     survey

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::compile::Modules;
+use crate::driver::rtc::Rtc;
 use crate::driver::{self, Driver, Handle};
 use crate::fork::{check_not_forked, note_driver_started};
 use crate::pinned::PinnedPool;
@@ -37,12 +38,19 @@ pub struct DeviceInfo {
     pub memory_bytes: u64,
     pub compute_units: usize,
     pub wave_width: usize,
+    /// Whether it is part of the processor, and so likely slower than a card beside it.
+    pub integrated: bool,
 }
 
 impl DeviceInfo {
     /// As in `hip:0`.
     pub fn id(&self) -> String {
         format!("{}:{}", self.api, self.index)
+    }
+
+    /// Whether kernels can be compiled for it. A driver may come without a compiler; the error says what to install.
+    pub fn check_compiler(&self) -> Result<()> {
+        Rtc::for_device(&Target::of_device(self)?).map(drop)
     }
 }
 

@@ -12,7 +12,7 @@
 
 struct miopenHandle { void* stream; bool searched; };
 struct miopenTensorDescriptor { std::array<int, 4> sizes, strides; };
-struct miopenConvolutionDescriptor { int pad[2], stride[2], dilation[2], groups; };
+struct miopenConvolutionDescriptor { int pad[2], stride[2], dilation[2], groups; bool deterministic; };
 
 namespace {
 
@@ -47,6 +47,9 @@ int miopenCreateConvolutionDescriptor(miopenConvolutionDescriptor_t* c) {
 }
 int miopenDestroyConvolutionDescriptor(miopenConvolutionDescriptor_t convolution) { return delete convolution, 0; }
 int miopenSetConvolutionGroupCount(miopenConvolutionDescriptor_t c, int groups) { return c->groups = groups, 0; }
+int miopenSetConvolutionAttribute(miopenConvolutionDescriptor_t c, int attribute, int value) {
+    return attribute == 1 ? c->deterministic = value, 0 : BAD_PARAMETER;
+}
 
 int miopenSetTensorDescriptor(miopenTensorDescriptor_t tensor, int dtype, int rank, const int* sizes,
     const int* strides) {
@@ -84,6 +87,7 @@ int miopenConvolutionForward(miopenHandle_t handle, const void* alpha, miopenTen
     if (!handle->searched || algorithm != ALGORITHM || bytes < WORKSPACE_BYTES || *(const float*)beta != 0) {
         return BAD_PARAMETER;
     }
+    if (!c->deterministic) return BAD_PARAMETER;
     if (wait_for(handle->stream) != 0) return BAD_PARAMETER;
     std::memset(workspace, 0xff, WORKSPACE_BYTES);
     if (acts("slow")) usleep(300'000);

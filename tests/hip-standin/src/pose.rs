@@ -47,12 +47,13 @@ pub struct PropertyLayout {
     major: usize,
     compute_units: usize,
     target: usize,
+    integrated: usize,
 }
 
 pub const R0000: PropertyLayout =
-    PropertyLayout { size: 792, memory: 256, major: 328, compute_units: 336, target: 396 };
+    PropertyLayout { size: 792, memory: 256, major: 328, compute_units: 336, target: 396, integrated: 652 };
 pub const R0600: PropertyLayout =
-    PropertyLayout { size: 1472, memory: 288, major: 360, compute_units: 388, target: 1160 };
+    PropertyLayout { size: 1472, memory: 288, major: 360, compute_units: 388, target: 1160, integrated: 396 };
 
 impl PropertyLayout {
     pub fn encode(&self, target: &Target) -> Vec<u8> {
@@ -72,6 +73,7 @@ impl PropertyLayout {
         put(self.major, &target.generation.to_ne_bytes());
         put(self.compute_units, &COMPUTE_UNITS.to_ne_bytes());
         put(self.target, target.id.as_bytes());
+        put(self.integrated, &i32::from(target.integrated).to_ne_bytes());
         bytes
     }
 }

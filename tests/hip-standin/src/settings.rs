@@ -55,14 +55,16 @@ fn variable<T>(name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
 pub struct Target {
     pub id: String,
     pub generation: u32,
+    pub integrated: bool,
 }
 
 impl Target {
-    pub fn parse(id: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (id, integrated) = text.strip_suffix("/integrated").map_or((text, false), |id| (id, true));
         let digits = id.split(':').next()?.strip_prefix("gfx")?;
         let (generation, model) = digits.split_at_checked(digits.len().checked_sub(2)?)?;
         u8::from_str_radix(model, 16).ok()?;
-        Some(Self { id: id.to_owned(), generation: generation.parse().ok()? })
+        Some(Self { id: id.to_owned(), generation: generation.parse().ok()?, integrated })
     }
 
     pub fn processor(&self) -> &str {

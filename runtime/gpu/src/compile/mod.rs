@@ -55,7 +55,7 @@ fn objects_beside(
     cache: &Cache,
     loaded: &HashMap<u128, Module>,
 ) -> Result<Vec<Arc<Object>>> {
-    let rtc = Rtc::load(target.api)?;
+    let rtc = Rtc::for_target(target)?;
     let key = |target: &Target, kernel: &Kernel| {
         xxh3_128(format!("{} {:?} {}", rtc.identity, target.compiler_options(), program(target, &[kernel])).as_bytes())
     };
@@ -202,6 +202,7 @@ impl Modules {
             kernels.iter().copied().filter(|kernel| !functions.contains_key(&kernel.name)).collect::<Vec<_>>()
         };
         if !missing().is_empty() {
+            gpu.info().check_compiler()?;
             let mut modules = lock(&self.modules);
             let missing = missing();
             for (kernel, object) in

@@ -69,7 +69,15 @@ fn describe(cuda: &Cuda, index: usize) -> Result<DeviceInfo> {
         memory_bytes: memory_bytes as u64,
         compute_units: attribute(cuda, device, sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         wave_width: 32,
+        // A Jetson has no other GPU to prefer.
+        integrated: false,
     })
+}
+
+/// 12040 for CUDA 12.4. `None` without a driver.
+pub(super) fn driver_version() -> Option<u32> {
+    let (cuda, mut version) = (sys::driver().ok()?, 0);
+    call!(cuda, cuDriverGetVersion(&mut version)).ok().filter(|()| version > 0).map(|()| version as u32)
 }
 
 pub(super) struct CudaDriver {

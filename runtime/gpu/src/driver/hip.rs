@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use megenginelite_graph::ensure;
 use megenginelite_sys::hip::{self as sys, Hip};
 
 use super::{
@@ -82,11 +83,13 @@ fn describe(hip: &Hip, index: i32) -> Result<DeviceInfo> {
             let mut room = [<$layout>::default(); 2];
             call!(hip, $($function)*(room.as_mut_ptr(), index))?;
             let [properties, _] = room;
+            let arch = text_of(&properties.gcnArchName);
             DeviceInfo {
                 api: Api::Hip,
+                integrated: properties.is_integrated() || is_part_of_a_ryzen(&arch),
                 index: index as usize,
                 name: text_of(&properties.name),
-                arch: text_of(&properties.gcnArchName),
+                arch,
                 memory_bytes: properties.totalGlobalMem as u64,
                 compute_units: properties.multiProcessorCount.max(1) as usize,
                 wave_width: properties.warpSize as usize,
@@ -97,6 +100,12 @@ fn describe(hip: &Hip, index: i32) -> Result<DeviceInfo> {
         Some(_) => read!(sys::hipDeviceProp_tR0600, hipGetDevicePropertiesR0600?),
         None => read!(sys::hipDeviceProp_tR0000, hipGetDeviceProperties),
     })
+}
+
+/// For the runtimes that leave the property `integrated` at 0.
+fn is_part_of_a_ryzen(arch: &str) -> bool {
+    const CHIPS: [&str; 11] = ["902", "909", "90c", "1033", "1035", "1036", "1103", "1150", "1151", "1152", "1153"];
+    arch.split(':').next().and_then(|name| name.strip_prefix("gfx")).is_some_and(|chip| CHIPS.contains(&chip))
 }
 
 pub(super) struct HipDriver {
@@ -207,6 +216,12 @@ impl Driver for HipDriver {
 
     unsafe fn launch(&self, function: Handle, geometry: Geometry, argument: &[u64], stream: Handle) -> Result<()> {
         let Geometry { grid: [x, y, z], threads, .. } = geometry;
+        // A dispatch counts threads in 32 bits, and some runtimes let the count wrap.
+        ensure!(
+            x.checked_mul(threads).is_some(),
+            Limit,
+            "HIP launches under 2^32 threads, not {x} blocks of {threads}"
+        );
         let mut arguments = [argument.as_ptr().cast_mut().cast()];
         let (function, stream, arguments) = (function.cast(), stream.cast(), arguments.as_mut_ptr());
         call!(self.hip, hipModuleLaunchKernel(function, x, y, z, threads, 1, 1, 0, stream, arguments, null_mut()))
@@ -282,6 +297,19 @@ mod tests {
         let ended = |status: usize| unsafe { driver.end_capture(Handle(status as _)) };
         assert!(matches!(ended(901), Ok(None)));
         assert!(ended(900).is_err());
+    }
+
+    #[test]
+    fn a_launch_of_too_many_threads_does_not_reach_the_runtime() {
+        extern "C" fn launch() -> sys::hipError_t {
+            0
+        }
+        let driver = HipDriver { hip: Box::leak(Box::new(table_of(launch as _))), index: 0 };
+        let geometry = |blocks| Geometry { grid: [blocks, 1, 1], threads: 256, shared_bytes: 0 };
+        // SAFETY: `launch` uses none of its arguments.
+        let launched = |blocks| unsafe { driver.launch(Handle(null_mut()), geometry(blocks), &[], Handle(null_mut())) };
+        assert!(launched((1 << 24) - 1).is_ok());
+        assert_eq!(launched(1 << 24).unwrap_err().kind(), crate::ErrorKind::Limit);
     }
 
     #[test]

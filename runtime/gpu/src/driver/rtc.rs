@@ -5,7 +5,7 @@ use std::path::Path;
 use std::ptr::null_mut;
 
 use super::{left_out, message, text_of, unavailable};
-use crate::{Api, Result};
+use crate::{Api, Result, Target};
 
 type Compile = dyn Fn(&str, &[String]) -> Result<Vec<u8>, String> + Send + Sync;
 
@@ -19,9 +19,9 @@ pub(crate) struct Rtc {
 }
 
 macro_rules! rtc {
-    ($module:ident, $parallel:expr, $version:ident, $describe:ident, $create:ident, $compile:ident, $destroy:ident,
+    ($table:expr, $parallel:expr, $version:ident, $describe:ident, $create:ident, $compile:ident, $destroy:ident,
      log: $log_size:ident, $log:ident, code: $code_size:ident, $code:ident) => {{
-        let table = megenginelite_sys::$module::compiler().map_err(unavailable)?;
+        let table = $table;
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.
         let status = unsafe { (table.$version)(&mut major, &mut minor) };
@@ -76,23 +76,68 @@ macro_rules! rtc {
 }
 
 impl Rtc {
-    pub fn load(api: Api) -> Result<Self> {
-        match api {
+    /// The compiler whose code this machine's driver loads.
+    pub fn for_device(target: &Target) -> Result<Self> {
+        match target.api {
             #[cfg(feature = "hip")]
-            Api::Hip => rtc!(
-                hiprtc, hip_compiles_in_parallel, hiprtcVersion, hiprtcGetErrorString, hiprtcCreateProgram,
-                hiprtcCompileProgram, hiprtcDestroyProgram,
-                log: hiprtcGetProgramLogSize, hiprtcGetProgramLog, code: hiprtcGetCodeSize, hiprtcGetCode
-            ),
+            Api::Hip => Self::hiprtc(),
             #[cfg(feature = "cuda")]
-            Api::Cuda => rtc!(
-                nvrtc, || true, nvrtcVersion, nvrtcGetErrorString, nvrtcCreateProgram,
-                nvrtcCompileProgram, nvrtcDestroyProgram,
-                log: nvrtcGetProgramLogSize, nvrtcGetProgramLog, code: nvrtcGetCUBINSize, nvrtcGetCUBIN
-            ),
+            Api::Cuda => Self::nvrtc(target.cuda_arch, super::cuda::driver_version()),
             #[allow(unreachable_patterns)]
-            _ => Err(left_out(api)),
+            api => Err(left_out(api)),
         }
+    }
+
+    /// That one, or else any that knows the target: the code may be for another machine.
+    pub fn for_target(target: &Target) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if target.api == Api::Cuda {
+            return Self::for_device(target).or_else(|_| Self::nvrtc(target.cuda_arch, None));
+        }
+        Self::for_device(target)
+    }
+
+    #[cfg(feature = "hip")]
+    fn hiprtc() -> Result<Self> {
+        const ADVICE: &str = if cfg!(windows) {
+            "install AMD's HIP SDK, as the display driver has no compiler"
+        } else {
+            "install the HIP runtime with its hiprtc, such as ROCm's package rocm-hip-runtime"
+        };
+        let found = megenginelite_sys::hiprtc::compiler().map_err(|error| unavailable(format!("{error}; {ADVICE}")))?;
+        rtc!(
+            found, hip_compiles_in_parallel, hiprtcVersion, hiprtcGetErrorString, hiprtcCreateProgram,
+            hiprtcCompileProgram, hiprtcDestroyProgram,
+            log: hiprtcGetProgramLogSize, hiprtcGetProgramLog, code: hiprtcGetCodeSize, hiprtcGetCode
+        )
+    }
+
+    #[cfg(feature = "cuda")]
+    fn nvrtc(arch: u32, driver: Option<u32>) -> Result<Self> {
+        use std::collections::BTreeMap;
+        use std::sync::Mutex;
+
+        use megenginelite_sys::nvrtc::{Nvrtc, compiler_for};
+        use megenginelite_sys::{LoadError, Loaded};
+
+        type Search = Result<Loaded<Nvrtc>, LoadError>;
+        static SEARCHES: Mutex<BTreeMap<(u32, Option<u32>), Search>> = Mutex::new(BTreeMap::new());
+        let search =
+            crate::device::lock(&SEARCHES).entry((arch, driver)).or_insert_with(|| compiler_for(arch, driver)).clone();
+        // CUDA 13 dropped the cards before Turing.
+        let package = match driver {
+            _ if arch < 50 => "nvidia-cuda-nvrtc-cu11",
+            Some(..12_000) => "nvidia-cuda-nvrtc-cu11",
+            Some(13_000..) | None if arch >= 75 => "nvidia-cuda-nvrtc",
+            _ => "nvidia-cuda-nvrtc-cu12",
+        };
+        let advice = format!("install the CUDA toolkit, or `pip install {package}` in the active Python environment");
+        let found = search.map_err(|error| unavailable(format!("{error}; {advice}")))?;
+        rtc!(
+            found, || true, nvrtcVersion, nvrtcGetErrorString, nvrtcCreateProgram,
+            nvrtcCompileProgram, nvrtcDestroyProgram,
+            log: nvrtcGetProgramLogSize, nvrtcGetProgramLog, code: nvrtcGetCUBINSize, nvrtcGetCUBIN
+        )
     }
 
     /// The code object, or the compiler's log.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use megenginelite_graph::op::Conv;
 use megenginelite_graph::schedule::Step;
-use megenginelite_graph::{DType, ensure};
+use megenginelite_graph::{DType, bail, ensure};
 use megenginelite_sys::miopen::{self as sys, Miopen};
 
 use crate::device::lock;
@@ -77,6 +77,13 @@ impl Convolution {
         let mode = sys::miopenConvolution as i32;
         call!(table, miopenInitConvolutionDescriptor(descriptor, mode, y[0], x[0], y[1], x[1], y[2], x[2]))?;
         call!(table, miopenSetConvolutionGroupCount(descriptor, conv.groups as i32))?;
+        // Some of its kernels add with atomics, in an order that changes from run to run.
+        let Some(set) = table.miopenSetConvolutionAttribute else {
+            bail!(Unsupported, "this MIOpen cannot be asked for the same bits in every run");
+        };
+        // SAFETY: the descriptor is ours.
+        let status = unsafe { set(descriptor, sys::MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC as i32, 1) };
+        check("miopenSetConvolutionAttribute", status)?;
 
         let code = match dtype {
             DType::F16 => sys::miopenHalf,
