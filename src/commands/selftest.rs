@@ -36,13 +36,18 @@ pub fn selftest(args: &Selftest, is_worker: bool) -> Result<()> {
     };
     selftest::check(&gpu, &args.filter, &mut report)?;
     selftest::measure(&gpu, &args.filter, &mut report)?;
-    ensure!(!rows.is_empty(), "no test has {:?} in its name", args.filter);
+    // A kernel that gives wrong results is not worth timing, and may have left the device unusable.
+    let wants_tilings = args.json && rows.iter().all(|row| row.outcome.is_ok());
+    let products = if wants_tilings { selftest::time_tilings(&gpu, &args.filter)? } else { Vec::new() };
+    ensure!(!rows.is_empty() || !products.is_empty(), "no test has {:?} in its name", args.filter);
     let (failed, total) = (rows.iter().filter(|row| row.outcome.is_err()).count(), rows.len());
     if args.json {
         let tests: Value = rows.iter().map(to_json).collect();
-        say_json(
-            &json!({"build": version, "device": info.id(), "name": info.name, "arch": info.arch, "tests": tests}),
-        )?;
+        say_json(&json!({
+            "build": version, "os": OS, "device": info.id(), "name": info.name, "arch": info.arch,
+            "compute_units": info.compute_units, "wave_width": info.wave_width, "memory_bytes": info.memory_bytes,
+            "integrated": info.integrated, "compiler": info.compiler()?, "tests": tests, "products": products,
+        }))?;
     } else {
         say(format!("{} of {total} passed", total - failed))?;
     }

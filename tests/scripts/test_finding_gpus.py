@@ -84,7 +84,9 @@ class FindingGpus(unittest.TestCase):
         return self.command("selftest", "--filter", "?", **variables).stderr
 
     def run_model(self, *arguments, **variables):
-        return self.command("run", MODEL, "--input", MODEL.with_name("digit.png"), *arguments, **variables)
+        done = self.command("run", MODEL, "--input", MODEL.with_name("digit.png"), *arguments, **variables)
+        done.stderr = re.sub(r".*(this is a debug build|the picture becomes).*\n", "", done.stderr)
+        return done
 
     def test_with_no_gpu_auto_says_one_short_line(self):
         absent = {"MEGENGINELITE_HIP_LIBRARY": self.scratch / "absent.so"}

@@ -73,7 +73,7 @@ impl Device {
     /// each GPU that it passes over.
     pub fn auto() -> Self {
         let open = |gpu: DeviceInfo| {
-            let opened = gpu.check_compiler().and_then(|()| Gpu::open(gpu.api, gpu.index));
+            let opened = gpu.compiler().and_then(|_| Gpu::open(gpu.api, gpu.index));
             opened.inspect_err(|error| tracing::warn!("not using {} ({}): {error}", gpu.id(), gpu.name)).ok()
         };
         let mut integrated = Vec::new();
@@ -125,7 +125,7 @@ pub fn survey() -> Survey {
     }
     gpus.sort_by_key(|gpu| gpu.integrated);
     for gpu in gpus {
-        survey.notes.extend(gpu.check_compiler().err().map(|error| format!("{} cannot run models: {error}", gpu.id())));
+        survey.notes.extend(gpu.compiler().err().map(|error| format!("{} cannot run models: {error}", gpu.id())));
         survey.devices.push(Description { id: DeviceId::of_gpu(gpu.api, gpu.index), name: gpu.name, arch: gpu.arch });
     }
     survey.devices.push(Description { id: DeviceId::Cpu, name: cpu_name(), arch: crate::backend::cpu_arch() });

@@ -1,4 +1,4 @@
-// What the two attention kernels share. A block takes QUERIES queries of one head, and walks over the keys a tile at a
+// What the attention kernels share. A block takes QUERIES queries of one head, and walks over the keys a tile at a
 // time, keeping each query's greatest score so far and rescaling its sums when that grows. No score is ever stored.
 
 template <class K> struct AttentionArguments {

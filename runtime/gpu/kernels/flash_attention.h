@@ -1,37 +1,5 @@
-// Attention on the matrix unit, for f16 and bf16 rows that are whole, aligned chunks, and a positive scale. Scores stay
-// in f32. K gives: T, Mask, MASKED, MASK_VARIES (from query to query), QUERIES, KEYS, PADDED (the head size), GROUPED.
-
-// Starts copying rows [first, ..) of a head. What lies past its last row or column becomes 0.
-template <class Copy, class TileType, class T>
-DEVICE void start_rows(Copy& copy, TileType tile, const T* head, i32 stride, i32 first, i32 rows, i32 columns) {
-    const T* start = settled(head + (i64)(first + Copy::row(0)) * stride + Copy::chunk() * 8);
-    UNROLL for (int pass = 0; pass < Copy::PASSES; pass++) {
-        const i32 row = first + Copy::row(pass);
-        const T* line = start + (i64)(pass * Copy::STEP) * stride;
-        UNROLL for (int panel = 0; panel < Copy::PANELS; panel++) {
-            const i32 column = Copy::chunk(panel) * 8;
-            copy.start(tile, pass, panel, line + panel * TileType::PANEL_CHUNKS * 8, (row < rows) & (column < columns));
-        }
-    }
-}
-
-template <class Fold> DEVICE f32 fold_row_peers(f32 x) {
-    UNROLL for (int mask = Unit::ROW_PEERS_FROM; mask < Unit::ROW_PEERS_TO; mask *= 2) {
-        x = Fold::join(x, shuffle_xor(x, mask));
-    }
-    return x;
-}
-
-// Calls `visitor(sum, i, slot, column)` for each sum that this lane holds; `i` and `slot` tell its row.
-template <class Product, class Visitor> DEVICE void visit_sums(Product& product, Visitor visitor) {
-    UNROLL for (int i = 0; i < Product::DOWN; i++) {
-        UNROLL for (int j = 0; j < Product::ACROSS; j++) {
-            UNROLL for (int e = 0; e < Unit::SUMS; e++) {
-                visitor(product.sums[i][j].at[e], i, Unit::row_slot(e), j * 16 + Unit::column(e));
-            }
-        }
-    }
-}
+// Attention on NVIDIA's matrix unit, for f16 and bf16 rows that are whole, aligned chunks, and a positive scale.
+// K gives: GROUPED, and as `tile_softmax.h`.
 
 template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args) {
     typedef typename K::T T;
@@ -45,7 +13,6 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
     const QueryTile query_tile{shared};
     auto key_tile = [&](int stage) { return KeyTile{shared + QueryTile::BYTES + 2 * stage * KeyTile::BYTES}; };
     auto value_tile = [&](int stage) { return KeyTile{key_tile(stage).base + KeyTile::BYTES}; };
-    auto row_of = [](int i, int slot) { return (i32)Scores::first_row(i) + Unit::row(slot); };
     const AttentionBlock<K> block(args);
     await_inputs();
 
@@ -60,11 +27,7 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
     query_copy.land(query_tile);
     start_keys(0, 0);
 
-    // Without a mask the scale is applied inside the exponential, at no cost.
-    const f32 scale = args.scale, exponent_scale = K::MASKED ? LOG2_E : scale * LOG2_E;
-    const i32 seen_by_all = block.seen_by(args, block.first_query);
-    f32 top[DOWN][SLOTS], total[DOWN][SLOTS] = {};
-    UNROLL for (int r = 0; r < DOWN * SLOTS; r++) top[r / SLOTS][r % SLOTS] = lowest<f32>();
+    TileSoftmax<K, Scores> softmax(args, block);
     Output output;
     output.clear();
 
@@ -82,40 +45,11 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
         if (more && K::GROUPED) start_keys(stage ^ 1, first_key + K::KEYS);
         scores.finish();
 
-        if constexpr (K::MASKED) {
-            visit_sums(scores, [&](f32& score, int i, int slot, i32 column) {
-                i32 query = K::MASK_VARIES ? lesser(block.first_query + row_of(i, slot), args.queries - 1) : 0;
-                i32 key = lesser(first_key + column, args.keys - 1);
-                score = score * scale + value_of(block.mask[query * args.mask.strides[2] + key * args.mask.strides[3]]);
-            });
-        }
-        if (first_key + K::KEYS > seen_by_all) {
-            visit_sums(scores, [&](f32& score, int i, int slot, i32 column) {
-                if (column >= block.seen_by(args, block.first_query + row_of(i, slot)) - first_key) {
-                    score = lowest<f32>();
-                }
-            });
-        }
-
-        f32 shift[DOWN][SLOTS], decay[DOWN][SLOTS];
-        UNROLL for (int r = 0; r < DOWN * SLOTS; r++) shift[r / SLOTS][r % SLOTS] = top[r / SLOTS][r % SLOTS];
-        visit_sums(scores, [&](f32& score, int i, int slot, i32) { shift[i][slot] = ::fmaxf(shift[i][slot], score); });
-        UNROLL for (int i = 0; i < DOWN; i++) {
-            UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-                const f32 new_top = fold_row_peers<FoldMax<f32>>(shift[i][slot]);
-                shift[i][slot] = new_top == lowest<f32>() ? 0 : new_top;
-                decay[i][slot] = quick_exp2((top[i][slot] - shift[i][slot]) * exponent_scale);
-                top[i][slot] = new_top;
-                total[i][slot] *= decay[i][slot];
-            }
-        }
-        visit_sums(scores, [&](f32& score, int i, int slot, i32) {
-            // A mask may be near the least float, which must cancel before it is multiplied.
-            const f32 by = exponent_scale, from = shift[i][slot];
-            score = quick_exp2(K::MASKED ? (score - from) * by : score * by - from * by);
-            total[i][slot] += score;
-        });
-        visit_sums(output, [&](f32& sum, int i, int slot, i32) { sum *= decay[i][slot]; });
+        softmax.take(scores, first_key);
+        softmax.follow_greatest();
+        softmax.exponentiate(scores);
+        scores.visit([&](f32& score, int r, i32) { softmax.total[r] += score; });
+        output.visit([&](f32& sum, int r, i32) { sum *= softmax.decay[r]; });
         output.multiply_held(scores, value_tile(stage));
     }
     output.finish();
@@ -124,17 +58,15 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
     await_copies<0>();
     __syncthreads();
     UNROLL for (int i = 0; i < DOWN; i++) {
-        UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-            const f32 sum = fold_row_peers<FoldSum<f32>>(total[i][slot]);
-            total[i][slot] = sum == 0 ? 0 : quick_reciprocal(sum);
-        }
+        f32 factors[SLOTS];
+        UNROLL for (int slot = 0; slot < SLOTS; slot++) factors[slot] = softmax.reciprocal_of_total(i * SLOTS + slot);
         UNROLL for (int j = 0; j < Output::ACROSS; j++) {
             UNROLL for (int e = 0; e < Unit::SUMS; e += Unit::RUN) {
                 const int slot = Unit::row_slot(e);
                 const u32 column = j * 16 + Unit::column(e);
                 Pack<f32, Unit::RUN> run;
-                UNROLL for (int r = 0; r < Unit::RUN; r++) run.at[r] = output.sums[i][j].at[e + r] * total[i][slot];
-                store((T*)query_tile.chunk(row_of(i, slot), column / 8) + column % 8, cast_all<T>(run));
+                UNROLL for (int r = 0; r < Unit::RUN; r++) run.at[r] = output.sums[i][j].at[e + r] * factors[slot];
+                store((T*)query_tile.chunk(Scores::row(i * SLOTS + slot), column / 8) + column % 8, cast_all<T>(run));
             }
         }
     }

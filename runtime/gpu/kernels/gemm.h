@@ -2,7 +2,8 @@
 //
 // Both operands have k along their rows, in whole, aligned 16-byte chunks. A convolution's left operand is gathered
 // from the image on the way to shared memory. The configuration K gives: A, B, Product, Epilogue, THREADS, ROWS,
-// COLUMNS, CHUNKS (of k, per tile), STAGES, SPILL_ROWS, SHARED_BYTES, BATCH_RANK, WINDOWED, B_IS_CONSTANT, READS_EARLY.
+// COLUMNS, CHUNKS (of k, per tile), STAGES, SPILL_ROWS, SHARED_BYTES, BATCH_RANK, WINDOWED, B_IS_CONSTANT, READS_EARLY,
+// and Offset (which holds any offset in bytes within an operand).
 
 template <class K> struct GemmArguments {
     View<K::BATCH_RANK> a, b;  // The "rows" of these views are batches or groups, their "columns" our rows.
@@ -17,8 +18,14 @@ template <class K> struct GemmArguments {
     Divisor channels, taps_across;
 };
 
+// With offsets of 32 bits, AMD's loads add the base themselves.
+template <class Offset, class T> DEVICE const T* element_at(const T* base, u32 index) {
+    if constexpr (API == API_HIP) return (const T*)((const char*)base + (Offset)index * (Offset)sizeof(T));
+    else return base + (i32)index;
+}
+
 // Copies tiles of a plain matrix. Rows past its end repeat the last one; their sums are never used.
-template <class T, class TileType, int THREADS> struct MatrixSource {
+template <class T, class TileType, int THREADS, class Offset> struct MatrixSource {
     typedef TileCopy<TileType, THREADS> Copy;
     Copy copy;
     const T* data;
@@ -34,12 +41,14 @@ template <class T, class TileType, int THREADS> struct MatrixSource {
         i32 k = (step * TileType::CHUNKS + Copy::chunk()) * (16 / sizeof(T));
         bool valid = k < args.k;
         const T* column = settled(data + k);
-        UNROLL for (int p = 0; p < Copy::PASSES; p++) copy.start(tile, p, 0, column + offsets[p], valid);
+        UNROLL for (int p = 0; p < Copy::PASSES; p++) {
+            copy.start(tile, p, 0, API == API_HIP ? element_at<Offset>(data, offsets[p] + k) : column + offsets[p], valid);
+        }
     }
 };
 
 // Copies tiles of the matrix whose rows are the windows of an image.
-template <class T, class TileType, int THREADS> struct WindowSource {
+template <class T, class TileType, int THREADS, class Offset> struct WindowSource {
     typedef TileCopy<TileType, THREADS> Copy;
     Copy copy;
     const T* data;
@@ -56,15 +65,23 @@ template <class T, class TileType, int THREADS> struct WindowSource {
     }
 
     template <class Arguments> DEVICE void start(const Arguments& args, TileType tile, i32 step) {
+        constexpr u32 V = 16 / sizeof(T), DEPTH = TileType::CHUNKS * V;
         const Window& window = args.window;
-        u32 k = (step * TileType::CHUNKS + Copy::chunk()) * (16 / sizeof(T));
-        bool within = k < (u32)args.k;
-        i32 channel = args.channels.split(k);
-        i32 dx = args.taps_across.split(k) * window.x.dilation, dy = k * window.y.dilation;
-        u32 shift = window.offset(0, dy, dx) + channel;
+        bool within;
+        i32 dx, dy;
+        u32 shift;
+        auto locate = [&](u32 k) {
+            within = k < (u32)args.k;
+            i32 channel = args.channels.split(k);
+            dx = args.taps_across.split(k) * window.x.dilation, dy = k * window.y.dilation;
+            shift = window.offset(0, dy, dx) + channel;
+        };
+        // If a step lies within one tap, AMD's scalar unit finds it for the whole wave.
+        if (API == API_HIP && args.channels.value % DEPTH == 0) locate(step * DEPTH), shift += Copy::chunk() * V;
+        else locate((step * TileType::CHUNKS + Copy::chunk()) * V);
         UNROLL for (int p = 0; p < Copy::PASSES; p++) {
             bool valid = within & window.y.covers(top[p] + dy) & window.x.covers(left[p] + dx);
-            copy.start(tile, p, 0, data + (i32)(offsets[p] + shift), valid);
+            copy.start(tile, p, 0, element_at<Offset>(data, offsets[p] + shift), valid);
         }
     }
 };
@@ -79,6 +96,8 @@ DEVICE bool gather_splits(Product& product, char* partial_sums, u32* arrivals, c
     Flat flat = bits_as<Flat>(product);
     Sum* first = (Sum*)partial_sums + (blockIdx.x * gridDim.y * COUNT * THREADS + threadIdx.x) * V;
     UNROLL for (int i = 0; i < COUNT; i++) store(first + (blockIdx.y * COUNT + i) * THREADS * V, flat.at[i]);
+    // From gfx90a on, a barrier does not wait for a wave's stores, and thread 0's fence waits only for its own.
+    if (API == API_HIP) __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) {
         __threadfence();
@@ -109,7 +128,8 @@ DEVICE bool gather_splits(Product& product, char* partial_sums, u32* arrivals, c
 template <class K> struct GemmOutput {
     typedef typename K::Epilogue E;
     typedef typename K::Product::Sum Sum;
-    static constexpr int PITCH = K::COLUMNS + 8, ROW_RUNS = K::COLUMNS / E::V, ROW_STEP = K::THREADS / ROW_RUNS;
+    static constexpr int PITCH = K::COLUMNS + K::Product::SPILL_PADDING;
+    static constexpr int ROW_RUNS = K::COLUMNS / E::V, ROW_STEP = K::THREADS / ROW_RUNS;
     static constexpr int RUNS = (K::SPILL_ROWS + ROW_STEP - 1) / ROW_STEP, TOGETHER = RUNS < 4 ? RUNS : 4;
     static_assert(K::SPILL_ROWS * PITCH * sizeof(Sum) <= K::SHARED_BYTES && RUNS % TOGETHER == 0, "");
     const GemmArguments<K>& args;
@@ -154,6 +174,7 @@ template <class K> struct GemmOutput {
 template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
     typedef typename K::A A;
     typedef typename K::B B;
+    typedef typename K::Offset Offset;
     typedef Tile<K::ROWS, K::CHUNKS> TileA;
     typedef Tile<K::COLUMNS, K::CHUNKS> TileB;
     constexpr int STAGE_BYTES = TileA::BYTES + TileB::BYTES, DEPTH = K::CHUNKS * 16 / sizeof(A);
@@ -167,19 +188,23 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
     i32 first_row = args.row_tiles.split(batch) * K::ROWS;
     Place<K::BATCH_RANK> origin = args.batches.locate(batch, 0);
     const B* b_data = args.b.template find<B>(origin);
-    MatrixSource<B, TileB, K::THREADS> b(b_data, args.b.strides[K::BATCH_RANK], first_column, args.n);
+    MatrixSource<B, TileB, K::THREADS, Offset> b(b_data, args.b.strides[K::BATCH_RANK], first_column, args.n);
     auto a = [&] {
         const A* data = args.a.template find<A>(origin);
-        if constexpr (K::WINDOWED) return WindowSource<A, TileA, K::THREADS>(data, args.window, first_row, args.m);
-        else return MatrixSource<A, TileA, K::THREADS>(data, args.a.strides[K::BATCH_RANK], first_row, args.m);
+        if constexpr (K::WINDOWED) return WindowSource<A, TileA, K::THREADS, Offset>(data, args.window, first_row, args.m);
+        else return MatrixSource<A, TileA, K::THREADS, Offset>(data, args.a.strides[K::BATCH_RANK], first_row, args.m);
     }();
     const i32 first_step = blockIdx.y * args.steps_per_split;
-    const i32 steps = lesser(args.steps_per_split, (args.k + DEPTH - 1) / DEPTH - first_step);
+    i32 steps = lesser(args.steps_per_split, (args.k + DEPTH - 1) / DEPTH - first_step);
+    // A step past the end adds zeros. AMD's compiler would otherwise clear the sums twice.
+    if (API == API_HIP) steps = greater(steps, 1);
 
+    // With one stage, the next step waits in registers while this one is multiplied.
+    constexpr int AHEAD = K::STAGES == 1 ? 1 : K::STAGES - 1;
     if (!K::B_IS_CONSTANT) await_inputs();
-    ROLLED for (int s = 0; s < K::STAGES - 1 && s < steps; s++) b.start(args, tile_b(s), first_step + s);
+    ROLLED for (int s = 0; s < AHEAD && s < steps; s++) b.start(args, tile_b(s), first_step + s);
     if (K::B_IS_CONSTANT) await_inputs();
-    ROLLED for (int s = 0; s < K::STAGES - 1; s++) {
+    ROLLED for (int s = 0; s < AHEAD; s++) {
         if (s < steps) a.start(args, tile_a(s), first_step + s);
         commit_copies();
     }
@@ -188,16 +213,22 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
 
     typename K::Product product;
     product.clear();
+    Conditioning<A, B, TileCopy<TileB, K::THREADS>> conditioning;
     int stage = 0, vacant = K::STAGES - 1;
     ROLLED for (i32 step = 0; step < steps; step++) {
+        if constexpr (K::STAGES == 1) {
+            conditioning.inspect(a.copy, b.copy);
+            __syncthreads();
+            conditioning.apply(a.copy, b.copy, product);
+        }
         a.copy.land(tile_a(stage));
         b.copy.land(tile_b(stage));
-        await_copies<K::STAGES - 2>();
+        await_copies<AHEAD - 1>();
         __syncthreads();
         if (K::Product::RUNS_BEHIND) product.multiply(tile_a(stage), tile_b(stage));
-        if (step + K::STAGES - 1 < steps) {
-            a.start(args, tile_a(vacant), first_step + step + K::STAGES - 1);
-            b.start(args, tile_b(vacant), first_step + step + K::STAGES - 1);
+        if (step + AHEAD < steps) {
+            a.start(args, tile_a(vacant), first_step + step + AHEAD);
+            b.start(args, tile_b(vacant), first_step + step + AHEAD);
         }
         commit_copies();
         if (!K::Product::RUNS_BEHIND) product.multiply(tile_a(stage), tile_b(stage));
@@ -205,6 +236,7 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
         vacant = stage;
         stage = stage + 1 == K::STAGES ? 0 : stage + 1;
     }
+    conditioning.finish(product, shared);
 
     if (gridDim.y > 1 && !gather_splits<K::THREADS>(product, args.partial_sums, args.arrivals, shared)) return;
     output.write(product, (typename K::Product::Sum*)shared);

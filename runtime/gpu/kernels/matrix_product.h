@@ -1,4 +1,4 @@
-// A block's product of two tiles on the matrix unit.
+// A block's product of two tiles on NVIDIA's matrix unit.
 
 // ROWS x COLUMNS sums, shared among WAVES_DOWN x WAVES_ACROSS waves. GROUPED asks for Hopper's wgmma.
 template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool GROUPED> struct MatrixProduct {
@@ -6,12 +6,26 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
     static constexpr bool RUNS_BEHIND = GROUPED;
     static constexpr int DOWN = ROWS / WAVES_DOWN / 16, ACROSS = COLUMNS / WAVES_ACROSS / 16;
     static constexpr int GROUP_SPAN = ACROSS % 8 == 0 ? 8 : 4;
+    static constexpr int LANE_ROWS = DOWN * Unit::LANE_ROWS, ROW_PEERS_FROM = 1, ROW_PEERS_TO = 4, SPILL_PADDING = 8;
     static_assert(!GROUPED || (WAVES_DOWN % 4 == 0 && ACROSS % 4 == 0), "wgmma takes 64 rows and 64 columns");
     Unit::Sums sums[DOWN][ACROSS];
 
     static DEVICE u32 first_row(int i) { return (i * WAVES_DOWN + threadIdx.x / WAVE % WAVES_DOWN) * 16; }
     static DEVICE u32 first_column(int j) {
         return ((WAVES_ACROSS == 1 ? 0 : threadIdx.x / WAVE / WAVES_DOWN * ACROSS) + j) * 16;
+    }
+
+    static DEVICE i32 row(int r) { return (i32)first_row(r / Unit::LANE_ROWS) + Unit::row(r % Unit::LANE_ROWS); }
+
+    // Calls `visitor(sum, r, column)` for each sum of this lane, where `row(r)` is its row.
+    template <class Visitor> DEVICE void visit(Visitor visitor) {
+        UNROLL for (int i = 0; i < DOWN; i++) {
+            UNROLL for (int j = 0; j < ACROSS; j++) {
+                UNROLL for (int e = 0; e < Unit::SUMS; e++) {
+                    visitor(sums[i][j].at[e], i * Unit::LANE_ROWS + Unit::row_slot(e), first_column(j) + Unit::column(e));
+                }
+            }
+        }
     }
 
     DEVICE void clear() {
@@ -94,7 +108,7 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
     // Writes the sums of rows [FIRST, FIRST + COUNT) to `to`, whose rows are PITCH apart.
     template <int COUNT, int PITCH> DEVICE void spill(f32* to, int first) const {
         static_assert(COUNT % (WAVES_DOWN * 16) == 0, "every wave takes part");
-        constexpr int RUN = Unit::RUN < 4 ? Unit::RUN : 4;
+        constexpr int RUN = Unit::RUN;
         UNROLL for (int i = 0; i < DOWN; i++) {
             if (i * WAVES_DOWN * 16 / COUNT != first / COUNT) continue;
             UNROLL for (int j = 0; j < ACROSS; j++) {

@@ -79,6 +79,10 @@ DEVICE f32 mode_max(f32 a, f32 b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
+#elif API == API_HIP
+// The same, with the test for NaN on the side that is often a constant.
+DEVICE f32 mode_min(f32 a, f32 b) { return !(a >= b) & (b == b) ? a : b; }
+DEVICE f32 mode_max(f32 a, f32 b) { return !(a <= b) & (b == b) ? a : b; }
 #endif
 
 // Solves erfc(x) = y for y <= 1 by Newton steps on the logarithm of both sides.

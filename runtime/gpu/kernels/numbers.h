@@ -64,6 +64,10 @@ template <class T> DEVICE u32 round_pair(f32 low, f32 high) {
     else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 #else
+#if API == API_HIP
+    typedef _Float16 Pair __attribute__((vector_size(4)));
+    if constexpr (Same<T, f16>::value) return bits_as<u32>(Pair{(_Float16)low, (_Float16)high});
+#endif
     return cast<T>(low).bits | (u32)cast<T>(high).bits << 16;
 #endif
 }

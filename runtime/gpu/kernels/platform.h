@@ -1,8 +1,20 @@
 // Everything that is spelled differently in HIP, CUDA and plain C++, apart from the matrix instructions.
 //
 // The generator defines, ahead of this file: API (API_HIP, API_CUDA or API_CPP), WAVE (lanes per wave), UNIT (the
-// matrix instruction), HAS_DOT4 and CUDA_ARCH (80 for sm_80; 0 elsewhere). Nothing is included: compilers differ in
+// matrix instruction), HAS_DOT2, HAS_DOT4 and CUDA_ARCH (80 for sm_80; 0 elsewhere). Nothing is included: compilers differ in
 // which headers they can find.
+
+// The second try, for a compiler that refuses the dot products which its target was thought to have.
+#ifdef NO_DOT_PRODUCTS
+#undef HAS_DOT2
+#undef HAS_DOT4
+#endif
+
+#if API == API_HIP
+#define AMD_HAS(builtin) __has_builtin(__builtin_amdgcn_##builtin)
+#else
+#define AMD_HAS(builtin) 0
+#endif
 
 typedef signed char i8;
 typedef unsigned char u8;
@@ -22,8 +34,9 @@ struct bf16 { u16 bits; };
 #if API == API_CPP
 #define DEVICE inline
 #else
-#define DEVICE __device__ inline __attribute__((always_inline))
+#define DEVICE __device__ inline INLINED
 #endif
+#define INLINED __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -31,12 +44,21 @@ struct bf16 { u16 bits; };
 #define ALIGNED(bytes) __align__(bytes)
 #define ENTRY(threads, resident) extern "C" __global__ void __launch_bounds__(threads, resident)
 #else
-#define ENTRY(threads, resident) extern "C" __global__ __launch_bounds__(threads) void
+// HIP's second bound counts the waves on each of a compute unit's four SIMDs.
+#define ENTRY(threads, resident) \
+    extern "C" __global__ __launch_bounds__(threads, ((resident) * (threads) / WAVE + 3) / 4) void
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #endif
 
 template <class A, class B> struct Same { static constexpr bool value = false; };
 template <class A> struct Same<A, A> { static constexpr bool value = true; };
+
+// Calls `body(Index<i>())` for each i in [FIRST, END): for loops so long that a compiler may decline to unroll them.
+template <int I> struct Index { static constexpr int value = I; };
+template <int FIRST, int END, class Body> DEVICE void for_each(const Body& body) {
+    if constexpr (FIRST + 1 == END) body(Index<FIRST>());
+    else for_each<FIRST, (FIRST + END) / 2>(body), for_each<(FIRST + END) / 2, END>(body);
+}
 
 template <class To, class From> DEVICE To bits_as(From from) {
     static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");
@@ -78,8 +100,22 @@ template <class T> DEVICE T shuffle_xor(T x, int mask) { return __shfl_xor_sync(
 
 DEVICE f32 widen(f16 x) { return (f32)bits_as<_Float16>(x); }
 DEVICE f16 round_to_f16(f32 x) { return bits_as<f16>((_Float16)x); }
+#if AMD_HAS(exp2f)
+DEVICE f32 quick_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }  // exp2f takes five more to make denormals.
+#else
 DEVICE f32 quick_exp2(f32 x) { return exp2f(x); }
+#endif
 #if API == API_HIP
+// Adds the products of two pairs of f16.
+DEVICE f32 dot2(u32 a, u32 b, f32 sum) {
+    typedef _Float16 Pair __attribute__((vector_size(4)));
+    const Pair x = bits_as<Pair>(a), y = bits_as<Pair>(b);
+#if HAS_DOT2
+    return __builtin_amdgcn_fdot2(x, y, sum, false);
+#else
+    return (f32)x[1] * (f32)y[1] + ((f32)x[0] * (f32)y[0] + sum);
+#endif
+}
 DEVICE f32 quick_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 template <class T> DEVICE T shuffle_xor(T x, int mask) { return __shfl_xor(x, mask); }
 #define SHARED_TILES(name, bytes) __shared__ ALIGNED(16) char name[bytes]
@@ -126,6 +162,30 @@ struct ALIGNED(16) Chunk { u32 word[4]; };
 #else
 typedef u32 Chunk __attribute__((vector_size(16)));  // As a struct it would end up in scratch memory.
 #endif
+
+// Stops AMD's compiler from moving instructions across this point. It would gather reads until registers spill.
+DEVICE void keep_order() {
+#if AMD_HAS(sched_barrier)
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+// Hides where a value came from, so that what follows from it is worked out here rather than kept in registers.
+DEVICE u32 afresh(u32 value) {
+#if API == API_HIP && defined(__clang__)
+    asm volatile("" : "+v"(value));
+#endif
+    return value;
+}
+
+// Left to itself, AMD's compiler splits some of these reads into words, which then meet in the same banks.
+DEVICE Chunk read_shared(const char* from) {
+#if API == API_HIP && defined(__clang__)
+    return *(const volatile __attribute__((address_space(3))) Chunk*)from;
+#else
+    return *(const Chunk*)from;
+#endif
+}
 
 #if CUDA_ARCH >= 80
 

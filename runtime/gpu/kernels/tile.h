@@ -9,16 +9,25 @@ template <int ROWS_, int CHUNKS_> struct Tile {
     static_assert(CHUNKS % 4 == 0, "a row is a whole number of panels");
     char* base;
 
+    static DEVICE u32 twist(u32 row) { return PANEL_CHUNKS == 8 ? row % 8 : row / 2 % 4; }
     DEVICE char* chunk(u32 row, u32 index) const {
-        u32 twist = PANEL_CHUNKS == 8 ? row % 8 : row / 2 % 4;
-        return base + index / PANEL_CHUNKS * PANEL_BYTES + row * ROW_BYTES + (index % PANEL_CHUNKS ^ twist) * 16;
+        return base + index / PANEL_CHUNKS * PANEL_BYTES + row * ROW_BYTES + (index % PANEL_CHUNKS ^ twist(row)) * 16;
+    }
+
+    // For AMD, the same in two steps. `start` is a lane's own place in the first panel, and `read` goes on from there by
+    // constants: a multiple of 8 rows, and an index that has no bit in common with the first.
+    static DEVICE u32 start(u32 row, u32 index) {
+        return row * ROW_BYTES + (index ^ twist(row)) * 16;
+    }
+    DEVICE Chunk read(u32 start, int rows, int index) const {
+        return read_shared(base + (start ^ index % PANEL_CHUNKS * 16) + (index / PANEL_CHUNKS * PANEL_BYTES + rows * ROW_BYTES));
     }
 };
 
 // One thread's share of filling a tile: the same chunk of each panel, in every STEP-th row.
 template <class TileType, int THREADS> struct TileCopy {
     static constexpr int PANELS = TileType::CHUNKS / TileType::PANEL_CHUNKS;
-    static constexpr int STEP = THREADS / TileType::PANEL_CHUNKS;
+    static constexpr int ROW_THREADS = TileType::PANEL_CHUNKS, STEP = THREADS / ROW_THREADS;
     static constexpr int PASSES = (TileType::ROWS + STEP - 1) / STEP;
     static_assert(STEP % 8 == 0, "a thread's rows share one permutation");
     ChunkCopy copies[PASSES][PANELS];
@@ -35,6 +44,18 @@ template <class TileType, int THREADS> struct TileCopy {
     DEVICE void start(TileType tile, int pass, int panel, const void* from, bool valid) {
         if (inside(pass)) copies[pass][panel].start(place(tile, pass, panel), from, valid);
     }
+#if API == API_HIP
+    // Replaces each word that waits in registers with `change(word, pass)`.
+    template <class Change> DEVICE void change_words(Change change) {
+        UNROLL for (int pass = 0; pass < PASSES; pass++) {
+            if (!inside(pass)) continue;
+            UNROLL for (int w = 0; w < 4 * PANELS; w++) {
+                Chunk& chunk = copies[pass][w / 4].held;
+                chunk[w % 4] = change(chunk[w % 4], pass);
+            }
+        }
+    }
+#endif
     DEVICE void land(TileType tile) {
         UNROLL for (int pass = 0; pass < PASSES; pass++) {
             UNROLL for (int panel = 0; panel < PANELS; panel++) {

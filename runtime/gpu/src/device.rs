@@ -48,9 +48,9 @@ impl DeviceInfo {
         format!("{}:{}", self.api, self.index)
     }
 
-    /// Whether kernels can be compiled for it. A driver may come without a compiler; the error says what to install.
-    pub fn check_compiler(&self) -> Result<()> {
-        Rtc::for_device(&Target::of_device(self)?).map(drop)
+    /// The version and file of the compiler for it. A driver may come without one; the error says what to install.
+    pub fn compiler(&self) -> Result<String> {
+        Rtc::for_device(&Target::of_device(self)?).map(|rtc| rtc.description)
     }
 }
 

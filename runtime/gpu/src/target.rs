@@ -29,7 +29,8 @@ pub struct Target {
     pub(crate) unit: Unit,
     /// Whether the matrix unit takes bf16 too.
     unit_takes_bf16: bool,
-    /// Whether there is a dot product of four signed bytes.
+    /// Whether there are dot products of two f16, and of four signed bytes.
+    pub(crate) dot2: bool,
     pub(crate) dot4: bool,
     /// 90 for `sm_90`; 0 for HIP.
     pub(crate) cuda_arch: u32,
@@ -74,6 +75,7 @@ impl Target {
         let chip = number.split(':').next().unwrap_or(number);
         let (unit, compute_units) = match chip {
             "906" => (Unit::Dot, 60),
+            "926" | "928" | "936" => (Unit::Dot, 64),
             "908" => (Unit::Mfma, 120),
             "90a" => (Unit::Mfma, 104),
             "940" | "941" | "942" | "950" => (Unit::Mfma, 304),
@@ -92,6 +94,7 @@ impl Target {
             wave: if chip.starts_with('1') { 32 } else { 64 },
             unit,
             unit_takes_bf16: chip != "908",
+            dot2: unit != Unit::Portable,
             dot4: matches!(unit, Unit::Dot | Unit::Mfma),
             cuda_arch: 0,
             shared_bytes: 64 << 10,
@@ -113,6 +116,7 @@ impl Target {
             wave: 32,
             unit,
             unit_takes_bf16: true,
+            dot2: false,
             dot4: arch >= 61,
             cuda_arch: arch,
             shared_bytes: shared_kib << 10,
@@ -137,13 +141,28 @@ impl Target {
         !matches!(self.unit, Unit::Portable | Unit::Dot)
     }
 
-    pub(crate) fn multiplies_on_unit(&self, dtype: DType) -> bool {
-        self.has_matrix_unit() && (dtype == DType::F16 || (dtype == DType::BF16 && self.unit_takes_bf16))
+    /// `942` for `gfx942:xnack-`.
+    pub(crate) fn chip(&self) -> &str {
+        self.name.split(':').next().and_then(|name| name.strip_prefix("gfx")).unwrap_or_default()
     }
 
-    /// Whether copies to shared memory bypass the registers, so that several can be under way.
-    pub(crate) fn copies_asynchronously(&self) -> bool {
-        self.cuda_arch >= 80
+    /// u8 stands for its product with i8.
+    pub(crate) fn multiplies_on_unit(&self, dtype: DType) -> bool {
+        self.has_matrix_unit()
+            && match dtype {
+                DType::F16 => true,
+                DType::BF16 => self.unit_takes_bf16,
+                DType::I8 | DType::U8 => self.api == Api::Hip,
+                DType::F32 => self.unit == Unit::Mfma,
+                _ => false,
+            }
+    }
+
+    /// What to try if the usual options fail. Hygon's chips descend from gfx906, but nothing public says which of its
+    /// dot products each release of their compiler accepts.
+    pub(crate) fn cautious_compiler_options(&self) -> Option<Vec<String>> {
+        let is_hygon = ["926", "928", "936"].contains(&self.chip());
+        is_hygon.then(|| [self.compiler_options(), vec!["-DNO_DOT_PRODUCTS".into()]].concat())
     }
 
     pub(crate) fn compiler_options(&self) -> Vec<String> {
@@ -165,9 +184,9 @@ mod tests {
 
     #[test]
     fn an_unlisted_target_keeps_its_name_and_gets_portable_code() {
-        let target = Target::parse("gfx928:sramecc+:xnack-").unwrap();
+        let target = Target::parse("gfx938:sramecc+:xnack-").unwrap();
         assert_eq!((target.unit, target.wave), (Unit::Portable, 64));
-        assert_eq!(target.compiler_options()[0], "--offload-arch=gfx928:sramecc+:xnack-");
+        assert_eq!(target.compiler_options()[0], "--offload-arch=gfx938:sramecc+:xnack-");
     }
 
     #[test]

@@ -22,7 +22,7 @@ typedef void Resolve(void** lanes);
 struct Context {
     Index thread, block, block_size, grid_size;
     unsigned lane;
-    void (*wait)(unsigned line, Resolve* resolve, void* operands, bool whole_wave);
+    void (*wait)(unsigned line, Resolve* resolve, void* operands);
     void (*claim_shared)(const volatile void* start, size_t size);
 };
 static Context context;
@@ -70,7 +70,7 @@ static const standin::Index& blockIdx = standin::context.block;
 static const standin::Index& blockDim = standin::context.block_size;
 static const standin::Index& gridDim = standin::context.grid_size;
 
-inline void __syncthreads(unsigned line = __builtin_LINE()) { standin::context.wait(line, nullptr, nullptr, false); }
+inline void __syncthreads(unsigned line = __builtin_LINE()) { standin::context.wait(line, nullptr, nullptr); }
 inline void __builtin_amdgcn_s_barrier(unsigned line = __builtin_LINE()) { __syncthreads(line); }
 inline void __threadfence() { __asm__ volatile("" ::: "memory"); }
 inline void __threadfence_block() { __threadfence(); }

@@ -22,7 +22,7 @@ template <class T> struct Shuffle {
 template <class T> T shuffle(T value, unsigned source, unsigned line) {
     static_assert(sizeof(T) <= 8, "HIP shuffles scalars only");
     Shuffle<T> operands{value, source};
-    context.wait(line, Shuffle<T>::resolve, &operands, false);
+    context.wait(line, Shuffle<T>::resolve, &operands);
     return operands.result;
 }
 
@@ -64,7 +64,7 @@ template <class T> inline T __shfl_up(T value, unsigned by, int width = warpSize
 
 inline unsigned long long __ballot(int yes, unsigned line = __builtin_LINE()) {
     standin::Vote vote{yes != 0};
-    standin::context.wait(line, standin::Vote::resolve, &vote, false);
+    standin::context.wait(line, standin::Vote::resolve, &vote);
     return vote.mask;
 }
 

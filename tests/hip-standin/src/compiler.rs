@@ -13,8 +13,8 @@ const PRELUDE: &str = concat!(
     include_str!("../prelude/math.h"),
     "#line 1 \"wave.h\"\n",
     include_str!("../prelude/wave.h"),
-    "#line 1 \"matrix.h\"\n",
-    include_str!("../prelude/matrix.h"),
+    "#line 1 \"dot.h\"\n",
+    include_str!("../prelude/dot.h"),
     "#line 1 \"kernel.hip\"\n",
 );
 

@@ -51,7 +51,7 @@ unsafe extern "C" fn report(signal: c_int, info: *const libc::siginfo_t, _: *mut
     // SAFETY: the reporter borrows both while `RUNNING` is set. Kernel code holds no lock that printing needs.
     let (launch, memory, info) = unsafe { (&*launch, &*memory, &*info) };
     // SAFETY: the kernel is running, so its module is loaded, and these signals all carry an address.
-    let (context, address) = unsafe { (&*launch.function.entry.context, info.si_addr() as usize) };
+    let (context, address) = unsafe { (&*launch.function.entry().context, info.si_addr() as usize) };
     let what = match signal {
         libc::SIGSEGV if info.si_code == libc::SI_KERNEL => "a misaligned vector access or a wild pointer".to_owned(),
         libc::SIGSEGV | libc::SIGBUS => format!("an access at {}", memory.describe(address)),

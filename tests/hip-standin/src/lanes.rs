@@ -28,7 +28,7 @@ pub struct Context {
     block_size: [u32; 3],
     grid_size: [u32; 3],
     lane: u32,
-    wait: unsafe extern "C" fn(u32, Option<Resolve>, *mut c_void, bool),
+    wait: unsafe extern "C" fn(u32, Option<Resolve>, *mut c_void),
     claim_shared: unsafe extern "C" fn(*mut u8, usize),
 }
 
@@ -38,7 +38,6 @@ struct Wait {
     line: u32,
     resolve: Option<Resolve>,
     operands: *mut c_void,
-    whole_wave: bool,
 }
 
 /// Holding this lock is the right to run a kernel: modules have one context and one set of shared arrays.
@@ -47,10 +46,10 @@ static RUNNING_LANE: AtomicPtr<Yielder<(), Wait>> = AtomicPtr::new(ptr::null_mut
 /// The start and size of each shared array that the running block has declared.
 static SHARED_ARRAYS: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
 
-unsafe extern "C" fn wait(line: u32, resolve: Option<Resolve>, operands: *mut c_void, whole_wave: bool) {
+unsafe extern "C" fn wait(line: u32, resolve: Option<Resolve>, operands: *mut c_void) {
     let lane = RUNNING_LANE.load(Relaxed);
     // SAFETY: only a running lane calls this, and its yielder lives as long as it does.
-    unsafe { &*lane }.suspend(Wait { line, resolve, operands, whole_wave });
+    unsafe { &*lane }.suspend(Wait { line, resolve, operands });
     RUNNING_LANE.store(lane, Relaxed);
 }
 
@@ -115,7 +114,7 @@ pub unsafe fn run(launch: &Launch, arguments: &[*const c_void], memory: &Memory)
     indices(grid_size).try_for_each(|block| {
         let context = Context { thread: [0; 3], block, block_size, grid_size, lane: 0, wait, claim_shared };
         // SAFETY: the module is loaded, and we hold the lock.
-        unsafe { launch.function.entry.context.write(context) };
+        unsafe { launch.function.entry().context.write(context) };
         scheduler.run_block(&mut lanes).map_err(|what| format!("in block {block:?}, {what}"))
     })
 }
@@ -162,17 +161,14 @@ impl Scheduler<'_> {
                 operands[number] = wait.operands;
                 lane.waiting = None;
             }
-            let Some((wait, resolve)) = operation else { return Ok(()) };
-            if wait.whole_wave && operands[..self.launch.wave].contains(&ptr::null_mut()) {
-                return Err(format!("only part of a wave is at the matrix instruction of line {}", wait.line));
-            }
+            let Some((_, resolve)) = operation else { return Ok(()) };
             // SAFETY: each pointer is null, or is to the operands for this `resolve` on a suspended lane's stack.
             unsafe { resolve(operands.as_ptr()) };
         }
     }
 
     fn resume(&mut self, lane: &mut Lane, number: usize) {
-        let (context, call) = (self.launch.function.entry.context, self.launch.function.entry.call);
+        let (context, call) = (self.launch.function.entry().context, self.launch.function.entry().call);
         // SAFETY: `run` holds the lock, and its caller keeps the module loaded.
         unsafe { ((*context).thread, (*context).lane) = (lane.index, number as u32) };
         let fiber = lane.fiber.get_or_insert_with(|| {

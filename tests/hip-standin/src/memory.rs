@@ -141,6 +141,11 @@ impl Memory {
         Ok(block.place)
     }
 
+    /// The allocation that `address` is in or near.
+    pub fn extent(&self, address: usize) -> Option<std::ops::Range<usize>> {
+        self.find(address).map(|block| block.start..block.start + block.size)
+    }
+
     pub fn describe(&self, address: usize) -> String {
         match self.find(address) {
             Some(block) => {

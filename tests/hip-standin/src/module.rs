@@ -1,4 +1,4 @@
-//! Code objects, which here are host shared objects, and launches of their kernels.
+//! Code objects, which are host shared objects or AMD's own, and launches of their kernels.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::io::Write;
@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use libloading::Library;
 
+use crate::emulator::{self, CodeObject, Dispatch, Kernel};
 use crate::lanes::{self, Context};
 use crate::memory::Memory;
 use crate::runtime::{Handle, Runtime};
@@ -33,14 +34,45 @@ unsafe impl Send for Entry {}
 unsafe impl Sync for Entry {}
 
 pub struct Module {
-    library: Library,
+    code: Code,
     device: usize,
+}
+
+enum Code {
+    Host(Library),
+    Amd(Arc<CodeObject>),
 }
 
 pub struct Function {
     pub name: String,
-    pub entry: Entry,
+    body: Body,
     module: Weak<Module>,
+}
+
+enum Body {
+    Host(Box<Entry>),
+    Amd(Kernel),
+}
+
+impl Function {
+    /// The most threads in a block, and the size of each argument.
+    fn signature(&self) -> (usize, Vec<usize>) {
+        match &self.body {
+            Body::Host(entry) => (entry.max_threads, entry.argument_sizes[..entry.argument_count].to_vec()),
+            Body::Amd(kernel) => {
+                let declared = kernel.arguments.iter().filter(|argument| argument.hidden.is_none());
+                (kernel.max_threads, declared.map(|argument| argument.bytes).collect())
+            }
+        }
+    }
+
+    /// Only for a function that was compiled for the host.
+    pub fn entry(&self) -> &Entry {
+        match &self.body {
+            Body::Host(entry) => entry,
+            Body::Amd(_) => unreachable!("{} is machine code", self.name),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +91,12 @@ impl Launch {
     pub fn run(&self, memory: &Memory) -> Result {
         let fail = |what: &str| misuse(Error::LaunchFailure, format!("kernel {}: {what}", self.function.name));
         let _loaded = self.function.module.upgrade().ok_or_else(|| fail("its module was unloaded"))?;
+        if let Body::Amd(kernel) = &self.function.body {
+            let arguments = self.arguments.iter().map(|chunks| chunks.iter().flat_map(|chunk| chunk.0).collect());
+            let (name, grid, block) = (&self.function.name, self.grid, self.block);
+            let dispatch = Dispatch { name, grid, block, arguments: arguments.collect() };
+            return emulator::run(kernel, &dispatch, memory).map_err(|what| fail(&what));
+        }
         let arguments: Vec<_> = self.arguments.iter().map(|argument| argument.as_ptr().cast()).collect();
         // SAFETY: the module is loaded, and the arguments have the sizes that its entry states.
         unsafe { lanes::run(self, &arguments, memory) }.map_err(|what| fail(&what))?;
@@ -75,13 +113,21 @@ fn open(image: &[u8]) -> Option<Library> {
 
 impl Runtime {
     pub fn load_module(&mut self, device: usize, image: &[u8]) -> Result<Handle> {
-        let library = open(image).ok_or(Error::InvalidImage)?;
-        // SAFETY: the prelude defines this symbol as a C string.
-        let target = unsafe { library.get::<*const c_char>("standin_target").map(|text| CStr::from_ptr(*text)) };
-        if target.map_err(|_| Error::InvalidImage)?.to_bytes() != self.targets[device].processor().as_bytes() {
+        let (code, processor) = if CodeObject::is_one(image) {
+            let object = CodeObject::load(image).map_err(|why| misuse(Error::InvalidImage, why))?;
+            let processor = object.target.processor().to_owned();
+            (Code::Amd(Arc::new(object)), processor)
+        } else {
+            let library = open(image).ok_or(Error::InvalidImage)?;
+            // SAFETY: the prelude defines this symbol as a C string.
+            let target = unsafe { library.get::<*const c_char>("standin_target").map(|text| CStr::from_ptr(*text)) };
+            let processor = target.map_err(|_| Error::InvalidImage)?.to_string_lossy().into_owned();
+            (Code::Host(library), processor)
+        };
+        if processor != self.targets[device].processor() {
             return Err(Error::NoBinaryForGpu);
         }
-        Ok(self.modules.insert(Arc::new(Module { library, device })))
+        Ok(self.modules.insert(Arc::new(Module { code, device })))
     }
 
     /// Does not wait: a kernel of this module that is still pending fails.
@@ -93,10 +139,16 @@ impl Runtime {
 
     pub fn find_function(&mut self, module: Handle, name: &str) -> Result<Handle> {
         let module = self.modules.get(module)?;
-        // SAFETY: `source::rewrite` defines each symbol of this form as an `Entry`.
-        let entry = unsafe { module.library.get::<*const Entry>(format!("standin_entry_{name}")).map(|entry| **entry) };
-        let entry = entry.map_err(|_| Error::NotFound)?;
-        let function = Function { name: name.to_owned(), entry, module: Arc::downgrade(module) };
+        let body = match &module.code {
+            Code::Amd(object) => object.kernel(name).map(Body::Amd),
+            Code::Host(library) => {
+                // SAFETY: `source::rewrite` defines each symbol of this form as an `Entry`.
+                let entry = unsafe { library.get::<*const Entry>(format!("standin_entry_{name}")).map(|it| **it) };
+                entry.ok().map(|entry| Body::Host(Box::new(entry)))
+            }
+        };
+        let function =
+            Function { name: name.to_owned(), body: body.ok_or(Error::NotFound)?, module: Arc::downgrade(module) };
         Ok(self.functions.insert(Arc::new(function)))
     }
 
@@ -116,7 +168,8 @@ impl Runtime {
         if function.module.upgrade().is_none_or(|module| module.device != device) {
             return refuse(Error::InvalidHandle, "loaded on another device than the stream's".into());
         }
-        let limit = function.entry.max_threads.min(MAX_THREADS);
+        let (bound, sizes) = function.signature();
+        let limit = bound.min(MAX_THREADS);
         let threads = block.iter().fold(1_usize, |count, &side| count.saturating_mul(side as usize));
         // AMD's dispatch packet counts threads, not blocks, in 32 bits.
         let dispatchable = (0..3).all(|axis| grid[axis].checked_mul(block[axis]).is_some_and(|count| count > 0));
@@ -124,7 +177,6 @@ impl Runtime {
             let what = format!("cannot launch {grid:?} blocks of {block:?} threads (its bound is {limit})");
             return refuse(Error::InvalidConfiguration, what);
         }
-        let sizes = &function.entry.argument_sizes[..function.entry.argument_count];
         if sizes.iter().sum::<usize>() > MAX_ARGUMENT_BYTES || parameters.is_null() && !sizes.is_empty() {
             return refuse(Error::InvalidValue, format!("needs kernelParams, of at most {MAX_ARGUMENT_BYTES} bytes"));
         }

@@ -17,6 +17,8 @@ pub struct Settings {
     /// The call that fails, counting from 1.
     pub fail_at: Option<u64>,
     pub report: Option<PathBuf>,
+    pub objdump: PathBuf,
+    pub profile: Option<PathBuf>,
 }
 
 impl Settings {
@@ -37,6 +39,8 @@ impl Settings {
             memory: variable("HIP_STANDIN_MEMORY", |text| text.parse().ok()).unwrap_or(16 << 30),
             fail_at: variable("HIP_STANDIN_FAIL_AT", |text| text.parse().ok()),
             report: env::var_os("HIP_STANDIN_REPORT").map(PathBuf::from),
+            objdump: env::var_os("HIP_STANDIN_OBJDUMP").unwrap_or("llvm-objdump".into()).into(),
+            profile: env::var_os("HIP_STANDIN_PROFILE").map(PathBuf::from),
         }
     }
 }
@@ -73,5 +77,14 @@ impl Target {
 
     pub fn wave(&self) -> usize {
         if self.generation >= 10 { 32 } else { 64 }
+    }
+
+    /// Whether its matrix instructions and dot products take f16 denormals as zero.
+    pub fn flushes_f16(&self) -> bool {
+        self.processor() == "gfx90a"
+    }
+
+    pub fn has_several_l2_caches(&self) -> bool {
+        ["gfx940", "gfx941", "gfx942", "gfx950"].contains(&self.processor())
     }
 }

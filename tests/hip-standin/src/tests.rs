@@ -102,7 +102,6 @@ fn faulty_kernels_fail() {
         "if (t < 32) __syncthreads();",
         "if (t < 32) __shfl(t, 0);\n else __shfl(t, 1);",
         "__shared__ float large[16385]; large[t] = 0;",
-        "if (t) __builtin_amdgcn_mfma_f32_16x16x4f32(0, 0, standin::Float4{}, 0, 0, 0);",
     ] {
         assert_eq!(run("gfx90a", 64, 1, body), Err(Error::LaunchFailure), "{body}");
     }
@@ -114,24 +113,4 @@ fn instructions_exist_only_on_their_targets() {
     let sdot4 = "int dot() { return __builtin_amdgcn_sdot4(1, 2, 3, false); }";
     let compiles = |target| compile(sdot4, &Target::parse(target).unwrap(), &[]).is_ok();
     assert_eq!(["gfx906", "gfx1030", "gfx1100", "gfx928"].map(compiles), [true, true, false, false]);
-}
-
-#[test]
-#[ignore = "needs a C++ compiler"]
-fn matrix_instructions_multiply() {
-    let element = |index: i32| (0..16).map(|k| (index / 16 + 2 * k) * (k - index % 16)).sum::<i32>() as f32;
-    for (target, lanes, run_length, instruction, k, row) in [
-        ("gfx90a", 64, 4, "mfma_f32_16x16x16f16(a, b, d, 0, 0, 0)", "t / 16 * 4 + j", "t / 16 * 4 + j"),
-        ("gfx1100", 32, 16, "wmma_f32_16x16x16_f16_w32(a, b, d)", "j", "2 * j + t / 16"),
-        ("gfx1200", 32, 8, "wmma_f32_16x16x16_f16_w32_gfx12(a, b, d)", "t / 16 * 8 + j", "t / 16 * 8 + j"),
-    ] {
-        let body = format!(
-            "_Float16 __attribute__((vector_size(2 * {run_length}))) a, b;
-            float __attribute__((vector_size(1024 / {lanes}))) d = {{}};
-            for (int j = 0; j < {run_length}; ++j) a[j] = t % 16 + 2 * ({k}), b[j] = {k} - t % 16;
-            d = __builtin_amdgcn_{instruction};
-            for (int j = 0; j < 256 / {lanes}; ++j) out[({row}) * 16 + t % 16] = d[j];"
-        );
-        assert_eq!(run(target, lanes, 256, &body), Ok((0..256).map(element).collect()), "{target}");
-    }
 }

@@ -120,7 +120,7 @@ pub(crate) struct Block {
     pub threads: usize,
     /// What `SHARED_TILES` declares.
     pub shared_bytes: usize,
-    /// How many blocks should fit a compute unit's registers, on CUDA.
+    /// How many blocks should fit a compute unit's registers.
     pub resident: usize,
 }
 
@@ -239,6 +239,7 @@ fn definitions(target: Option<&Target>) -> String {
     define("UNIT", &format!("UNIT_{:?}", target.map_or(Unit::Portable, |target| target.unit)));
     define("WAVE", &target.map_or(1, |target| target.wave));
     define("CUDA_ARCH", &target.map_or(0, |target| target.cuda_arch));
+    define("HAS_DOT2", &u8::from(target.is_some_and(|target| target.dot2)));
     define("HAS_DOT4", &u8::from(target.is_some_and(|target| target.dot4)));
     text
 }

@@ -133,7 +133,12 @@ fn compile_all<'a>(
 
     let batches = batches(kernels, threads);
     let objects = parallel::map(&batches, threads, |batch| {
-        let code = rtc.compile(&program(target, batch), &target.compiler_options());
+        let source = program(target, batch);
+        let code = rtc.compile(&source, &target.compiler_options()).or_else(|log| {
+            let Some(options) = target.cautious_compiler_options() else { return Err(log) };
+            tracing::info!("{}; trying without dot products", compile_error(target, &log));
+            rtc.compile(&source, &options)
+        });
         let code = code.map_err(|log| compile_error(target, &log))?;
         let object = Object { hash: xxh3_128(&code), code };
         keep(batch, &object);
@@ -202,7 +207,7 @@ impl Modules {
             kernels.iter().copied().filter(|kernel| !functions.contains_key(&kernel.name)).collect::<Vec<_>>()
         };
         if !missing().is_empty() {
-            gpu.info().check_compiler()?;
+            gpu.info().compiler()?;
             let mut modules = lock(&self.modules);
             let missing = missing();
             for (kernel, object) in

@@ -13,6 +13,7 @@ type Compile = dyn Fn(&str, &[String]) -> Result<Vec<u8>, String> + Send + Sync;
 pub(crate) struct Rtc {
     /// Tells this compiler from every other: its version, and its file's path, size and time.
     pub identity: String,
+    pub description: String,
     /// Whether to compile on several threads. With HIP before 6 we do not count on that being safe.
     pub parallel: bool,
     compile: Box<Compile>,
@@ -69,6 +70,7 @@ macro_rules! rtc {
         let parallel: fn() -> bool = $parallel;
         Ok(Rtc {
             identity: format!("{major}.{minor} {}", stamp(&file)),
+            description: format!("{major}.{minor} {}", file.display()),
             parallel: parallel(),
             compile: Box::new(compile),
         })

@@ -2,15 +2,15 @@
 
 use megenginelite_graph::op::Attention;
 use megenginelite_graph::schedule::{Operand, Step};
-use megenginelite_graph::{ensure, shape};
+use megenginelite_graph::{DType, ensure, shape};
 
 use super::arguments::Arguments;
 use super::expression::type_name;
 use super::pack::is_packed;
 use super::{Call, Lowering, MOST_ELEMENTS};
-use crate::Result;
 use crate::compile::{Block, Configuration, Family, header};
 use crate::target::Unit;
+use crate::{Api, Result};
 
 static FLASH: Family = Family {
     name: "flash_attention",
@@ -22,10 +22,30 @@ static FLASH: Family = Family {
         header!("wgmma.h"),
         header!("matrix_product.h"),
         header!("attention.h"),
+        header!("tile_softmax.h"),
         header!("flash_attention.h"),
     ],
     cost: 10,
 };
+macro_rules! tiled {
+    ($product:literal) => {
+        Family {
+            name: "tiled_attention",
+            arguments: "AttentionArguments",
+            headers: &[
+                header!("folds.h"),
+                header!("tile.h"),
+                header!($product),
+                header!("attention.h"),
+                header!("tile_softmax.h"),
+                header!("tiled_attention.h"),
+            ],
+            cost: 10,
+        }
+    };
+}
+static TILED_ON_UNIT: Family = tiled!("amd_matrix_product.h");
+static TILED_WITH_DOTS: Family = tiled!("dot_product.h");
 static PORTABLE: Family = Family {
     name: "portable_attention",
     arguments: "AttentionArguments",
@@ -33,7 +53,7 @@ static PORTABLE: Family = Family {
     cost: 4,
 };
 
-/// One of the two kernels, set up for a head size.
+/// One of the kernels, set up for a head size.
 struct Form {
     family: &'static Family,
     queries: usize,
@@ -47,9 +67,17 @@ impl Lowering<'_> {
         let [batch, queries, heads, depth] = [0, 1, 2, 3].map(|axis| q.layout.shape[axis]);
         let (keys, key_heads, width) = (k.layout.shape[1], k.layout.shape[2], v.layout.shape[3]);
         let (scale, size, tensors) = (attention.scale.to_f64(), depth.max(width), [&step.output, q, k, v]);
-        let flash =
-            self.target.multiplies_on_unit(q.dtype) && size <= 128 && scale > 0.0 && tensors.into_iter().all(is_packed);
-        let form = if flash { self.flash_form(size, batch * heads, queries) } else { self.portable_form(size, q)? };
+        let takes_dtype = match self.target.api {
+            Api::Hip => q.dtype != DType::F64,
+            Api::Cuda => self.target.multiplies_on_unit(q.dtype),
+        };
+        let tiled = takes_dtype && size <= 128 && scale > 0.0 && tensors.into_iter().all(is_packed);
+        let plenty = queries > 64 && batch * heads * queries.div_ceil(128) >= self.target.compute_units;
+        let form = match self.target.api {
+            _ if !tiled => self.portable_form(size, q)?,
+            Api::Hip => self.tiled_form(size.next_multiple_of(32), q.dtype, plenty),
+            Api::Cuda => self.flash_form(size.next_multiple_of(32), plenty),
+        };
 
         let configuration = form
             .configuration
@@ -57,7 +85,7 @@ impl Lowering<'_> {
             .alias("Mask", type_name(mask.unwrap_or(q).dtype))
             .number("QUERIES", form.queries)
             .flag("MASKED", mask.is_some())
-            .flag("MASK_VARIES", flash && mask.is_some_and(|mask| mask.layout.strides[2] != 0));
+            .flag("MASK_VARIES", tiled && mask.is_some_and(|mask| mask.layout.strides[2] != 0));
         let by_head = |arguments: Arguments, tensor: &Operand| {
             arguments.view(tensor, &shape::permute(&tensor.layout.strides, &[0, 2, 1, 3]))
         };
@@ -75,17 +103,44 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// `heads` counts those of the whole batch.
-    fn flash_form(&self, size: usize, heads: usize, queries: usize) -> Form {
+    /// With `plenty`, blocks of 128 queries fill the GPU.
+    fn tiled_form(&self, padded: usize, dtype: DType, plenty: bool) -> Form {
+        const THREADS: usize = 256;
+        let (target, row_bytes) = (self.target, padded * dtype.size());
+        let (on_unit, waves) = (target.multiplies_on_unit(dtype), THREADS / target.wave);
+        // Each is the most that leaves registers and shared memory for a second block.
+        let (queries, keys) = match target.unit {
+            _ if !on_unit => (64, if row_bytes > 128 { 32 } else { 64 }),
+            Unit::Mfma if plenty && dtype.is_half() && target.chip() != "908" => (128, 64),
+            Unit::Mfma => (64, if row_bytes > 256 { 32 } else { 64 }),
+            _ => (16 * waves, if row_bytes > 128 { 32 } else { 64 }),
+        };
+        let (query_bytes, key_bytes) = (queries * row_bytes, keys * row_bytes);
+        let shared_bytes = if on_unit {
+            query_bytes.max(2 * key_bytes)
+        } else {
+            query_bytes + key_bytes + key_bytes.max(queries * keys * dtype.size())
+        };
+        let product = |columns: usize| match on_unit {
+            true => format!("AmdMatrixProduct<{}, f32, {queries}, {columns}, {waves}, 1>", type_name(dtype)),
+            false => format!("DotProduct<{0}, {0}, f32, {queries}, {columns}, {THREADS}>", type_name(dtype)),
+        };
+        Form {
+            family: if on_unit { &TILED_ON_UNIT } else { &TILED_WITH_DOTS },
+            queries,
+            block: Block { threads: THREADS, shared_bytes, resident: (target.shared_bytes / shared_bytes).min(2) },
+            configuration: Configuration::default()
+                .number("KEYS", keys)
+                .number("PADDED", padded)
+                .alias("Scores", product(keys))
+                .alias("Output", product(padded)),
+        }
+    }
+
+    fn flash_form(&self, padded: usize, plenty: bool) -> Form {
         let target = self.target;
-        let padded = size.next_multiple_of(32);
-        let plenty = queries > 64 && heads * queries.div_ceil(128) >= target.compute_units;
         let grouped = target.unit == Unit::Wgmma && padded.is_multiple_of(64);
         let (waves, queries, keys, resident) = match padded {
-            _ if !target.copies_asynchronously() => {
-                let waves = 256 / target.wave;
-                (waves, 16 * waves, if padded > 64 { 32 } else { 64 }, 1)
-            }
             _ if !plenty => (4, 64, 64, 2),
             _ if grouped => (8, 128, 64, 2),
             ..=64 => (4, 128, 64, 2),

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::{Operand, Step};
-use megenginelite_graph::{Expr, shape};
+use megenginelite_graph::{DType, Expr, shape};
 
 use super::arguments::Arguments;
 use super::expression::{Expression, type_name};
@@ -11,20 +11,21 @@ use super::walk::Walk;
 use super::{Call, Lowering};
 use crate::compile::{Block, Configuration, Family, header};
 use crate::plan::Local;
-use crate::{Result, Target};
+use crate::{Api, Result, Target};
 
 macro_rules! gemm {
     ($($header:literal),*) => {
         Family {
             name: "gemm",
             arguments: "GemmArguments",
-            headers: &[header!("tile.h"), $(header!($header),)* header!("gemm.h")],
+            headers: &[header!("tile.h"), $(header!($header),)* header!("conditioning.h"), header!("gemm.h")],
             cost: 6,
         }
     };
 }
 static DOT_GEMM: Family = gemm!("dot_product.h");
 static MATRIX_GEMM: Family = gemm!("matrix_unit.h", "wgmma.h", "matrix_product.h");
+static AMD_MATRIX_GEMM: Family = gemm!("amd_matrix_product.h");
 
 /// A batch of products of [packed](Lowering::packed) operands.
 pub(super) struct Product<'a> {
@@ -69,6 +70,7 @@ impl Lowering<'_> {
         let full_size = (0..epilogue.walk.operands.len()).filter(|&operand| epilogue.walk.varying(operand) != 0);
         let problem = Problem {
             dtype: a.dtype,
+            right_is_unsigned: b.dtype == DType::U8,
             batches: walk.row_count(),
             m,
             n,
@@ -109,6 +111,7 @@ impl Lowering<'_> {
         let configuration = Configuration::default()
             .alias("A", type_name(a.dtype))
             .alias("B", type_name(b.dtype))
+            .alias("Offset", if is_within_4_gib(a) && is_within_4_gib(b) { "u32" } else { "u64" })
             .alias("Product", product_type(&problem, tiling, self.target))
             .nested("Epilogue", epilogue.members())
             .number("ROWS", tile.rows)
@@ -121,7 +124,11 @@ impl Lowering<'_> {
             .flag("B_IS_CONSTANT", self.is_constant(b))
             .flag("READS_EARLY", on_unit && runs_per_thread <= 4);
         self.launch(Call {
-            family: if on_unit { &MATRIX_GEMM } else { &DOT_GEMM },
+            family: match self.target.api {
+                _ if !on_unit => &DOT_GEMM,
+                Api::Hip => &AMD_MATRIX_GEMM,
+                Api::Cuda => &MATRIX_GEMM,
+            },
             label: format!("{}_{}x{}", type_name(a.dtype), tile.rows, tile.columns),
             block: Block { threads, shared_bytes, resident: tile.resident },
             configuration,
@@ -133,18 +140,21 @@ impl Lowering<'_> {
     }
 }
 
+fn is_within_4_gib(Operand { dtype, layout, .. }: &Operand) -> bool {
+    u32::try_from(layout.end().saturating_sub(layout.offset) * dtype.size()).is_ok()
+}
+
 /// The 32-bit fields of a `Window` and of the two divisors after it.
 const WINDOW_FIELDS: usize = 25;
 
 fn product_type(problem: &Problem, Tiling { tile, .. }: Tiling, target: &Target) -> String {
     let (rows, columns, [down, across]) = (tile.rows, tile.columns, tile.waves);
-    if problem.uses_matrix_unit(target) {
-        format!("MatrixProduct<A, {rows}, {columns}, {down}, {across}, {}>", tile.grouped)
-    } else {
-        format!(
-            "DotProduct<A, B, {}, {rows}, {columns}, {}>",
-            type_name(problem.dtype.accumulator()),
-            tile.threads(target)
-        )
+    let (left, sum) = ("Multiplied<A, B>::Type", type_name(problem.dtype.accumulator()));
+    match target.api {
+        _ if !problem.uses_matrix_unit(target) => {
+            format!("DotProduct<{left}, B, {sum}, {rows}, {columns}, {}>", tile.threads(target))
+        }
+        Api::Hip => format!("AmdMatrixProduct<{left}, {sum}, {rows}, {columns}, {down}, {across}>"),
+        Api::Cuda => format!("MatrixProduct<A, {rows}, {columns}, {down}, {across}, {}>", tile.grouped),
     }
 }

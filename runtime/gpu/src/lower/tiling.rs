@@ -1,14 +1,19 @@
 //! The tile shapes of `gemm`, and a cost model that ranks them for a problem.
 
+mod amd;
+
 use megenginelite_graph::DType;
 
+use self::amd::Rates;
 use crate::target::Unit;
 use crate::{Api, Target};
 
 /// What the speed of a batch of products depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Problem {
+    /// Of the left operand.
     pub dtype: DType,
+    pub right_is_unsigned: bool,
     pub batches: usize,
     pub m: usize,
     pub n: usize,
@@ -85,16 +90,28 @@ const MMA_TILES: &[Tile] = &[
     unit(64, 32, [2, 2], 8, 4, 4),
     unit(32, 32, [2, 2], 8, 6, 4),
 ];
-const AMD_UNIT_TILES: &[Tile] = &[
-    unit(128, 128, [2, 4], 4, 2, 2),
-    unit(128, 64, [2, 2], 4, 2, 2),
-    unit(64, 64, [2, 2], 8, 2, 2),
-    unit(32, 32, [2, 2], 8, 2, 4),
-];
 const DOT_TILES: &[Tile] =
     &[dot(128, 128, 8, 4, 2, 2), dot(128, 64, 8, 4, 2, 2), dot(64, 64, 8, 8, 2, 3), dot(32, 32, 4, 8, 2, 4)];
-/// AMD's compute units have half the registers for each thread, so the largest tile gets twice the threads.
-const AMD_DOT_TILES: &[Tile] = &[dot(128, 128, 16, 4, 2, 1), DOT_TILES[1], DOT_TILES[2], DOT_TILES[3]];
+
+// On AMD the next step waits in registers, so one stage will do. Two blocks or more fit 64 KiB of shared memory.
+const MFMA_TILES: &[Tile] = &[
+    unit(256, 128, [2, 2], 4, 1, 2),
+    unit(128, 128, [2, 2], 8, 1, 2),
+    unit(128, 64, [2, 2], 8, 1, 2),
+    unit(64, 64, [2, 2], 8, 1, 3),
+    unit(32, 32, [2, 2], 8, 1, 4),
+];
+/// gfx908 has half the registers for sums, and gfx90a needs a little more shared memory for f16. Both multiply at half
+/// the later rate, so a step of half the depth lasts as long.
+const EARLY_MFMA_TILES: &[Tile] = &[unit(128, 128, [2, 2], 4, 1, 2), MFMA_TILES[2], MFMA_TILES[3], MFMA_TILES[4]];
+const WMMA_TILES: &[Tile] = &[
+    unit(128, 128, [2, 4], 8, 1, 2),
+    unit(128, 64, [4, 2], 8, 1, 2),
+    unit(64, 64, [2, 2], 8, 1, 4),
+    unit(32, 32, [2, 2], 8, 1, 6),
+];
+const AMD_DOT_TILES: &[Tile] =
+    &[dot(128, 128, 8, 4, 1, 2), dot(128, 64, 8, 4, 1, 2), dot(64, 64, 8, 8, 1, 2), dot(32, 32, 4, 8, 1, 4)];
 
 impl Tile {
     pub fn threads(&self, target: &Target) -> usize {
@@ -104,7 +121,7 @@ impl Tile {
 
 impl Problem {
     pub fn uses_matrix_unit(&self, target: &Target) -> bool {
-        target.multiplies_on_unit(self.dtype)
+        target.multiplies_on_unit(self.dtype) && !self.right_is_unsigned
     }
 
     pub fn steps(&self, tile: Tile) -> usize {
@@ -126,16 +143,22 @@ impl Problem {
     /// The tilings that the target can run, the likely fastest first. There is always one.
     pub fn tilings(&self, target: &Target) -> Vec<Tiling> {
         const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+        let dot_tiles = match target.api {
+            Api::Cuda => DOT_TILES,
+            // With waves of 64, the largest would leave no registers for a second block.
+            Api::Hip => &AMD_DOT_TILES[usize::from(target.wave == 64)..],
+        };
         let tiles = match target.unit {
-            _ if self.uses_matrix_unit(target) && !target.copies_asynchronously() => AMD_UNIT_TILES,
-            Unit::Wgmma if self.dtype.is_half() => HOPPER_TILES,
-            Unit::Mma if self.dtype.is_half() => MMA_TILES,
             // The others are for the types that networks use, and would run out of registers.
             _ if !matches!(self.dtype, DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8) => {
-                &DOT_TILES[3..]
+                &dot_tiles[dot_tiles.len() - 1..]
             }
-            _ if target.api == Api::Hip => AMD_DOT_TILES,
-            _ => DOT_TILES,
+            _ if !self.uses_matrix_unit(target) => dot_tiles,
+            Unit::Wgmma => HOPPER_TILES,
+            Unit::Mma => MMA_TILES,
+            Unit::Mfma if ["908", "90a"].contains(&target.chip()) => EARLY_MFMA_TILES,
+            Unit::Mfma => MFMA_TILES,
+            _ => WMMA_TILES,
         };
         let mut tilings = Vec::new();
         for &tile in tiles.iter().filter(|&&tile| self.shared_memory(tile, target).1 <= target.shared_bytes) {
@@ -156,11 +179,17 @@ impl Problem {
     }
 
     /// A rough count of the cycles that the busiest compute unit takes.
-    fn cycles(&self, Tiling { tile, splits }: Tiling, target: &Target) -> f64 {
-        let products_per_cycle = match target.unit {
-            _ if tile.grouped => 3500.0,
-            Unit::Mma | Unit::Wgmma if tile.on_unit => 1500.0,
-            _ if tile.on_unit => 400.0,
+    pub fn cycles(&self, tiling: Tiling, target: &Target) -> f64 {
+        match target.api {
+            Api::Hip => Rates::of(target, self).cycles(self, tiling, target),
+            Api::Cuda => self.cycles_on_nvidia(tiling, target),
+        }
+    }
+
+    fn cycles_on_nvidia(&self, Tiling { tile, splits }: Tiling, target: &Target) -> f64 {
+        let products_per_cycle = match tile {
+            Tile { grouped: true, .. } => 3500.0,
+            Tile { on_unit: true, .. } => 1500.0,
             _ => 80.0,
         };
         let (area, depth) = ((tile.rows * tile.columns) as f64, (tile.chunks * 16 / self.dtype.size()) as f64);

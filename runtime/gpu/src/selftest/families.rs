@@ -11,7 +11,7 @@ use crate::Result;
 type Build = fn(&mut Maker) -> Result<()>;
 
 pub(super) fn all() -> Result<Vec<Case>> {
-    let families: [(&str, Build, &[DType]); 19] = [
+    let families: [(&str, Build, &[DType]); 20] = [
         ("modes", modes, &DType::ALL),
         ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
         ("layouts", layouts, &[U8, F16, F64]),
@@ -26,6 +26,7 @@ pub(super) fn all() -> Result<Vec<Case>> {
         ("matmul", matmul, &[F32, F16]),
         ("product", product, &[BF16, I8, U8, U32, F64]),
         ("attention", attention, &[F32, F16, BF16]),
+        ("denormals", denormals, &[F16]),
         ("random conv", random::conv, &[F32, F16]),
         ("random matmul", random::matmul, &[F32, F16]),
         ("random pool", random::pool, &[F32]),
@@ -38,7 +39,7 @@ pub(super) fn all() -> Result<Vec<Case>> {
             cases.push(case(name, dtype, build)?);
         }
     }
-    for dtype in [F32, F16] {
+    for dtype in [F32, F16, U8] {
         cases.push(Case { tries_every_tile: true, ..case("tiles", dtype, product)? });
     }
     Ok(cases)
@@ -261,4 +262,27 @@ fn attention(m: &mut Maker) -> Result<()> {
         let inputs = [m.input(&[2, 5, 3, 7])?, m.input(&[2, 34, 3, 7])?, m.input(&[2, 34, 3, 3])?];
         attend(m, &inputs, -0.5, None)
     })
+}
+
+/// gfx90a's matrix unit takes f16 denormals as zero.
+fn denormals(m: &mut Maker) -> Result<()> {
+    const KEYS: usize = 2049;
+    m.output("one key 10 logits above 2048 others", |m| {
+        let q = m.given(F16, &[1, 2, 1, 64], |_| Scalar::Float(1.25))?;
+        let k = m.given(F16, &[1, KEYS, 1, 64], |at| Scalar::Int((at < 64).into()))?;
+        let v = m.given(F16, &[1, KEYS, 1, 64], |at| Scalar::Int(if at < 64 { -1 } else { 3 }))?;
+        m.b.push(Op::Attention(Attention { scale: Scalar::Float(0.125), causal: None }), &[q, k, v])
+    })?;
+    // Part of the way through, the large side passes 64.
+    let tiny = |at: usize| Scalar::Float((at % 7 + 3) as f64 * 6e-6);
+    let large = |at: usize| Scalar::Int(if at % 192 > 100 { 64 + at % 900 } else { 63 - at % 9 } as i128);
+    for (name, left, right) in
+        [("left", tiny as fn(usize) -> Scalar, large as fn(usize) -> Scalar), ("right", large, tiny)]
+    {
+        m.output(format!("denormals on the {name}"), |m| {
+            let (a, b) = (m.given(F16, &[5, 192], left)?, m.given(F16, &[8, 192], right)?);
+            m.b.transpose_matrix(b).and_then(|b| m.matmul(a, b, false))
+        })?;
+    }
+    Ok(())
 }

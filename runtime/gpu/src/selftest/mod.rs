@@ -3,6 +3,7 @@
 mod cases;
 mod families;
 mod random;
+mod tilings;
 mod workloads;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use megenginelite_graph::{DType, Graph, Schedule, Tensor, Watch, ensure, error, reference};
 
 use self::cases::Case;
+pub use self::tilings::time_tilings;
 use crate::compile::{self, Cache, Kernel};
 use crate::instance::Bench;
 use crate::plan::Plan;
@@ -68,15 +70,18 @@ pub fn check(gpu: &Arc<Gpu>, filter: &str, mut report: impl FnMut(Row)) -> Resul
 
 /// Times the workloads whose names contain `filter`. On a device that is very slow they are made smaller.
 pub fn measure(gpu: &Arc<Gpu>, filter: &str, mut report: impl FnMut(Row)) -> Result<()> {
-    /// No GPU takes this long over the small copy.
-    const SLOW: Duration = Duration::from_millis(2);
     let compiler = Compiler::new(gpu);
-    let slow = time(&compiler, &workloads::all(false)?[0])?.time > SLOW;
-    for case in chosen(workloads::all(!slow)?, filter) {
+    for case in chosen(workloads::all(!is_simulated(&compiler)?)?, filter) {
         let speed = time(&compiler, &case);
         report(Row { name: case.name, speed: speed.clone().ok(), outcome: speed.map(|_| 0.0) });
     }
     Ok(())
+}
+
+fn is_simulated(compiler: &Compiler) -> Result<bool> {
+    /// No GPU takes this long over the small copy.
+    const SLOW: Duration = Duration::from_millis(2);
+    Ok(time(compiler, &workloads::all(false)?[0])?.time > SLOW)
 }
 
 /// Compiles the kernels of every check and workload for `target`, with no GPU, and gives each code object.
@@ -164,11 +169,14 @@ fn difference(found: &Tensor, expected: &Tensor) -> Result<f64> {
 
 fn time(compiler: &Compiler, case: &Case) -> Result<Speed> {
     let schedule = Schedule::new(&case.graph);
-    let executable = compiler.compile(&schedule)?;
-    let patterns: Vec<_> = case.inputs.iter().map(Tensor::bytes).collect();
     Ok(Speed {
-        time: Bench::new(&executable, &patterns)?.time_plan()?,
+        time: time_executable(&compiler.compile(&schedule)?, case)?,
         operations: schedule.steps.iter().map(|step| step.operations()).sum(),
         bytes: schedule.inputs.iter().chain(&schedule.outputs).map(|ty| ty.bytes() as u64).sum(),
     })
+}
+
+fn time_executable(executable: &Executable, case: &Case) -> Result<Duration> {
+    let patterns: Vec<_> = case.inputs.iter().map(Tensor::bytes).collect();
+    Bench::new(executable, &patterns)?.time_plan()
 }

@@ -77,3 +77,36 @@ pub(super) fn all(full: bool) -> Result<Vec<Case>> {
     }
     Ok(cases)
 }
+
+/// Products that are limited by arithmetic, by memory, and by latency, with and without windows.
+pub(super) fn products(full: bool) -> Result<Vec<Case>> {
+    // The batch, the image's side, the channels before and after, and the window's size.
+    let layers: &[[usize; 5]] = if full {
+        &[
+            [1, 64, 4096, 4096, 1],
+            [32, 56, 64, 256, 1],
+            [1, 8, 3072, 768, 1],
+            [32, 14, 256, 256, 3],
+            [1, 7, 512, 512, 3],
+        ]
+    } else {
+        &[[1, 4, 64, 32, 3]]
+    };
+    let mut cases = Vec::new();
+    for dtype in [F32, F16, I8] {
+        for &[batch, side, before, after, size] in layers {
+            cases.push(case(
+                &format!("tilings of {size}x{size} {batch}x{side}x{side}x{before} to {after}"),
+                dtype,
+                |m| {
+                    let x = m.input(&[batch, side, side, before])?;
+                    m.output("workload", |m| {
+                        let weights = m.weights(&[after, size, size, before], size * size * before, false)?;
+                        m.conv(x, weights, [window(size, 1, size / 2); 2], 1, false)
+                    })
+                },
+            )?);
+        }
+    }
+    Ok(cases)
+}
