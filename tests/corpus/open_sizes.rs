@@ -18,8 +18,16 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const TIED_TO_A_SIZE: &[&str] = &[];
 
 /// Parts of the names of `.mge` cases in which an output's shape depends on the contents of an input.
-const SHAPED_BY_DATA: &[&str] =
-    &["cond_take", "empty_selection", "index_mask", "nms", "non_zero", "nonzero", "ordering", "subtensor_runtime_bounds"];
+const SHAPED_BY_DATA: &[&str] = &[
+    "cond_take",
+    "empty_selection",
+    "index_mask",
+    "nms",
+    "non_zero",
+    "nonzero",
+    "ordering",
+    "subtensor_runtime_bounds",
+];
 
 /// The case's model, made to accept any shape, and its inputs.
 fn load(case: &Case) -> Result<(Program, Vec<Tensor>)> {

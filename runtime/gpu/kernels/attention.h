@@ -31,6 +31,9 @@ template <class K> struct AttentionBlock {
         visible_keys = seen_by(args, first_query + K::QUERIES - 1);
     }
 
+    // For the sums of a query that sees no key.
+    static DEVICE f32 factor_if_unseen() { return K::NAN_IF_UNSEEN ? bits_as<f32>(0x7fc00000) : 0; }
+
     // How many keys a query sees.
     static DEVICE i32 seen_by(const AttentionArguments<K>& args, i32 query) {
         return greater<i64>(lesser<i64>((i64)query + args.lookahead + 1, args.keys), 0);

@@ -119,7 +119,7 @@ DEVICE f32 mode_gelu(f32 a) {
     f32 tail = series * quick_exp2(a * a * (-0.5f * LOG2_E));
     return a * (a < 0 ? tail : 1 - tail);
 }
-UNARY(hard_swish) { return a * lesser(greater(a + 3, (T)0), (T)6) * (T)(1.0 / 6); }
+UNARY(hard_swish) { return a * lesser(greater((a + 3) * (T)(1.0 / 6), (T)0), (T)1); }
 UNARY(softplus) { return greater(a, (T)0) + mode_log1p(mode_exp(-mode_abs(a))); }
 
 BINARY(div) {

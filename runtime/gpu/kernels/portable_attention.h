@@ -63,7 +63,7 @@ template <class K> DEVICE void portable_attention(const AttentionArguments<K>& a
     }
 
     if (own_query >= args.queries) return;
-    const Real factor = total == 0 ? 0 : 1 / total;
+    const Real factor = total == 0 ? block.factor_if_unseen() : 1 / total;
     UNROLL for (int run = 0; run < K::RUNS; run++) {
         UNROLL for (int j = 0; j < 4; j++) {
             i32 d = dimension(run) + j;

@@ -92,9 +92,8 @@ template <class K, class Scores, int LIFT = 0> struct TileSoftmax {
         });
     }
 
-    // 0 for a query that sees no key.
     DEVICE f32 reciprocal_of_total(int r) const {
         const f32 sum = fold_row<FoldSum<f32>>(total[r]);
-        return sum == 0 ? 0 : quick_reciprocal(sum);
+        return sum == 0 ? block.factor_if_unseen() : quick_reciprocal(sum);
     }
 };

@@ -1,6 +1,6 @@
 //! `Attention`.
 
-use megenginelite_graph::op::Attention;
+use megenginelite_graph::op::{Attention, Unseen};
 use megenginelite_graph::schedule::{Operand, Step};
 use megenginelite_graph::{DType, ensure, shape};
 
@@ -85,6 +85,7 @@ impl Lowering<'_> {
             .alias("Mask", type_name(mask.unwrap_or(q).dtype))
             .number("QUERIES", form.queries)
             .flag("MASKED", mask.is_some())
+            .flag("NAN_IF_UNSEEN", attention.unseen == Unseen::Nan)
             .flag("MASK_VARIES", tiled && mask.is_some_and(|mask| mask.layout.strides[2] != 0));
         let by_head = |arguments: Arguments, tensor: &Operand| {
             arguments.view(tensor, &shape::permute(&tensor.layout.strides, &[0, 2, 1, 3]))

@@ -1,7 +1,7 @@
 //! The checks. Shapes are small and awkward: they leave tiles part filled and rows unaligned.
 
 use megenginelite_graph::DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U32};
-use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Window};
+use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Unseen, Window};
 use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
 
 use super::cases::{Case, Maker, case, window};
@@ -271,7 +271,10 @@ fn denormals(m: &mut Maker) -> Result<()> {
         let q = m.given(F16, &[1, 2, 1, 64], |_| Scalar::Float(1.25))?;
         let k = m.given(F16, &[1, KEYS, 1, 64], |at| Scalar::Int((at < 64).into()))?;
         let v = m.given(F16, &[1, KEYS, 1, 64], |at| Scalar::Int(if at < 64 { -1 } else { 3 }))?;
-        m.b.push(Op::Attention(Attention { scale: Scalar::Float(0.125), causal: None }), &[q, k, v])
+        m.b.push(
+            Op::Attention(Attention { scale: Scalar::Float(0.125), causal: None, unseen: Unseen::Zero }),
+            &[q, k, v],
+        )
     })?;
     // Part of the way through, the large side passes 64.
     let tiny = |at: usize| Scalar::Float((at % 7 + 3) as f64 * 6e-6);
