@@ -73,7 +73,9 @@ class Workload:
         name = f"input{len(self.inputs)}"
         # How often attention rescales its sums depends on the data.
         values = np.random.default_rng(len(self.inputs)).standard_normal(shape, "float32")
-        self.inputs[name] = (values if dtype != TensorProto.UINT8 else abs(values)).astype(helper.tensor_dtype_to_np_dtype(dtype))
+        self.inputs[name] = (values if dtype != TensorProto.UINT8 else abs(values)).astype(
+            helper.tensor_dtype_to_np_dtype(dtype)
+        )
         self.graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
         return name
 

@@ -64,7 +64,9 @@ class Decoder(unittest.TestCase):
             feed = {"tokens": tokens, "mask": mask, "past_keys": keys, "past_values": values}
             np.savez(inputs, **feed)
             command = [sys.argv[1], "run", model, "--input", inputs, "--output", outputs, *flags]
-            done = subprocess.run([*command, "--device", "hip:0", "--no-cpu-fallback"], capture_output=True, check=False)
+            done = subprocess.run(
+                [*command, "--device", "hip:0", "--no-cpu-fallback"], capture_output=True, check=False
+            )
             self.assertEqual(done.returncode, 0, done.stderr)
             with np.load(outputs) as found:
                 for name, expected in zip(["logits", "keys", "values"], reference.run(None, feed), strict=True):
