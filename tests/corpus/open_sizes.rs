@@ -13,9 +13,9 @@ use crate::case::{Case, compare, to_runtime};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Parts of the names of cases in which an input's size is a kernel size, a number of heads or the like. The page on
-/// operators lists them.
-const TIED_TO_A_SIZE: &[&str] = &[];
+/// Parts of the names of cases in which an input's size is a kernel size, a number of heads or the like, as the page
+/// on operators says.
+const TIED_TO_A_SIZE: &[&str] = &["conv_runtime_weight"];
 
 /// Parts of the names of `.mge` cases in which an output's shape depends on the contents of an input.
 const SHAPED_BY_DATA: &[&str] = &[
@@ -100,14 +100,42 @@ impl Axes {
         all.into_iter().collect()
     }
 
+    fn holds(self, shape: &[usize], axis: usize) -> bool {
+        shape[axis] == self.size && self.position.is_none_or(|own| own == axis)
+    }
+
+    /// A single number is taken for a setting.
+    fn change(self, input: &Tensor) -> bool {
+        let shape = input.shape();
+        shape != [1] && input.count() > 0 && (0..shape.len()).any(|axis| self.holds(shape, axis))
+    }
+
+    /// `program` with only the outputs that these axes can reach. Many cases are dozens of unrelated operators.
+    fn part(self, program: &Program, inputs: &[Tensor]) -> Program {
+        let mut part = program.clone();
+        let ports = program.inputs.iter().zip(inputs);
+        let mut reached: BTreeSet<_> =
+            ports.filter(|(_, input)| self.change(input)).map(|(port, _)| port.slot).collect();
+        for instruction in &program.instructions {
+            if matches!(instruction.action, Action::Jump(_) | Action::JumpUnless(_) | Action::Repeat(_)) {
+                return part;
+            }
+            if instruction.inputs.iter().any(|slot| reached.contains(slot)) {
+                reached.extend(&instruction.outputs);
+            }
+        }
+        part.outputs.retain(|port| reached.contains(&port.slot));
+        part.prune();
+        part
+    }
+
     /// `input` with these axes `to` long, and its own elements repeated, so that indices stay small.
     fn resize(self, input: &Tensor, to: usize) -> Result<Tensor> {
-        let old = input.shape();
-        if old == [1] || input.count() == 0 {
+        if !self.change(input) {
             return Ok(input.clone());
         }
-        let changes = |axis: usize| old[axis] == self.size && self.position.is_none_or(|own| own == axis);
-        let new: Vec<_> = (0..old.len()).map(|axis| if changes(axis) { to } else { old[axis] }).collect();
+        let old = input.shape();
+        let new: Vec<_> = (0..old.len()).map(|axis| if self.holds(old, axis) { to } else { old[axis] }).collect();
         let (old_strides, new_strides) = (shape::strides(old), shape::strides(&new));
         let source = |at: usize| {
             (0..old.len()).map(|axis| at / new_strides[axis] % new[axis] % old[axis] * old_strides[axis]).sum()
@@ -127,9 +155,10 @@ impl Axes {
 }
 
 /// Whether most of the sizes needed a trace of their own.
-fn sweep(case: &Case, program: &Program, inputs: &[Tensor], axes: Axes, fresh: &mut Session) -> Result<bool> {
+fn sweep(case: &Case, program: &Program, inputs: &[Tensor], axes: Axes) -> Result<bool> {
     let is_random = program.instructions.iter().any(|node| matches!(node.action, Action::Host { pure: false, .. }));
-    let (mut open, mut traced) = (session(program, OpenAxes::AtOnce)?, 0);
+    let (mut open, mut fresh) = (session(program, OpenAxes::AtOnce)?, session(program, OpenAxes::Never)?);
+    let mut traced = 0;
     for size in axes.sizes() {
         let inputs = inputs.iter().map(|input| axes.resize(input, size)).collect::<Result<Vec<_>>>()?;
         let (before, place) = (open.model().traces(), format!("with {axes:?} at {size}, the output"));
@@ -151,10 +180,10 @@ fn sweep(case: &Case, program: &Program, inputs: &[Tensor], axes: Axes, fresh: &
 fn other_shapes_share_a_few_traces_and_equal_a_trace_of_their_own() {
     assert_all(|case| {
         let (program, inputs) = load(case)?;
-        let mut fresh = session(&program, OpenAxes::Never)?;
         let mut tied = Vec::new();
         for axes in Axes::all(&inputs) {
-            if sweep(case, &program, &inputs, axes, &mut fresh)? {
+            let part = axes.part(&program, &inputs);
+            if !part.outputs.is_empty() && sweep(case, &part, &inputs, axes)? {
                 tied.push(axes);
             }
         }

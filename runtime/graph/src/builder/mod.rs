@@ -275,8 +275,12 @@ impl Builder {
             (Op::Conv(_) | Op::Attention(_), _) if has_empty => self.full(0, ty.dtype(), ty.shape())?,
             (Op::Map(expr), _) if expr.is_identity() => self.broadcast(first, ty.shape())?,
             (Op::Map(_), _) => return self.map_before_broadcast(op, inputs, ty),
+            (Op::MatMul(product), _) if has_empty => {
+                let sums = self.full(0, self.dtype(first).accumulator(), ty.shape())?;
+                self.push(Op::Map(product.epilogue.clone()), &[&[sums], &inputs[2..]].concat())?
+            }
             // What is left with an empty operand reduces it, and only folding can do that.
-            (Op::MatMul(_) | Op::Reduce { .. } | Op::Pool(_), _) if has_empty => self.fold_empty(op, inputs)?,
+            (Op::Reduce { .. } | Op::Pool(_), _) if has_empty => self.fold_empty(op, inputs)?,
             _ => return Ok(None),
         };
         Ok(Some(simpler))

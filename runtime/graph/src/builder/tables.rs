@@ -126,7 +126,7 @@ impl Elements {
         };
         let sizes = match &op {
             Op::Map(expr) => Some(map(expr, inputs, ty.shape())?),
-            &Op::Reduce { mode, .. } if ty.count() == 1 && ty.dtype() == DType::I64 => reduce(mode, &inputs[0].sizes),
+            &Op::Reduce { mode, .. } if ty.count() == 1 => reduce(mode, &inputs[0].sizes, ty.dtype()),
             Op::Gather { .. } | Op::Scatter(Combine::Replace) => rearrange(&op, inputs, Some(1))?,
             _ if op.is_view() || matches!(op, Op::Concat { .. }) => rearrange(&op, inputs, None)?,
             _ => None,
@@ -152,7 +152,10 @@ fn rearrange(op: &Op, inputs: &[Elements], indices: Option<usize>) -> Result<Opt
     Ok(Some(moved.as_slice::<i64>()?.iter().map(|&number| sizes[number as usize]).collect()))
 }
 
-fn reduce(mode: ReduceMode, sizes: &[Size]) -> Option<Vec<Size>> {
+fn reduce(mode: ReduceMode, sizes: &[Size], dtype: DType) -> Option<Vec<Size>> {
+    if !dtype.is_integer() || dtype == DType::U64 {
+        return None;
+    }
     let mode = match mode {
         ReduceMode::Sum => Mode::Add,
         ReduceMode::Product => Mode::Mul,
@@ -162,7 +165,7 @@ fn reduce(mode: ReduceMode, sizes: &[Size]) -> Option<Vec<Size>> {
     };
     let (&first, rest) = sizes.split_first()?;
     rest.iter()
-        .try_fold(first, |total, &size| within(arithmetic(mode, &[total, size])?, DType::I64))
+        .try_fold(first, |total, &size| within(arithmetic(mode, &[total, size])?, dtype))
         .map(|total| vec![total])
 }
 
