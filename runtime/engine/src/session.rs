@@ -131,6 +131,7 @@ impl Session {
     fn with_room<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         match work(self) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                tracing::warn!("{error}; emptying the caches and trying again");
                 self.current = None;
                 self.model.plans.clear();
                 self.workspace.release_spare();

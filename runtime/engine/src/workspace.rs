@@ -42,6 +42,7 @@ impl Workspace {
     pub fn buffer(&self, device: &Device, bytes: usize) -> Result<Pooled> {
         match self.pool.take(device, bytes) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                tracing::warn!("{error}; freeing spare memory and trying again");
                 self.release_spare();
                 self.pool.take(device, bytes)
             }
@@ -75,6 +76,7 @@ impl Workspace {
         let mut attempt = || unsafe { lock(&self.arenas).run(plan, threads, inputs, outputs, watch) };
         match attempt() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                tracing::warn!("{error}; freeing spare memory and trying again");
                 self.release_spare();
                 attempt()
             }

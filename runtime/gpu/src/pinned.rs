@@ -53,7 +53,10 @@ impl PinnedPool {
         let len = lock(&self.spares).block_bytes(bytes);
         let allocate = || gpu.exclusively(|driver| driver.allocate_pinned(len));
         let pointer = match allocate() {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.release_spare(gpu) => allocate()?,
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.release_spare(gpu) => {
+                tracing::warn!("{error}; freeing spare memory and trying again");
+                allocate()?
+            }
             outcome => outcome?,
         };
         let refused = || Error::new(ErrorKind::OutOfMemory, format!("cannot pin {bytes} bytes of host memory"));

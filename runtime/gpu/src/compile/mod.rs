@@ -182,7 +182,7 @@ impl Modules {
         lock(&self.modules).drain().map(|(_, module)| module).collect()
     }
 
-    /// Has the driver load what it can of `set`. Whatever is needed and fails here fails again, and is reported then.
+    /// Has the driver load `set`, up to its first failure. That becomes an error only if it recurs for a kernel in use.
     pub fn preload(&self, gpu: &Gpu, set: &WorkingSet) {
         let (mut modules, cache) = (lock(&self.modules), Cache::open());
         for (name, location) in set.kernels.iter().filter(|(name, _)| !lock(&self.functions).contains_key(*name)) {
@@ -190,7 +190,7 @@ impl Modules {
             let read = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
             let Some(object) = modules.get(&hash).map(|module| module.object.clone()).or_else(read) else { continue };
             if let Err(error) = load(gpu, &mut modules, object, name, location.shared_bytes) {
-                tracing::debug!("{name} is not loaded early: {error}");
+                return tracing::warn!("{error}; the cached kernels will be loaded as they are needed");
             }
         }
     }
