@@ -97,8 +97,20 @@ def c_programs_run():
         output(OLD / "c.program", OLD / model)
 
 
+def the_servers_tests_pass():
+    """The release's server was a program of its own, which took the arguments that `serve` takes."""
+    server = OLD / "serve"
+    server.write_text(f'#!/bin/sh\nexec "{COMMAND}" serve "$@"\n')
+    server.chmod(0o755)
+    output(sys.executable, OLD / "examples/apps/serve/test_serve.py", server)
+    flags = re.findall(r"#\[arg\(long.*\n *(\w+):", (OLD / "examples/apps/serve/src/main.rs").read_text())
+    assert flags and set(flags) <= set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", output(server, "--help"), re.MULTILINE))
+    print(f"the server's tests pass, and its {len(flags)} flags remain")
+
+
 EXTERNS = externs()
 c_programs_run()
 flags_remain()
+the_servers_tests_pass()
 rust_examples_run()
 rust_tests_pass()
