@@ -4,7 +4,14 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+
+def assert_same(found: np.ndarray, expected: np.ndarray) -> None:
+    """`assert_array_equal(strict=True)`, which NumPy has only from 1.24."""
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.fixture

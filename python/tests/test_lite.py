@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+from conftest import assert_same
 
 import megenginelite as lite
 from megenginelite import LiteConfig, LiteDeviceType, LiteIO, LiteLayout, LiteNetwork, LiteNetworkIO, LiteTensor
@@ -103,7 +104,7 @@ def test_every_type_crosses_without_a_copy(dtype):
     views += [np.from_dlpack(tensor), LiteTensor.from_dlpack(array).get_data_by_share()]
     for view in views:
         assert view.ctypes.data == array.ctypes.data
-        np.testing.assert_array_equal(view, array, strict=True)
+        assert_same(view, array)
     assert tensor.layout == LiteLayout([2, 3], dtype) and not np.shares_memory(tensor.to_numpy(), array)
 
 
@@ -140,7 +141,7 @@ def test_data_comes_in_every_form():
     for arguments in [([1, 2, 3, 4],), (X.tobytes(),), (X.astype(">f4"),), (X.ctypes.data, 16), (pointer, 16)]:
         tensor.fill_zero()
         tensor.set_data_by_copy(*arguments)
-        np.testing.assert_array_equal(tensor.to_numpy(), X, strict=True)
+        assert_same(tensor.to_numpy(), X)
     for arguments in [([1, 2, 3],), (X.ctypes.data, 15), (7,), (np.array(["a"]),)]:
         with pytest.raises((ValueError, TypeError)):
             tensor.set_data_by_copy(*arguments)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import assert_same
 from megenginelite.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from megenginelite import onnxruntime as ort
@@ -50,7 +51,7 @@ def test_inputs_come_in_every_form(model):
     forms = [X.tolist(), np.asfortranarray(X), X.astype(">f4"), misaligned, memoryview(X), OnlyDlpack()]
     for x in [*forms, ort.OrtValue.ortvalue_from_numpy(X)]:
         for offset in (1, np.float32(1), np.array(1, "f4")):
-            np.testing.assert_array_equal(session.run(None, {"x": x, "offset": offset})[0], X + 1, strict=True)
+            assert_same(session.run(None, {"x": x, "offset": offset})[0], X + 1)
     assert session.run([], {"x": X[:0], "offset": 1})[0].shape == (0, 2)
 
 
