@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Term, reference};
+use crate::blocks::{BlockData, BlockFormat, BlockMatrix};
+use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Term, ensure, reference};
 
 /// Up to this many elements, a constant is computed at once and known by its content.
 const SMALL: usize = 4096;
@@ -33,10 +34,11 @@ type Fetch = dyn Fn(&TensorType) -> Result<Tensor> + Send + Sync;
 enum Source {
     Data(Tensor),
     Deferred { fetch: Box<Fetch>, head: Option<Tensor>, kept: OnceLock<Tensor> },
+    Blocks(BlockMatrix),
     Recipe { op: Op, inputs: Vec<Constant>, length: usize, small_result: OnceLock<Tensor> },
 }
 
-fn digest(value: impl Hash) -> u128 {
+pub(crate) fn digest(value: impl Hash) -> u128 {
     let mut hasher = Xxh3Default::new();
     value.hash(&mut hasher);
     hasher.digest128()
@@ -66,6 +68,31 @@ impl Constant {
         Self::from_source(serial(), ty.clone(), ty.count(), source)
     }
 
+    /// What `convert` makes of `inputs`, whenever it is needed: for rearranging weights with a direct loop. `method`
+    /// must tell it from every other conversion of the same inputs to the same type.
+    pub fn converted<const N: usize>(
+        method: impl Hash,
+        inputs: [Self; N],
+        ty: TensorType,
+        convert: impl Fn([&Tensor; N], &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let key = digest((method, &inputs, &ty));
+        let fetch = move |ty: &TensorType| {
+            let tensors = inputs.iter().map(Self::tensor).collect::<Result<Vec<_>>>()?;
+            Tensor::build(ty.clone(), |bytes| convert(std::array::from_fn(|input| &tensors[input]), bytes))
+        };
+        let source = Source::Deferred { fetch: Box::new(fetch), head: None, kept: OnceLock::new() };
+        Self::from_source(key, ty.clone(), ty.count(), source)
+    }
+
+    /// The float matrix `[outputs, depth]` that `data` stands for. The parts of `data` may have any shapes, and its
+    /// floats any width.
+    pub fn from_blocks(dtype: DType, shape: [usize; 2], format: BlockFormat, data: BlockData<Self>) -> Result<Self> {
+        ensure!(dtype.is_float(), InvalidModel, "quantized weights stand for floats, not {dtype}");
+        let (ty, blocks) = (TensorType::new(dtype, shape)?, BlockMatrix::new(shape, format, data)?);
+        Ok(Self::from_source(digest((blocks.key(), dtype)), ty.clone(), ty.count(), Source::Blocks(blocks)))
+    }
+
     /// A constant that the runtime makes anew for each plan, so that it is known by its content at any size.
     pub fn generated(tensor: Tensor) -> Self {
         let key = digest((tensor.ty(), tensor.bytes()));
@@ -77,7 +104,7 @@ impl Constant {
         if matches!(op, Op::Gather { .. } | Op::Slice(_)) {
             inputs[0].keep_table()?;
         }
-        let at_hand = |input: &Self| input.recipe().is_none();
+        let at_hand = |input: &Self| matches!(input.0.source, Source::Data(_) | Source::Deferred { .. });
         let cheap = matches!(op, Op::Gather { .. } | Op::Slice(_)) || inputs.iter().all(|x| x.ty().count() <= SMALL);
         if ty.count() <= SMALL && cheap && inputs.iter().all(at_hand) {
             return Ok(Self::new(compute(&op, &inputs)?));
@@ -127,6 +154,7 @@ impl Constant {
         match &self.0.source {
             Source::Data(tensor) => Ok(tensor.clone()),
             Source::Deferred { fetch, kept, .. } => kept.get().cloned().map_or_else(|| fetch(self.ty()), Ok),
+            Source::Blocks(blocks) => blocks.dequantize(self.ty()),
             Source::Recipe { op, inputs, small_result, .. } => {
                 if let Some(tensor) = small_result.get() {
                     return Ok(tensor.clone());
@@ -143,9 +171,13 @@ impl Constant {
     /// The last operator of the recipe and its inputs, if this is a recipe.
     pub fn recipe(&self) -> Option<(&Op, &[Self])> {
         match &self.0.source {
-            Source::Data(_) | Source::Deferred { .. } => None,
+            Source::Data(_) | Source::Deferred { .. } | Source::Blocks(_) => None,
             Source::Recipe { op, inputs, .. } => Some((op, inputs)),
         }
+    }
+
+    pub(crate) fn stored_blocks(&self) -> Option<&BlockMatrix> {
+        if let Source::Blocks(blocks) = &self.0.source { Some(blocks) } else { None }
     }
 
     /// The value of every element, where it is cheap to see that they are all the same.
@@ -158,7 +190,7 @@ impl Constant {
             Source::Recipe {
                 op: Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_), inputs, ..
             } => inputs[0].uniform(),
-            Source::Deferred { .. } | Source::Recipe { .. } => None,
+            Source::Deferred { .. } | Source::Blocks(_) | Source::Recipe { .. } => None,
         }
     }
 
@@ -180,7 +212,10 @@ impl Constant {
             {
                 a.magnitude() * b.magnitude()
             }
-            _ => self.tensor().map_or(f64::INFINITY, scan),
+            _ => match self.stacked_blocks() {
+                Some(blocks) => blocks.magnitude().unwrap_or(f64::INFINITY),
+                None => self.tensor().map_or(f64::INFINITY, scan),
+            },
         })
     }
 
@@ -190,6 +225,7 @@ impl Constant {
         let scan = |tensor: &Tensor| (0..tensor.count()).all(|at| tensor.get(at).to_f64().fract() == 0.0);
         *self.0.is_whole.get_or_init(|| match &self.0.source {
             Source::Data(tensor) => scan(tensor),
+            Source::Blocks(_) => false,
             Source::Deferred { head, .. } => {
                 head.as_ref().is_none_or(scan) && self.tensor().is_ok_and(|tensor| scan(&tensor))
             }
@@ -206,7 +242,7 @@ impl Constant {
 
     fn recipe_length(&self) -> usize {
         match self.0.source {
-            Source::Data(_) | Source::Deferred { .. } => 0,
+            Source::Data(_) | Source::Deferred { .. } | Source::Blocks(_) => 0,
             Source::Recipe { length, .. } => length,
         }
     }
@@ -236,6 +272,7 @@ impl fmt::Debug for Constant {
         match &self.0.source {
             Source::Data(tensor) => tensor.fmt(f),
             Source::Deferred { .. } => write!(f, "{}", self.ty()),
+            Source::Blocks(blocks) => write!(f, "{} in {} bits", self.ty(), blocks.format.bits),
             Source::Recipe { op, .. } => write!(f, "{} from {op}", self.ty()),
         }
     }

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blocks;
 pub mod builder;
 mod bytes;
 mod constant;
@@ -28,6 +29,7 @@ mod table;
 mod tensor;
 mod watch;
 
+pub use blocks::{BlockData, BlockFormat, BlockMatrix, Codebook};
 pub use builder::Builder;
 pub use bytes::AlignedBytes;
 pub use constant::Constant;

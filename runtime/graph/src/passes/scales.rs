@@ -42,11 +42,15 @@ pub(super) fn fold(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// Half-precision weights are left alone, as scaling them could overflow or lose their small values.
+/// Half-precision weights are left alone, as scaling them could overflow or lose their small values. So are
+/// quantized ones, which would have to be expanded.
 fn has_foldable_weights(graph: &Graph, node: &Node) -> bool {
     let are_constants = node.inputs.iter().skip(1).all(|&input| graph[input].constant().is_some());
     match node.op {
-        Op::Conv(_) | Op::MatMul(_) => are_constants && node.ty.dtype() == DType::F32,
+        Op::Conv(_) | Op::MatMul(_) => {
+            let is_packed = graph[node.inputs[1]].constant().is_some_and(|weights| weights.stacked_blocks().is_some());
+            are_constants && node.ty.dtype() == DType::F32 && !is_packed
+        }
         Op::Norm(_) => are_constants && node.inputs.len() == 3,
         _ => false,
     }

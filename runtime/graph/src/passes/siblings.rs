@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::rewrite::{Rewrite, rewrite};
 use crate::op::GraphOp;
-use crate::{Graph, Node, Op, Result, Size, Value};
+use crate::{BlockFormat, Graph, Node, Op, Result, Size, Value};
 
 pub(super) fn merge(graph: &Graph) -> Result<Graph> {
     let readers = graph.readers();
@@ -40,15 +40,12 @@ fn only_attention_reads(graph: &Graph, readers: &[Vec<Option<Value>>], mut value
 }
 
 /// Equal for products that differ only in their weights and in their epilogue's constant rows.
-fn family_key<'a>(graph: &Graph, node: &'a Node) -> Option<(Value, &'a GraphOp, usize)> {
+fn family_key<'a>(graph: &Graph, node: &'a Node) -> Option<(Value, &'a GraphOp, usize, Option<BlockFormat>)> {
     let (Op::MatMul(_), [a, weights, rows @ ..]) = (&node.op, &node.inputs[..]) else { return None };
     let is_row =
         |&row: &Value| graph[row].constant().is_some() && graph[row].ty.shape().last() == Some(&graph[row].ty.count());
-    (node.ty.rank() == 2 && graph[*weights].constant().is_some() && rows.iter().all(is_row)).then_some((
-        *a,
-        &node.op,
-        rows.len(),
-    ))
+    let format = graph[*weights].constant()?.blocks().map(|blocks| blocks.format);
+    (node.ty.rank() == 2 && rows.iter().all(is_row)).then_some((*a, &node.op, rows.len(), format))
 }
 
 fn wide_product(frame: &mut Rewrite, family: &[Value]) -> Result<Vec<Value>> {

@@ -1,6 +1,7 @@
 //! The supported operators, a table for each family.
 
 mod attention;
+mod codes;
 mod convolution;
 mod creation;
 mod einsum;

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Size, Value, ensure, shape};
+use megenginelite_graph::{BlockData, Builder, Constant, DType, Mode, Result, Scalar, Size, Value, ensure, shape};
 
 use super::convolution::Convolution;
 use super::matrix::add_bias;
@@ -35,6 +35,16 @@ impl Quantized {
     /// From three inputs in a row.
     pub fn at(args: Arguments<Value>, first: usize) -> Result<Self> {
         Ok(Self { values: args.get(first)?, scale: args.get(first + 1)?, zero: args.optional(first + 2)? })
+    }
+
+    /// Its parts, if all are known before a run.
+    pub fn constants(self, builder: &Builder) -> Option<BlockData<Constant>> {
+        let constant = |value| builder.as_constant(value).cloned();
+        let zero_points = match self.zero {
+            Some(zero) => Some(constant(zero)?),
+            None => None,
+        };
+        Some(BlockData { codes: constant(self.values)?, scales: constant(self.scale)?, zero_points })
     }
 
     /// Both operands of a product: the first two inputs, with a pair of scales and a pair of zero points further on.

@@ -1,12 +1,12 @@
 //! Operators on weights of a few bits, with a scale for each block of them.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::{BlockFormat, Builder, Constant, DType, Mode, Result, Value, bail, ensure};
 
 use crate::lower::formula::formula;
 use crate::lower::recurrent::linear;
 use crate::onnx::operators::quantization::{Granularity, Quantized};
-use crate::onnx::operators::{Operator, op};
+use crate::onnx::operators::{Operator, codes, op};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
@@ -32,31 +32,112 @@ fn unpack(builder: &mut Builder, x: Value, bits: usize, count: usize) -> Result<
     builder.narrow(numbers, last, 0, count)
 }
 
-/// The weights are expanded to floats once, when they are packed for the kernels.
-fn matmul_n_bits(site: &mut Site) -> Result<Action> {
-    // This allows a runtime to quantize the data too, and does not require it.
-    site.without_effect(&["accuracy_level"]);
-    site.only("weight_prepacked", 0)?;
-    ensure!(!site.has_input(4), Unsupported, "the input g_idx");
-    let (depth, outputs) = (site.required("K", Site::count)?, site.required("N", Site::count)?);
-    let (bits, block) = (bit_width(site)?, site.required("block_size", Site::count)?);
-    Ok(Action::lower(move |builder, args| {
-        let ([x, packed, scales], blocks) = (args.first()?, depth.div_ceil(block));
-        let packed = builder.reshape(packed, &[outputs, blocks, block * bits / 8])?;
-        let zero = match args.optional(3)? {
-            None => builder.scalar(1 << (bits - 1), DType::U8)?,
+/// A matrix `[outputs, depth]` as `MatMulNBits` stores it.
+#[derive(Clone, Copy)]
+pub struct NBits {
+    pub outputs: usize,
+    pub depth: usize,
+    pub bits: usize,
+    pub block: usize,
+    pub allows_int8: bool,
+}
+
+impl NBits {
+    fn blocks(self) -> usize {
+        self.depth.div_ceil(self.block)
+    }
+
+    /// The matrix as a constant that stays packed, if it is stored in the model, in blocks that kernels take.
+    fn packed(self, builder: &mut Builder, stored: Quantized, dtype: DType) -> Result<Option<Value>> {
+        let Self { outputs, depth, bits, block, allows_int8 } = self;
+        let format = BlockFormat { bits, block, has_zero_points: stored.zero.is_some(), codebook: None, allows_int8 };
+        let Some(mut data) = stored.constants(builder).filter(|_| format.is_valid()) else { return Ok(None) };
+        if let Some(zero_points) = data.zero_points.as_mut().filter(|zero| zero.ty().dtype() == DType::U8) {
+            *zero_points = codes::as_floats(zero_points, [outputs, self.blocks()], bits)?;
+        }
+        builder.constant(Constant::from_blocks(dtype, [outputs, depth], format, data)?).map(Some)
+    }
+
+    /// The matrix spelled in operators. `groups` has the block of each column, if they are not in order.
+    fn expanded(self, builder: &mut Builder, stored: Quantized, groups: Option<Value>, dtype: DType) -> Result<Value> {
+        let (Self { outputs, depth, bits, block, .. }, blocks) = (self, self.blocks());
+        let packed = builder.reshape(stored.values, &[outputs, (blocks * block * bits).div_ceil(8)])?;
+        let values = unpack(builder, packed, bits, depth)?;
+        let zero = match stored.zero {
+            None => builder.full(1 << (bits - 1), DType::U8, &[outputs, blocks])?,
             Some(zero) if builder.dtype(zero) == DType::U8 => {
                 let rows = builder.reshape(zero, &[outputs, (blocks * bits).div_ceil(8)])?;
-                let zero = unpack(builder, rows, bits, blocks)?;
-                builder.unsqueeze(zero, 2)?
+                unpack(builder, rows, bits, blocks)?
             }
-            Some(zero) => builder.reshape(zero, &[outputs, blocks, 1])?,
+            Some(zero) => builder.reshape(zero, &[outputs, blocks])?,
         };
-        let (values, scale) = (unpack(builder, packed, bits, block)?, builder.reshape(scales, &[outputs, blocks, 1])?);
-        let weights = Quantized { values, scale, zero: Some(zero) }.real(builder)?;
-        let weights = builder.flatten(weights, 1..3)?;
-        let weights = builder.narrow(weights, 1, 0, depth)?;
-        let weights = builder.cast(weights, builder.dtype(x))?;
+        let scale = builder.reshape(stored.scale, &[outputs, blocks])?;
+        let spread = match groups {
+            None => Granularity { axis: 1, block: Some(block) }
+                .spread(builder, Quantized { values, scale, zero: Some(zero) })?,
+            Some(groups) => {
+                let (scale, zero) = (builder.gather(scale, groups, 1)?, builder.gather(zero, groups, 1)?);
+                Quantized { values, scale, zero: Some(zero) }
+            }
+        };
+        let weights = spread.real(builder)?;
+        builder.cast(weights, dtype)
+    }
+
+    pub fn weights(self, builder: &mut Builder, stored: Quantized, dtype: DType) -> Result<Value> {
+        self.packed(builder, stored, dtype)?.map_or_else(|| self.expanded(builder, stored, None, dtype), Ok)
+    }
+
+    /// The order of the columns that puts each into the block that `groups` names, if the blocks have room for that.
+    fn order(self, groups: &Constant) -> Result<Option<Vec<i32>>> {
+        let groups = groups.tensor()?.to_vec::<i64>()?;
+        if let Some(group) = groups.iter().find(|&group| !(0..self.blocks() as i64).contains(group)) {
+            bail!(InvalidModel, "g_idx holds {group}, but there are {} blocks", self.blocks());
+        }
+        let mut order: Vec<_> = (0..self.depth as i32).collect();
+        order.sort_by_key(|&column| groups[column as usize]);
+        let fits = order.iter().enumerate().all(|(at, &column)| groups[column as usize] == (at / self.block) as i64);
+        Ok(fits.then_some(order))
+    }
+
+    /// The data and the weights of a product whose columns are in `groups`, as GPTQ's activation order leaves them.
+    fn regrouped(self, builder: &mut Builder, x: Value, stored: Quantized, groups: Value) -> Result<[Value; 2]> {
+        let (dtype, last) = (builder.dtype(x), builder.axis(x, -1)?);
+        let is_list = builder.rank(groups) == 1 && builder.dtype(groups).is_integer();
+        let fits = is_list && builder.size(groups, 0)? >= self.depth;
+        ensure!(fits, InvalidModel, "g_idx is {}, but K is {}", builder.ty(groups), self.depth);
+        ensure!(builder.size(x, last)? == self.depth, InvalidModel, "A is {}, but K is {}", builder.ty(x), self.depth);
+        let groups = builder.narrow(groups, 0, 0, self.depth)?;
+        let order = builder.as_constant(groups).map(|groups| self.order(groups)).transpose()?.flatten();
+        let (Some(order), Some(packed)) = (order, builder.as_constant(stored.values)) else {
+            return Ok([x, self.expanded(builder, stored, Some(groups), dtype)?]);
+        };
+        if order.is_sorted() {
+            return Ok([x, self.weights(builder, stored, dtype)?]);
+        }
+        let reordered = codes::reordered(packed, self.outputs, self.bits, order.clone())?;
+        let (values, order) = (builder.constant(reordered)?, builder.vector(&order)?);
+        Ok([builder.gather(x, order, last)?, self.weights(builder, Quantized { values, ..stored }, dtype)?])
+    }
+}
+
+fn matmul_n_bits(site: &mut Site) -> Result<Action> {
+    /// The `accuracy_level` from which the data may be int8. Those below allow floats, of which f32 is the best.
+    const INT8: i64 = 4;
+    site.only("weight_prepacked", 0)?;
+    let matrix = NBits {
+        outputs: site.required("N", Site::count)?,
+        depth: site.required("K", Site::count)?,
+        bits: bit_width(site)?,
+        block: site.required("block_size", Site::count)?,
+        allows_int8: site.int_or("accuracy_level", 0)? == INT8,
+    };
+    Ok(Action::lower(move |builder, args| {
+        let (x, stored) = (args.get(0)?, Quantized::at(args, 1)?);
+        let [x, weights] = match args.optional(4)? {
+            Some(groups) => matrix.regrouped(builder, x, stored, groups)?,
+            None => [x, matrix.weights(builder, stored, builder.dtype(x))?],
+        };
         linear(builder, x, weights, args.optional(5)?)
     }))
 }
