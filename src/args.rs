@@ -201,6 +201,14 @@ pub struct Bench {
     /// Time this many runs [default: as many as take two seconds, and at least ten]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub runs: Option<u32>,
+
+    /// Time a decoder with its cache as state: the prompt's tokens, unless --input input_ids=FILE gives them [default: 128]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "resident")]
+    pub prompt: Option<u32>,
+
+    /// Time a decoder with its cache as state: the tokens to generate, greedily [default: 128]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "resident")]
+    pub generate: Option<u32>,
 }
 
 #[derive(clap::Args)]

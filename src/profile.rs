@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use megenginelite::Network;
 use megenginelite_engine::PLANNING;
 use serde_json::{Value, json};
 
@@ -29,16 +30,25 @@ struct Entry {
 impl Profile {
     /// Writes the trace if one was asked for. Returns the times if they were.
     pub fn take(session: &Session, args: &args::Session) -> Result<Option<Self>> {
+        // The file keeps the later run, which is warm.
+        Self::of_last_run(session, args, |network| {
+            (0..2).try_for_each(|_| Ok(session::bind(network, &session.inputs).run()?))
+        })
+    }
+
+    /// [`Self::take`], of the last run that `work` makes on a new network.
+    pub fn of_last_run(
+        session: &Session,
+        args: &args::Session,
+        work: impl FnOnce(&mut Network) -> Result<()>,
+    ) -> Result<Option<Self>> {
         if args.profile.is_none() && !args.operators {
             return Ok(None);
         }
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let path = scratch.path().join("trace.json");
         let mut network = session.builder.clone().profile_performance(&path).load_sharing_weights(&session.network)?;
-        // The file keeps the later run, which is warm.
-        for _ in 0..2 {
-            session::bind(&mut network, &session.inputs).run()?;
-        }
+        work(&mut network)?;
         drop(network);
         let trace = std::fs::read(path).context("the library wrote no profile")?;
         if let Some(target) = &args.profile {

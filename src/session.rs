@@ -36,9 +36,19 @@ pub struct Files<'a> {
 }
 
 impl Session {
-    pub fn open<'a>(args: &'a args::Session, missing: Missing, mut files: Files<'a>) -> Result<Self> {
+    pub fn open<'a>(args: &'a args::Session, missing: Missing, files: Files<'a>) -> Result<Self> {
+        Self::open_with(args, missing, files, |builder| builder)
+    }
+
+    /// With more options than the flags give.
+    pub fn open_with<'a>(
+        args: &'a args::Session,
+        missing: Missing,
+        mut files: Files<'a>,
+        configure: impl FnOnce(NetworkBuilder) -> NetworkBuilder,
+    ) -> Result<Self> {
         let library = library(args)?;
-        let mut builder = builder(args, library)?;
+        let mut builder = configure(builder(args, library)?);
         let (mut network, mut load_time) = timed_load(&builder, &args.model)?;
         if args.placement.device == "auto" {
             announce(network.device(), network.device() == Device::Cpu);

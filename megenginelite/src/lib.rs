@@ -18,6 +18,7 @@
 //! | pass `ndarray` arrays in and out | [`TensorView`], [`TensorRef::as_ndarray`] |
 //! | run on your own memory, with no copies | [`Network::bind`] |
 //! | keep data on the GPU | [`Memory`], [`NetworkBuilder::device_output`] |
+//! | generate tokens, or carry a recurrent state | [`State`], [`NetworkBuilder::kv_cache`] |
 //! | serve many threads or tasks | [`NetworkPool`], [`Network::run_async`] |
 //! | stop a run, or bound what a model may use | [`Canceller`], [`Limit`] |
 //! | call LayerNorm, attention or an elementwise function with no model | [`Operator`] |
@@ -68,6 +69,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use library::Library;
 pub use network::{
     Binding, Canceller, Dim, Hint, IoInfo, IoKey, Limit, Metadata, ModelInfo, Network, NetworkBuilder, Precision, Run,
+    State,
 };
 pub use operator::Operator;
 pub use pool::{Lease, NetworkPool, Pool, TensorPool};

@@ -81,6 +81,24 @@
 //! drop(run);
 //! ```
 //!
+//! Changing the state while a run is in flight:
+//!
+//! ```compile_fail,E0499
+//! let mut network = megenginelite::Network::load("").unwrap();
+//! let run = network.run_async();
+//! network.state().unwrap().reset().unwrap();
+//! drop(run);
+//! ```
+//!
+//! Keeping hold of the state across a run:
+//!
+//! ```compile_fail,E0499
+//! let mut network = megenginelite::Network::load("").unwrap();
+//! let mut state = network.state().unwrap();
+//! network.run().unwrap();
+//! state.truncate(0).unwrap();
+//! ```
+//!
 //! One buffer as both input and output:
 //!
 //! ```compile_fail,E0502

@@ -12,7 +12,7 @@ use crate::{Error, Network, Result, Tensor};
 
 /// Networks that take turns serving callers. Made by [`NetworkBuilder::load_pool`](crate::NetworkBuilder::load_pool).
 ///
-/// A network comes back with its inputs and outputs [cleared](Network::clear), so no caller sees another's data.
+/// A network comes back with its inputs, outputs and state [cleared](Network::clear), so no caller sees another's data.
 ///
 /// ```
 /// use megenginelite::{Device, Network, Tensor};

@@ -1,5 +1,7 @@
 //! `bench`: the times of whole runs.
 
+mod generation;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -24,6 +26,9 @@ const MOST_RUNS: f64 = 100_000.0;
 const MOST_SHAPES: usize = 256;
 
 pub fn bench(args: &Bench) -> Result<()> {
+    if args.prompt.is_some() || args.generate.is_some() {
+        return generation::bench(args);
+    }
     let has_ranges = shapes::has_ranges(&args.session.model.shapes);
     ensure!(!(has_ranges && args.resident), "--resident takes one length for each axis of --shape, not a range");
     let mut session = Session::open(&args.session, Missing::Generate, session::Files::default())?;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use super::handle::Handle;
 use super::load::Source;
+use super::state::StateOption;
 use crate::callbacks::{AffinityTrampoline, StaticAllocator, affinity_trampoline};
 use crate::{Allocator, Device, Hint, Library, Limit, ModelInfo, Network, NetworkPool, Precision, Result, TensorRef};
 
@@ -37,6 +38,7 @@ pub struct NetworkBuilder {
     pub(super) packed_settings: Option<bool>,
     pub(super) tensorrt: bool,
     pub(super) overridden: Vec<String>,
+    pub(super) state: Vec<StateOption>,
     pub(super) device_inputs: Vec<String>,
     pub(super) device_outputs: Vec<String>,
     pub(super) runtime_memory_of: Option<Weak<Handle>>,

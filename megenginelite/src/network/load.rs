@@ -127,6 +127,7 @@ impl NetworkBuilder {
                 }
                 call!(library, LITE_ext_set_option?(handle, option, value))?;
             }
+            self.state.iter().try_for_each(|option| option.apply(raw))?;
             if library.has_extensions() || device == Device::Cpu {
                 if tuning.inplace {
                     call!(library, LITE_set_cpu_inplace_mode(handle))?;

@@ -10,6 +10,7 @@ mod load;
 mod metadata;
 mod options;
 mod runner;
+mod state;
 mod worker;
 
 use std::fmt;
@@ -26,6 +27,7 @@ pub use info::{Dim, IoInfo, IoKey, ModelInfo};
 pub use metadata::Metadata;
 pub use options::{Limit, Precision};
 use runner::Runner;
+pub use state::State;
 use worker::Background;
 pub use worker::Run;
 
@@ -72,7 +74,7 @@ impl Network {
         NetworkBuilder::default()
     }
 
-    /// Another network of the same model, device and options. The weights are held once; the inputs start unset.
+    /// Another network of the same model, device and options. The weights are held once; the inputs start unset, and the state empty.
     ///
     /// It is meant to run beside this one, so it does not [share](NetworkBuilder::share_runtime_memory) any working
     /// memory.
@@ -171,7 +173,13 @@ impl Network {
         view.map_err(|error| error.about(format_args!("output {:?}", self.outputs()[index].name)))
     }
 
-    /// Unsets the inputs and forgets the outputs. Their memory is kept for the next run.
+    /// What the network carries from run to run. It waits for a run that was dropped.
+    pub fn state(&mut self) -> Result<State<'_>> {
+        self.runner()?;
+        Ok(State { network: self })
+    }
+
+    /// Unsets the inputs, forgets the outputs and resets the [`State`]. Their memory is kept for the next run.
     pub fn clear(&mut self) {
         match &mut self.runner {
             Some(runner) => runner.clear(),

@@ -75,6 +75,8 @@ pub enum Limit {
     /// Roughly the bytes of the plans for recent shapes, apart from the weights; 64 MiB by default. Passing this one is
     /// no error: the plans unused for longest are dropped.
     PlanCacheBytes,
+    /// Positions in each cache of the [`State`](crate::State), whose memory is then taken in one piece.
+    StateCapacity,
 }
 
 impl Limit {
@@ -86,6 +88,7 @@ impl Limit {
             Self::Nesting => LITE_EXT_OPTION_MAX_NESTING,
             Self::LoopTrips => LITE_EXT_OPTION_MAX_LOOP_TRIPS,
             Self::PlanCacheBytes => LITE_EXT_OPTION_PLAN_CACHE_BYTES,
+            Self::StateCapacity => LITE_EXT_OPTION_STATE_CAPACITY,
         }
     }
 }

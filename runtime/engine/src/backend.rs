@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use megenginelite_cpu::{self as cpu, Cpu, InstructionSet, ThreadPool};
 use megenginelite_gpu as gpu;
-use megenginelite_graph::schedule::OpenSchedule;
+use megenginelite_graph::passes::Signature;
+use megenginelite_graph::program::StatePorts;
+use megenginelite_graph::schedule::{OpenSchedule, Storage};
 use megenginelite_graph::{DType, Graph, Result, Schedule, bail, passes};
 
+use crate::state::Declared;
 use crate::{Device, Options};
 
 pub(crate) enum Backend {
@@ -38,15 +41,44 @@ impl Pipeline {
         if let Device::Cpu = options.device { Self::Cpu } else { Self::Gpu(options.precision) }
     }
 
-    pub(crate) fn schedule(self, graph: &Graph) -> Result<OpenSchedule> {
+    /// What the activations of a model of `dtype` are stored as.
+    pub(crate) fn activation_dtype(self, dtype: DType) -> DType {
+        match self {
+            _ if !(dtype == DType::F32 || dtype.is_half()) => dtype,
+            Self::Cpu => DType::F32,
+            Self::Gpu(precision) => precision.unwrap_or(dtype),
+        }
+    }
+
+    /// `ports` says which of the model's `states` the graph reads and writes.
+    pub(crate) fn schedule(self, graph: &Graph, ports: &StatePorts, states: &[Declared]) -> Result<OpenSchedule> {
+        let signature = |dtype_of: &dyn Fn(&Declared) -> DType| {
+            let mut signature = Signature::of(graph);
+            let inputs = signature.inputs.iter_mut().zip(&ports.inputs);
+            for (dtype, state) in inputs.chain(signature.outputs.iter_mut().zip(&ports.outputs)) {
+                // An output of the wrong dtype keeps it, and is refused when it is made.
+                let state = state.map(|state| &states[state]).filter(|state| state.dtype == *dtype);
+                *dtype = state.map_or(*dtype, dtype_of);
+            }
+            signature
+        };
+        let wide =
+            |state: &Declared| if state.is_cache() { Self::Cpu.activation_dtype(state.dtype) } else { state.dtype };
         let optimise = |graph: &Graph| passes::fuse(&passes::restructure(graph)?);
+        let widened = || optimise(&passes::widen_as(graph, &signature(&wide))?);
         let optimised = match self {
             Self::Gpu(None) => optimise(graph)?,
-            Self::Cpu | Self::Gpu(Some(DType::F32)) => optimise(&passes::widen(graph)?)?,
-            Self::Gpu(Some(half)) if half.is_half() => passes::narrow(&optimise(&passes::widen(graph)?)?, half)?,
+            Self::Cpu | Self::Gpu(Some(DType::F32)) => widened()?,
+            Self::Gpu(Some(half)) if half.is_half() => {
+                passes::narrow_to(&widened()?, half, &signature(&|state| state.stored))?
+            }
             Self::Gpu(Some(other)) => bail!(Unsupported, "a GPU computes in f32, f16 or bf16, not {other}"),
         };
-        Ok(OpenSchedule::new(&optimised))
+        let outer_axes: Vec<_> = states.iter().map(Declared::outer_axis).collect();
+        Ok(OpenSchedule::with_state(
+            &optimised,
+            (!states.is_empty()).then_some(Storage { ports, outer_axes: &outer_axes }),
+        ))
     }
 }
 

@@ -18,6 +18,7 @@ mod ranges;
 mod runner;
 mod session;
 mod signature;
+mod state;
 mod workspace;
 
 pub use device::{Description, Device, DeviceId, Survey, survey};
@@ -34,6 +35,7 @@ pub use pool::Pooled;
 pub use profile::{Event, PLANNING, chrome_trace};
 pub use ranges::{InputRange, Sweep};
 pub use session::{Input, Place, Session, Sink};
+pub use state::{StateOptions, StatePair, States};
 pub use workspace::Workspace;
 
 /// Our locks guard caches and scratch memory, which a panic elsewhere leaves usable.

@@ -11,10 +11,11 @@ use megenginelite_graph::program::{Action, OpenAxes, PlanCache, Port};
 use megenginelite_graph::size::Member;
 use megenginelite_graph::{DType, Error, ErrorKind, Limits, Program, Result, TensorType, ensure, error};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Pipeline};
 use crate::plan::Compiled;
 use crate::profile::{PlanningLog, Work};
-use crate::{Device, Event, Plan, signature};
+use crate::state::{self, Declared};
+use crate::{Device, Event, Plan, StateOptions, signature};
 
 pub(crate) type Plans = PlanCache<Compiled, Plan>;
 
@@ -41,6 +42,7 @@ pub struct Options {
     pub has_compression: bool,
     /// Inputs with a default value that the caller will set.
     pub overridden: Vec<String>,
+    pub state: StateOptions,
 }
 
 impl Default for Options {
@@ -59,12 +61,14 @@ impl Default for Options {
             folder,
             has_compression,
             overridden,
+            state: StateOptions::default(),
         }
     }
 }
 
 pub struct Model {
     pub(crate) program: Program,
+    pub(crate) states: Vec<Declared>,
     pub(crate) plans: Plans,
     pub(crate) backend: Backend,
     pub(crate) log: PlanningLog,
@@ -110,17 +114,27 @@ impl Model {
             let valid = matches!(precision, DType::F32 | DType::F16 | DType::BF16);
             ensure!(valid, InvalidArgument, "the precision must be f32, f16 or bf16, not {precision}");
         }
+        let states = state::declare(&mut program, &options.state, Pipeline::of(&options))?;
         let backend = Backend::new(&options)?;
         let plans = PlanCache::new(options.plan_cache_bytes, options.open_axes);
-        Ok(Arc::new(Self { program, plans, backend, log: PlanningLog::new(), options, file, traces: 0.into() }))
+        Ok(Arc::new(Self { program, states, plans, backend, log: PlanningLog::new(), options, file, traces: 0.into() }))
     }
 
+    /// Apart from the states.
     pub fn inputs(&self) -> &[Port] {
-        &self.program.inputs
+        &self.program.inputs[..self.program.inputs.len() - self.states.len()]
     }
 
+    /// Apart from the states.
     pub fn outputs(&self) -> &[Port] {
-        &self.program.outputs
+        &self.program.outputs[..self.program.outputs.len() - self.states.len()]
+    }
+
+    /// Checks `inputs`, and adds the states as they are at first.
+    fn with_first_states(&self, inputs: &[TensorType]) -> Result<Vec<TensorType>> {
+        signature::check(self.inputs(), inputs)?;
+        let states = self.states.iter().map(|state| state.first_type(self.inputs(), inputs));
+        inputs.iter().cloned().map(Ok).chain(states).collect()
     }
 
     pub fn metadata(&self) -> &megenginelite_graph::program::Metadata {
@@ -162,8 +176,10 @@ impl Model {
 
     /// The type of each output for these inputs, unless it depends on data. Nothing is compiled.
     pub fn infer(&self, inputs: &[TensorType]) -> Result<Vec<Option<TensorType>>> {
-        signature::check(self.inputs(), inputs)?;
-        self.program.infer(inputs, self.options.limits).map_err(|error| self.blame_inputs(error, inputs))
+        let types = self.program.infer(&self.with_first_states(inputs)?, self.options.limits);
+        let mut types = types.map_err(|error| self.blame_inputs(error, inputs))?;
+        types.truncate(self.outputs().len());
+        Ok(types)
     }
 
     /// The nodes that a GPU model runs on the CPU for these inputs, as `name (Operator)`.
@@ -171,9 +187,8 @@ impl Model {
         if matches!(self.device(), Device::Cpu) {
             return Ok(Vec::new());
         }
-        signature::check(self.inputs(), inputs)?;
-        let graph =
-            self.program.trace(inputs, self.options.limits).map_err(|error| self.blame_inputs(error, inputs))?;
+        let graph = self.program.trace(&self.with_first_states(inputs)?, self.options.limits);
+        let graph = graph.map_err(|error| self.blame_inputs(error, inputs))?;
         Ok(if graph.is_some() { Vec::new() } else { self.host_functions() })
     }
 
@@ -198,7 +213,7 @@ impl Model {
         if error.kind() != ErrorKind::InvalidModel || self.usual_inputs().is_some_and(|usual| usual == inputs) {
             return error;
         }
-        error!(InvalidArgument, "{error}; input {}", signature::describe(self.inputs(), inputs))
+        error!(InvalidArgument, "{error}; input {}", signature::describe(&self.program.inputs, inputs))
     }
 
     pub(crate) fn count_trace(&self) {
@@ -219,7 +234,7 @@ impl Model {
         if !compiling.is_zero() {
             self.log.add(Work::Compiling, began + planning, compiling);
         }
-        let plan = Arc::new(Plan::new(schedule, executable, compiled));
+        let plan = Arc::new(Plan::new(schedule, executable, compiled, member)?);
         compiled.set_latest(&plan);
         Ok(plan)
     }

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use megenginelite_graph::Schedule;
-use megenginelite_graph::program::Footprint;
+use megenginelite_graph::program::{Footprint, StatePorts};
 use megenginelite_graph::schedule::{OpenSchedule, Step};
+use megenginelite_graph::size::Member;
+use megenginelite_graph::{Graph, GraphType, Result, Schedule, TensorType};
 
 use crate::backend::Executable;
 use crate::lock;
@@ -14,13 +15,28 @@ const STEP_BYTES: usize = 1024;
 
 pub(crate) struct Compiled {
     pub schedule: OpenSchedule,
+    states: Option<Arc<StateUse>>,
     /// It lends its kernels to the next plan, and keeps the packed weights alive.
     latest: Mutex<Option<Arc<Plan>>>,
 }
 
+/// How the plans of a family use the model's states.
+struct StateUse {
+    ports: StatePorts,
+    /// For each output, whether it must start with the state's present value.
+    appends: Vec<bool>,
+    /// Of the inputs and the outputs, as the model has them. The schedule has the stored ones.
+    types: [Vec<GraphType>; 2],
+}
+
 impl Compiled {
-    pub fn new(schedule: OpenSchedule) -> Self {
-        Self { schedule, latest: Mutex::default() }
+    pub fn new(schedule: OpenSchedule, graph: &Graph, ports: StatePorts) -> Self {
+        let states = ports.inputs.iter().chain(&ports.outputs).any(Option::is_some).then(|| {
+            let outputs: Vec<_> = graph.outputs().iter().map(|&output| graph[output].ty.clone()).collect();
+            let appends = (0..outputs.len()).map(|output| schedule.appended().iter().any(|pair| pair[1] == output));
+            Arc::new(StateUse { ports, appends: appends.collect(), types: [graph.inputs().to_vec(), outputs] })
+        });
+        Self { schedule, states, latest: Mutex::default() }
     }
 
     pub fn latest(&self) -> Option<Arc<Plan>> {
@@ -49,6 +65,8 @@ impl Footprint for Plan {
 pub struct Plan {
     pub(crate) schedule: Schedule,
     pub(crate) executable: Executable,
+    /// With the types for this shape.
+    states: Option<(Arc<StateUse>, [Vec<TensorType>; 2])>,
     bytes: usize,
 }
 
@@ -71,13 +89,36 @@ impl Kernel<'_> {
 }
 
 impl Plan {
-    pub(crate) fn new(schedule: Schedule, executable: Executable, family: &Compiled) -> Self {
+    pub(crate) fn new(schedule: Schedule, executable: Executable, family: &Compiled, member: &Member) -> Result<Self> {
         let Schedule { inputs, outputs, buffers, steps, .. } = &schedule;
         let lists = size_of_val(&buffers[..]) + size_of_val(&steps[..]) + 64 * (inputs.len() + outputs.len());
         // A family's first plan brings the weights, which stay with the family.
         let kernels = if family.latest().is_none() { STEP_BYTES * steps.len() } else { executable.own_bytes() };
         let bytes = lists + STEP_BYTES / 2 * family.schedule.open_steps() + kernels;
-        Self { schedule, executable, bytes }
+        let evaluate =
+            |types: &[GraphType]| types.iter().map(|ty| ty.evaluate(|size| member.get(size))).collect::<Result<_>>();
+        let states = match &family.states {
+            Some(states) => Some((states.clone(), [evaluate(&states.types[0])?, evaluate(&states.types[1])?])),
+            None => None,
+        };
+        Ok(Self { schedule, executable, states, bytes })
+    }
+
+    pub(crate) fn inputs(&self) -> &[TensorType] {
+        self.states.as_ref().map_or(&self.schedule.inputs, |(_, [inputs, _])| inputs)
+    }
+
+    pub(crate) fn outputs(&self) -> &[TensorType] {
+        self.states.as_ref().map_or(&self.schedule.outputs, |(_, [_, outputs])| outputs)
+    }
+
+    /// The state that an input is read from, as it is stored.
+    pub(crate) fn state_of_input(&self, input: usize) -> Option<usize> {
+        self.states.as_ref()?.0.ports.inputs[input]
+    }
+
+    pub(crate) fn appends_to(&self, output: usize) -> bool {
+        self.states.as_ref().is_some_and(|(states, _)| states.appends[output])
     }
 
     pub fn schedule(&self) -> &Schedule {

@@ -68,7 +68,7 @@ impl<'a> Rehearser<'a> {
 
     /// Nothing says how the axes of different inputs relate, so each likely way is tried on the model.
     fn run(mut self, most: usize) -> Result<()> {
-        let ports = self.runner.model.inputs();
+        let ports = &self.runner.model.program.inputs;
         let mut sweeps = vec![Sweep::in_step(self.inputs)?];
         for end in [std::ops::RangeInclusive::start, std::ops::RangeInclusive::end] {
             signature::check(

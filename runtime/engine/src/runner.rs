@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use megenginelite_cpu::ThreadPool;
-use megenginelite_graph::program::{Destination, Executor, Held, Instruction, Resident};
+use megenginelite_graph::program::{Ahead, Destination, Executor, Held, Instruction, Resident, StatePorts};
 use megenginelite_graph::size::Member;
 use megenginelite_graph::{Graph, Result, Schedule, Tensor, TensorType, Watch, bail, ensure};
 
@@ -15,7 +15,7 @@ use crate::backend::Pipeline;
 use crate::plan::Compiled;
 use crate::profile::{Profile, Work};
 use crate::session::{Few, Sink};
-use crate::{Device, Memory, Model, Place, Plan, Pooled, Workspace};
+use crate::{Device, Memory, Model, Place, Plan, Pooled, States, Workspace};
 
 type Observer<'a> = dyn FnMut(&Schedule) -> Result<()> + 'a;
 
@@ -23,6 +23,9 @@ pub(crate) struct Runner<'a> {
     pub model: &'a Model,
     pub pool: &'a ThreadPool,
     pub workspace: &'a Workspace,
+    pub states: &'a mut States,
+    /// What the run began with.
+    pub state_types: &'a [TensorType],
     pub pipeline: Pipeline,
     pub profile: Option<&'a mut Profile>,
     pub cancelled: Option<&'a AtomicBool>,
@@ -43,6 +46,8 @@ struct Location {
     ty: TensorType,
     /// Holds a tensor of type `ty`, which nothing writes any more, until the run ends.
     place: Place,
+    /// The state that it is, in which case the place holds the stored form.
+    state: Option<usize>,
     _memory: Option<Pooled>,
     /// A loop may look at the same bounds on each trip.
     on_host: OnceCell<Tensor>,
@@ -54,9 +59,9 @@ struct Location {
 impl Located {
     /// # Safety
     /// `place` must hold a tensor of type `ty` for as long as this is used.
-    pub unsafe fn new(ty: TensorType, place: Place, memory: Option<Pooled>) -> Self {
+    pub unsafe fn new(ty: TensorType, place: Place, state: Option<usize>, memory: Option<Pooled>) -> Self {
         let (on_host, was_read, uploaded) = Default::default();
-        Self(Rc::new(Location { ty, place, _memory: memory, on_host, was_read, uploaded }))
+        Self(Rc::new(Location { ty, place, state, _memory: memory, on_host, was_read, uploaded }))
     }
 }
 
@@ -73,8 +78,14 @@ impl Runner<'_> {
         Ok(if place.on_device { self.model.device() } else { &Device::Cpu })
     }
 
-    /// Where the caller wants its output `number`.
-    fn ask(&mut self, number: usize, ty: &TensorType) -> Result<Place> {
+    /// Where the program's output `number` goes. With `appends`, it is a state that must start with its present value.
+    fn ask(&mut self, number: usize, ty: &TensorType, appends: bool) -> Result<Place> {
+        match number.checked_sub(self.model.outputs().len()) {
+            // This is how a merged decoder says that a cache stays as it is.
+            Some(_) if ty.is_empty() => return Ok(Place::host(std::ptr::null())),
+            Some(state) => return self.states.target(state, ty, self.state_types[state].count(), appends),
+            None => {}
+        }
         let Some(sink) = &mut self.sink else { bail!(Internal, "only a run has outputs") };
         let place = sink(number, ty)?;
         self.device_of(place).map(|_| place)
@@ -85,20 +96,32 @@ impl Runner<'_> {
     /// # Safety
     /// As for [`Session::run`](crate::Session::run), with the plan's types.
     pub unsafe fn launch_whole(&mut self, plan: &Arc<Plan>, inputs: &[Place]) -> Result<()> {
-        let outputs = (0..).zip(&plan.schedule().outputs).map(|(number, ty)| self.ask(number, ty));
+        let outputs = (0..).zip(plan.outputs()).map(|(number, ty)| self.ask(number, ty, plan.appends_to(number)));
         let outputs = outputs.collect::<Result<Few<_>>>()?;
         // SAFETY: the caller's promise.
-        unsafe { self.launch(plan, inputs, &outputs) }
+        unsafe { self.launch(plan, inputs, &outputs, None) }
     }
 
     /// # Safety
     /// As for [`Self::launch_whole`].
-    unsafe fn launch(&mut self, plan: &Arc<Plan>, inputs: &[Place], outputs: &[Place]) -> Result<()> {
+    unsafe fn launch(
+        &mut self,
+        plan: &Arc<Plan>,
+        inputs: &[Place],
+        outputs: &[Place],
+        mut ahead: Option<&mut Ahead<Self>>,
+    ) -> Result<()> {
         let (mut times, began) = (Vec::new(), self.profile.is_some().then(Instant::now));
         let mut watch = Watch { cancelled: self.cancelled, times: began.map(|_| &mut times) };
         watch.check()?;
+        // Whatever fails here fails again, and is reported, if that shape does come.
+        let mut meanwhile = || {
+            if let Some(ahead) = ahead.take() {
+                ahead.plan = self.model.plan(ahead.compiled, &ahead.member, self.pool).ok();
+            }
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.workspace.run(plan, self.pool, inputs, outputs, &mut watch) }?;
+        unsafe { self.workspace.run(plan, self.pool, [inputs, outputs], &mut watch, &mut meanwhile) }?;
         if let Some((profile, began)) = self.profile.as_mut().zip(began) {
             profile.add_launch(plan, began, &times, self.model.device().id());
         }
@@ -107,16 +130,30 @@ impl Runner<'_> {
 
     /// Copies an output that no kernel wrote to the caller.
     pub fn deliver(&mut self, number: usize, held: &Held<Located>) -> Result<()> {
-        let target = self.ask(number, held.ty())?;
+        if let Some(state) = number.checked_sub(self.model.outputs().len()) {
+            if held.ty().is_empty() || state_of(held) == Some(state) {
+                return Ok(());
+            }
+            let tensor = self.on_host(held)?;
+            return self.states.upload(state, &tensor);
+        }
+        let target = self.ask(number, held.ty(), false)?;
         // SAFETY: the caller of the run vouches that the place holds a tensor of the type that it was asked for.
         unsafe { self.copy(held, target) }
+    }
+
+    fn on_host(&self, held: &Held<Located>) -> Result<Tensor> {
+        Tensor::build(held.ty().clone(), |bytes: &mut [u8]| {
+            // SAFETY: `bytes` is new, and has the tensor's size.
+            unsafe { self.copy(held, Place::host(bytes.as_mut_ptr())) }
+        })
     }
 
     /// # Safety
     /// `target` must have room for `held`, and nothing else may be using it.
     unsafe fn copy(&self, held: &Held<Located>, target: Place) -> Result<()> {
         let mut kept = Few::new();
-        let source = place_of(held, &mut kept)?;
+        let source = self.place_of(held, &mut kept)?;
         let (to, from) =
             ((self.device_of(target)?, target.pointer), (self.device_of(source)?, source.pointer.cast_const()));
         // SAFETY: the source holds its tensor, and the caller vouches for the target.
@@ -128,37 +165,42 @@ impl Runner<'_> {
         let memory = self.workspace.buffer(self.model.device(), ty.bytes())?;
         let place = Place { pointer: memory.as_ptr(), on_device: matches!(self.model.device(), Device::Gpu(_)) };
         // SAFETY: the memory has the type's size, and goes with it.
-        Ok(unsafe { Located::new(ty.clone(), place, Some(memory)) })
+        Ok(unsafe { Located::new(ty.clone(), place, None, Some(memory)) })
     }
 
-    /// Where a kernel should read `held`.
-    fn source(&mut self, held: &Held<Located>, kept: &mut Few<Tensor>) -> Result<Place> {
-        if let (Held::Resident(Located(input)), Device::Gpu(_)) = (held, self.model.device())
-            && !input.place.on_device
-            && input.was_read.replace(true)
-        {
+    /// Where a kernel should read `held`, which it takes as it is stored if it is `state`.
+    fn source(&mut self, held: &Held<Located>, state: Option<usize>, kept: &mut Few<Tensor>) -> Result<Place> {
+        ensure!(state.is_none() || state == state_of(held), Internal, "a segment did not get its state");
+        let Held::Resident(Located(input)) = held else { return self.place_of(held, kept) };
+        if state.is_some() {
+            return Ok(input.place);
+        }
+        if matches!(self.model.device(), Device::Gpu(_)) && !input.place.on_device && input.was_read.replace(true) {
             if input.uploaded.get().is_none() {
                 _ = input.uploaded.set(self.join(std::slice::from_ref(held), input.ty.clone())?);
             }
             return Ok(input.uploaded.get().map_or(input.place, |copy| copy.0.place));
         }
-        place_of(held, kept)
+        self.place_of(held, kept)
+    }
+
+    /// Where `held` lies in row-major order. A tensor that has to be made for that is added to `kept`.
+    fn place_of(&self, held: &Held<Located>, kept: &mut Few<Tensor>) -> Result<Place> {
+        let made = match (held, state_of(held)) {
+            (_, Some(state)) => self.states.download(state, held.ty())?,
+            (Held::Resident(located), _) => return Ok(located.0.place),
+            (Held::Sizes(tensor) | Held::Host(tensor), _) => return Ok(Place::host(tensor.bytes().as_ptr())),
+            (Held::Constant(constant), _) => constant.tensor()?,
+            (Held::Blank(_), _) => bail!(Internal, "a run has no data"),
+        };
+        let place = Place::host(made.bytes().as_ptr());
+        kept.push(made);
+        Ok(place)
     }
 }
 
-/// A constant that has to be computed is added to `kept`.
-fn place_of(held: &Held<Located>, kept: &mut Few<Tensor>) -> Result<Place> {
-    Ok(match held {
-        Held::Resident(located) => located.0.place,
-        Held::Sizes(tensor) | Held::Host(tensor) => Place::host(tensor.bytes().as_ptr()),
-        Held::Constant(constant) => {
-            let tensor = constant.tensor()?;
-            let place = Place::host(tensor.bytes().as_ptr());
-            kept.push(tensor);
-            place
-        }
-        Held::Blank(_) => bail!(Internal, "a run has no data"),
-    })
+fn state_of(held: &Held<Located>) -> Option<usize> {
+    if let Held::Resident(located) = held { located.0.state } else { None }
 }
 
 impl Executor for Runner<'_> {
@@ -171,8 +213,8 @@ impl Executor for Runner<'_> {
         self.trace_began = Some(Instant::now());
     }
 
-    fn compile(&mut self, graph: Graph) -> Result<Compiled> {
-        let compiled = Compiled::new(self.pipeline.schedule(&graph)?);
+    fn compile(&mut self, graph: Graph, states: StatePorts) -> Result<Compiled> {
+        let compiled = Compiled::new(self.pipeline.schedule(&graph, &states, &self.model.states)?, &graph, states);
         self.trace_began.take().inspect(|&began| self.model.log.add(Work::Tracing, began, began.elapsed()));
         Ok(compiled)
     }
@@ -190,28 +232,35 @@ impl Executor for Runner<'_> {
         plan: &Arc<Plan>,
         inputs: &[Held<Located>],
         destination: Destination,
+        ahead: Option<&mut Ahead<Self>>,
     ) -> Result<Vec<Located>> {
-        let Schedule { inputs: input_types, outputs: output_types, .. } = plan.schedule();
-        ensure!(inputs.iter().map(Held::ty).eq(input_types), Internal, "a segment got other inputs");
+        ensure!(inputs.iter().map(Held::ty).eq(plan.inputs()), Internal, "a segment got other inputs");
         let mut kept = Few::new();
-        let sources = inputs.iter().map(|input| self.source(input, &mut kept)).collect::<Result<Few<_>>>()?;
+        let sources = (0..)
+            .zip(inputs)
+            .map(|(at, input)| self.source(input, plan.state_of_input(at), &mut kept))
+            .collect::<Result<Few<_>>>()?;
         let mut results = Vec::new();
         let mut target = |(position, ty): (usize, &TensorType)| match destination {
-            Destination::Whole => self.ask(position, ty),
-            Destination::Caller(numbers) => self.ask(numbers[position], ty),
+            Destination::Whole => self.ask(position, ty, plan.appends_to(position)),
+            Destination::Caller(numbers) => self.ask(numbers[position], ty, plan.appends_to(position)),
             Destination::Slots => self.allocate(ty).map(|result| {
                 let place = result.0.place;
                 results.push(result);
                 place
             }),
         };
-        let targets = output_types.iter().enumerate().map(&mut target).collect::<Result<Few<_>>>()?;
+        let targets = plan.outputs().iter().enumerate().map(&mut target).collect::<Result<Few<_>>>()?;
         // SAFETY: the inputs have the plan's types and nothing writes them. Each output is new, or the caller's.
-        unsafe { self.launch(plan, &sources, &targets) }?;
+        unsafe { self.launch(plan, &sources, &targets, ahead) }?;
         if let Destination::Whole = destination {
             self.whole = Some(plan.clone());
         }
         Ok(results)
+    }
+
+    fn plans_ahead(&self, plan: &Plan) -> bool {
+        plan.schedule.growing.is_some() && matches!(self.model.device(), Device::Gpu(_))
     }
 
     fn rehearse(&mut self, compiled: &Compiled, member: &Member) -> Result<Vec<TensorType>> {
@@ -228,10 +277,7 @@ impl Executor for Runner<'_> {
         if let Some(tensor) = located.0.on_host.get() {
             return Ok(tensor.clone());
         }
-        let tensor = Tensor::build(located.ty().clone(), |bytes: &mut [u8]| {
-            // SAFETY: `bytes` is new, and has the tensor's size.
-            unsafe { self.copy(&Held::Resident(located.clone()), Place::host(bytes.as_mut_ptr())) }
-        })?;
+        let tensor = self.on_host(&Held::Resident(located.clone()))?;
         Ok(located.0.on_host.get_or_init(|| tensor).clone())
     }
 

@@ -1,5 +1,6 @@
 //! What a run changes.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -11,7 +12,7 @@ use smallvec::SmallVec;
 use crate::backend::Pipeline;
 use crate::profile::Profile;
 use crate::runner::{Located, Runner};
-use crate::{Event, Model, Plan, Workspace, signature};
+use crate::{Event, InputRange, Model, Plan, States, Workspace, signature};
 
 /// Holds the usual number of inputs or outputs without allocating.
 pub(crate) type Few<T> = SmallVec<[T; 8]>;
@@ -44,6 +45,7 @@ pub struct Session {
     model: Arc<Model>,
     pool: ThreadPool,
     workspace: Workspace,
+    states: States,
     /// The latest plan that was the whole program. While the shapes stay, a run goes straight to it.
     current: Option<Arc<Plan>>,
     /// The latest input types for which there is no such plan.
@@ -55,7 +57,29 @@ impl Session {
     /// `threads` counts the caller's; `None` takes what the process may use.
     pub fn new(model: Arc<Model>, threads: Option<usize>, start: Option<ThreadStart>) -> Result<Self> {
         let pool = ThreadPool::new(threads.unwrap_or_else(default_threads), start)?;
-        Ok(Self { model, pool, workspace: Workspace::default(), current: None, segmented: None, profile: None })
+        let (states, (workspace, current, segmented, profile)) = (States::new(model.clone()), Default::default());
+        Ok(Self { model, pool, workspace, states, current, segmented, profile })
+    }
+
+    /// Starts the threads anew.
+    pub fn set_thread_start(&mut self, start: ThreadStart) -> Result<()> {
+        ThreadPool::new(self.threads(), Some(start)).map(|pool| self.pool = pool)
+    }
+
+    pub fn states(&mut self) -> &mut States {
+        &mut self.states
+    }
+
+    /// As [`InputRange::complete`], where `given` may name states too.
+    pub fn complete_ranges(
+        &self,
+        given: &[(String, Vec<RangeInclusive<usize>>)],
+        mut present: Vec<(DType, Option<Vec<usize>>)>,
+    ) -> Result<Vec<InputRange>> {
+        let known = present.iter().map_while(|(dtype, shape)| TensorType::new(*dtype, shape.clone()?).ok());
+        let states = self.states.types(&known.collect::<Vec<_>>())?;
+        present.extend(states.iter().map(|ty| (ty.dtype(), Some(ty.shape().to_vec()))));
+        InputRange::complete(&self.model.program.inputs, given, &present)
     }
 
     pub fn model(&self) -> &Arc<Model> {
@@ -90,13 +114,15 @@ impl Session {
     }
 
     pub(crate) fn runner(&mut self) -> Runner<'_> {
-        let (Self { model, pool, workspace, profile, .. }, (cancelled, sink, observer, whole, trace_began)) =
+        let (Self { model, pool, workspace, states, profile, .. }, (cancelled, sink, observer, whole, trace_began)) =
             (self, Default::default());
         let pipeline = Pipeline::of(model.options());
         Runner {
             model,
             pool,
             workspace,
+            states,
+            state_types: &[],
             pipeline,
             profile: profile.as_mut(),
             cancelled,
@@ -109,14 +135,15 @@ impl Session {
 
     /// Compiles the model for these inputs. `None` if its shapes or control depend on data.
     pub fn plan(&mut self, inputs: &[TensorType]) -> Result<Option<Arc<Plan>>> {
-        if let Some(plan) = self.current.as_ref().filter(|plan| plan.schedule().inputs == inputs) {
+        signature::check(self.model.inputs(), inputs)?;
+        let inputs = &[inputs, &self.states.types(inputs)?].concat()[..];
+        if let Some(plan) = self.current.as_ref().filter(|plan| plan.inputs() == inputs) {
             return Ok(Some(plan.clone()));
         }
         if self.segmented.as_deref() == Some(inputs) {
             return Ok(None);
         }
         let model = self.model.clone();
-        signature::check(model.inputs(), inputs)?;
         let planned =
             self.with_room(|this| model.program.plan(inputs, model.options().limits, &model.plans, &mut this.runner()));
         self.current = planned.map_err(|error| model.blame_inputs(error, inputs))?;
@@ -148,7 +175,7 @@ impl Session {
     /// else may write an input or use an output meanwhile, and no output may overlap an input or another output.
     pub unsafe fn run(&mut self, inputs: &[Input], sink: &mut Sink, cancelled: Option<&AtomicBool>) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.with_room(|this| unsafe { this.attempt(inputs, sink, cancelled) })
+        self.with_room(|this| unsafe { this.attempt(inputs, sink, cancelled) }).map(|()| self.states.commit())
     }
 
     /// # Safety
@@ -157,35 +184,38 @@ impl Session {
         if let Some(profile) = &mut self.profile {
             *profile = Profile::new(&self.model.log);
         }
+        let given_types =
+            || inputs.iter().map(|input| TensorType::new(input.dtype, input.shape)).collect::<Result<Vec<_>>>();
+        let state_types = if self.model.states.is_empty() { Vec::new() } else { self.states.types(&given_types()?)? };
         let takes_inputs = |plan: &&Arc<Plan>| {
-            let (types, is_alike) = (&plan.schedule().inputs, |(ty, x): (&TensorType, &Input)| {
-                (ty.dtype(), ty.shape()) == (x.dtype, x.shape)
-            });
-            types.len() == inputs.len() && types.iter().zip(inputs).all(is_alike)
+            let is_alike = |(ty, x): (&TensorType, &Input)| (ty.dtype(), ty.shape()) == (x.dtype, x.shape);
+            let split = plan.inputs().split_at_checked(inputs.len());
+            split.is_some_and(|(own, states)| own.iter().zip(inputs).all(is_alike) && states == state_types)
         };
         let current = self.current.as_ref().filter(takes_inputs).cloned();
-        let types = match current {
-            Some(_) => Vec::new(),
-            None => inputs.iter().map(|input| TensorType::new(input.dtype, input.shape)).collect::<Result<_>>()?,
-        };
-        if current.is_none() && self.model.forbids_fallback() {
-            self.plan(&types)?;
+        let mut types = if current.is_some() { Vec::new() } else { given_types()? };
+        if current.is_none() {
+            signature::check(self.model.inputs(), &types)?;
+            if self.model.forbids_fallback() {
+                self.plan(&types)?;
+            }
         }
-        let mut runner =
-            Runner { cancelled, sink: Some(&mut |number, ty: &TensorType| sink(number, ty)), ..self.runner() };
+        let places: Few<_> = inputs.iter().map(|input| input.place).chain(self.states.begin(&state_types)?).collect();
+        let sink = &mut |number, ty: &TensorType| sink(number, ty);
+        let mut runner = Runner { cancelled, sink: Some(sink), state_types: &state_types, ..self.runner() };
         inputs.iter().try_for_each(|input| runner.device_of(input.place).map(drop))?;
         if let Some(plan) = current {
-            let places: Few<_> = inputs.iter().map(|input| input.place).collect();
             // SAFETY: the plan is for the inputs' types, and the caller vouches for the places.
             return unsafe { runner.launch_whole(&plan, &places) };
         }
 
         let model = runner.model;
-        signature::check(model.inputs(), &types)?;
-        // SAFETY: the caller vouches for the place until this returns, and nothing that is held outlives that.
-        let lend =
-            |(ty, input): (&TensorType, &Input)| Held::Resident(unsafe { Located::new(ty.clone(), input.place, None) });
-        let held = types.iter().zip(inputs).map(lend).collect();
+        types.extend_from_slice(&state_types);
+        let lend = |(number, (ty, &place)): (usize, (&TensorType, &Place))| {
+            // SAFETY: the caller vouches for the place until this returns, and nothing that is held outlives that.
+            Held::Resident(unsafe { Located::new(ty.clone(), place, number.checked_sub(inputs.len()), None) })
+        };
+        let held = types.iter().zip(&places).enumerate().map(lend).collect();
         let rest = model.program.run(held, model.options().limits, &model.plans, &mut runner);
         rest.map_err(|error| model.blame_inputs(error, &types))?
             .iter()

@@ -61,18 +61,20 @@ impl Workspace {
         arenas.instances.iter_mut().for_each(Instance::release);
     }
 
+    /// `places` are the inputs' and the outputs'. `meanwhile` is called while a GPU is busy.
+    ///
     /// # Safety
     /// As for [`Session::run`](crate::Session::run), with the plan's types. A CPU plan's places are on the host.
     pub(crate) unsafe fn run(
         &self,
         plan: &Plan,
         threads: &ThreadPool,
-        inputs: &[Place],
-        outputs: &[Place],
+        places: [&[Place]; 2],
         watch: &mut Watch,
+        meanwhile: &mut dyn FnMut(),
     ) -> Result<()> {
         // SAFETY: the caller's promise. No output overlaps an input, so a run can be started again.
-        let mut attempt = || unsafe { lock(&self.arenas).run(plan, threads, inputs, outputs, watch) };
+        let mut attempt = || unsafe { lock(&self.arenas).run(plan, threads, places, watch, meanwhile) };
         match attempt() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 self.release_spare();
@@ -90,9 +92,9 @@ impl Arenas {
         &mut self,
         plan: &Plan,
         threads: &ThreadPool,
-        inputs: &[Place],
-        outputs: &[Place],
+        [inputs, outputs]: [&[Place]; 2],
         watch: &mut Watch,
+        meanwhile: &mut dyn FnMut(),
     ) -> Result<()> {
         let (inputs, outputs) = (inputs.iter().zip(&plan.schedule.inputs), outputs.iter().zip(&plan.schedule.outputs));
         // SAFETY: the caller vouches for the place, and this is called only for those on the host.
@@ -126,7 +128,7 @@ impl Arenas {
                         None => gpu::Output::Host(write(output)),
                     })
                     .collect();
-                self.instance(executable.gpu())?.run(executable, &inputs, &mut outputs, watch)
+                self.instance(executable.gpu())?.run_beside(executable, &inputs, &mut outputs, watch, meanwhile)
             }
         }
     }

@@ -35,6 +35,11 @@ impl<S: Extent> TensorType<S> {
         }
     }
 
+    /// A vector of no elements.
+    pub fn empty(dtype: DType) -> Self {
+        Self { dtype, shape: vec![S::ZERO] }
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }

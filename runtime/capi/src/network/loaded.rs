@@ -1,12 +1,12 @@
 //! A network once it has a model, and how its tensors reach the engine.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_char};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, Once};
 
-use megenginelite_engine::{DeviceId, Input, InputRange, Place, Session, ThreadStart, chrome_trace};
+use megenginelite_engine::{DeviceId, Input, Place, Session, ThreadStart, chrome_trace};
 use megenginelite_graph::{Result, TensorType, bail, ensure, error};
 use megenginelite_sys::lite::*;
 use smallvec::SmallVec;
@@ -33,6 +33,8 @@ pub(super) struct Loaded {
     /// The inputs and the outputs, for `LITE_ext_get_io`.
     pub(super) declarations: [Vec<Shared<LiteExtIO>>; 2],
     pub(super) extra_info: CString,
+    /// And pointers to them, for `LITE_ext_get_states`.
+    pub(super) state_names: (Vec<CString>, Vec<Shared<*const c_char>>),
     /// The position of the input that is given one batch item at a time, and those items.
     pub(super) discrete: Option<(usize, Vec<NetworkTensor>)>,
     outputs_stay_put: bool,
@@ -68,7 +70,10 @@ impl Loaded {
         for (port, ty) in inputs.iter().filter_map(|port| Some((port, port.first_layout()?))) {
             port.tensor.lock().set_layout(ty.dtype(), ty.shape())?;
         }
+        let state_names: Vec<_> = session.states().names().map(crate::convert::c_string).collect();
+        let pointers = state_names.iter().map(|name| Shared(name.as_ptr())).collect();
         Ok(Self {
+            state_names: (state_names, pointers),
             discrete: setup.discrete_input.as_deref().map(|name| split_batch(&inputs, name)).transpose()?,
             declarations: [&inputs, &outputs].map(|ports| ports.iter().map(Port::declaration).collect()),
             extra_info: crate::convert::c_string(&weights.extra_info),
@@ -133,9 +138,8 @@ impl Loaded {
         // In Lite the driving thread has the last number, and in the engine the first.
         let threads = state.session.threads();
         let start: ThreadStart = Arc::new(move |thread| callback((thread + threads - 1) % threads));
-        let mut session = Session::new(self.weights.model.clone(), Some(threads), Some(start.clone()))?;
-        session.set_workspace(state.session.workspace());
-        (state.session, state.pending_affinity) = (session, Some(start));
+        state.session.set_thread_start(start.clone())?;
+        state.pending_affinity = Some(start);
         Ok(())
     }
 
@@ -215,8 +219,8 @@ impl Loaded {
             (view.dtype(), input_shape(port, &view).ok().map(<[_]>::to_vec))
         };
         let present: Vec<_> = self.inputs.iter().map(present).collect();
-        let ranges = InputRange::complete(self.weights.model.inputs(), &given, &present)?;
-        self.state().session.prepare(&ranges)?;
+        let session = &mut self.state().session;
+        session.prepare(&session.complete_ranges(&given, present)?)?;
         crate::cache::sync_persistent_cache();
         Ok(())
     }

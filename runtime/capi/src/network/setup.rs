@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use megenginelite_engine::{DeviceId, Workspace};
+use megenginelite_engine::{DeviceId, StateOptions, Workspace};
 use megenginelite_graph::{DType, Limits, Result, TensorType, bail, ensure};
 use megenginelite_sys::lite::*;
 
@@ -65,13 +65,14 @@ pub(crate) struct Setup {
 }
 
 /// The settings that belong to the weights, and so to every network that shares them.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct ModelSetup {
     pub(super) precision: Option<DType>,
     pub(super) forbid_cpu_fallback: bool,
     pub(super) local_errors: bool,
     pub(super) plan_cache_bytes: Option<usize>,
     pub(super) limits: Limits,
+    pub(super) state: StateOptions,
 }
 
 impl Setup {
@@ -102,9 +103,13 @@ impl Setup {
     }
 
     /// Whether weights that were loaded with `theirs` have every option that was asked for here.
-    pub(super) fn agrees_with(&self, theirs: ModelSetup) -> bool {
-        let mut ours = theirs;
-        self.asked.iter().all(|&(option, value)| ours.set(option, value).is_ok()) && ours == theirs
+    pub(super) fn agrees_with(&self, theirs: &ModelSetup) -> bool {
+        let mut ours = theirs.clone();
+        let asked_state = StateOptions { capacity: None, ..self.model.state.clone() };
+        if asked_state != StateOptions::default() {
+            ours.state = StateOptions { capacity: theirs.state.capacity, ..asked_state };
+        }
+        self.asked.iter().all(|&(option, value)| ours.set(option, value).is_ok()) && ours == *theirs
     }
 }
 
@@ -124,6 +129,7 @@ impl ModelSetup {
             LITE_EXT_OPTION_MAX_NESTING => self.limits.nesting = count,
             LITE_EXT_OPTION_MAX_LOOP_TRIPS => self.limits.loop_trips = count,
             LITE_EXT_OPTION_PLAN_CACHE_BYTES => self.plan_cache_bytes = Some(count),
+            LITE_EXT_OPTION_STATE_CAPACITY => self.state.capacity = Some(count),
             _ => bail!(InvalidArgument, "{option} is not an option"),
         }
         Ok(())

@@ -61,7 +61,7 @@ impl Weights {
             }
             complete(&mut outputs, &model, &usual);
         }
-        let (setup, extra_info) = (setup.model, setup.extra_info.clone());
+        let (setup, extra_info) = (setup.model.clone(), setup.extra_info.clone());
         let metadata = CMetadata::new(model.metadata());
         Ok(Self { model, setup, outputs, metadata, reverse_inputs: false, extra_info, source: None })
     }
@@ -80,7 +80,8 @@ fn complete(outputs: &mut [Port], model: &Model, inputs: &[TensorType]) {
 }
 
 fn options(setup: &Setup) -> Result<Options> {
-    let ModelSetup { precision, forbid_cpu_fallback, local_errors, plan_cache_bytes, limits } = setup.model;
+    let ModelSetup { precision, forbid_cpu_fallback, local_errors, plan_cache_bytes, limits, state } =
+        setup.model.clone();
     let device = open_device(setup.device_type, setup.device_id)?;
     if cfg!(debug_assertions) && matches!(device, Device::Cpu) {
         static WARNING: Once = Once::new();
@@ -103,6 +104,7 @@ fn options(setup: &Setup) -> Result<Options> {
         plan_cache_bytes,
         has_compression,
         tune,
+        state,
         ..defaults
     })
 }

@@ -11,7 +11,7 @@ use crate::convert::{from_layout, from_lite_dtype, to_layout, to_lite_dtype};
 use crate::{args, lock};
 
 /// Locks one tensor. No function holds two, so that no order of arguments can deadlock.
-unsafe fn with<R>(handle: LiteTensor, action: impl FnOnce(&mut View) -> Result<R>) -> Result<R> {
+pub(crate) unsafe fn with<R>(handle: LiteTensor, action: impl FnOnce(&mut View) -> Result<R>) -> Result<R> {
     // SAFETY: passed on to the caller.
     let tensor = unsafe { TENSORS.get(handle) }?;
     action(&mut lock(&tensor.view))

@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use megenginelite_common::strided;
-use megenginelite_engine::Memory;
-use megenginelite_graph::{DType, Result, TensorType, ensure, error, shape};
+use megenginelite_engine::{Device, Memory};
+use megenginelite_graph::{DType, Result, Tensor, TensorType, ensure, error, shape};
 
 use super::Location;
 
@@ -193,6 +193,22 @@ impl View {
         let mut copy = Self::new(location, self.dtype(), None);
         copy.copy_from(self)?;
         Ok(copy)
+    }
+
+    pub(crate) fn assign(&mut self, value: &Tensor) -> Result<()> {
+        let mut source = Self::new(Location::new(Device::Cpu, true, 0), value.dtype(), Some(value.ty().clone()));
+        if value.count() > 0 {
+            // SAFETY: the bytes outlive `source`, which is only read.
+            unsafe { source.borrow(value.bytes().as_ptr().cast_mut(), value.bytes().len()) }?;
+        }
+        self.copy_from(&mut source)
+    }
+
+    pub(crate) fn download(&mut self) -> Result<Tensor> {
+        let mut copy = self.copy_to(Location::new(Device::Cpu, true, 0))?;
+        let (data, ty) = (copy.data()?, copy.ty()?);
+        // SAFETY: the copy is contiguous, on the host, and ours alone.
+        Tensor::from_bytes(ty.clone(), unsafe { std::slice::from_raw_parts(data, ty.bytes()) })
     }
 
     /// Becomes `parts`, joined along `axis`.

@@ -18,6 +18,8 @@ use crate::simd::{InstructionSet, prefetch_words};
 
 /// With no more queries than this, as in decoding, keys are read where they are rather than packed.
 const FEW_QUERIES: usize = 2;
+/// So many keys stay in the first-level cache while each query meets them.
+const KEYS_AT_A_TIME: usize = 32;
 
 /// An operand of rank 4, with strides for batch, head and row.
 struct Heads(Address, [usize; 3]);
@@ -45,6 +47,7 @@ struct Attention {
     heads: usize,
     heads_per_key: usize,
     queries: usize,
+    reads_keys_in_place: bool,
     /// The tasks of one head, and the queries that a task takes at a time.
     parts: usize,
     block: usize,
@@ -55,6 +58,35 @@ struct Attention {
 }
 
 pub fn plan(planner: &mut Planner, op: &op::Attention, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
+    let (keys, key_heads) = (inputs[1].layout.shape[1], inputs[1].layout.shape[2]);
+    let [batch, queries, heads, _] = [0, 1, 2, 3].map(|axis| output.layout.shape[axis]);
+    let (group, sees_all) = (heads / key_heads, op.causal.is_none_or(|offset| offset + 1 >= keys as i64));
+    if queries > 1 || group == 1 || !sees_all {
+        return plan_heads(planner, op, inputs, output, queries <= FEW_QUERIES);
+    }
+    // The heads that share their keys become the queries of one head, which reads those once.
+    let regroup = |operand: &Operand, layout: Layout, [head, query]: [usize; 2]| {
+        let Layout { mut shape, mut strides, offset } = layout;
+        (shape[query], strides[query]) = (group, strides[head]);
+        (shape[head], strides[head]) = (key_heads, strides[head] * group);
+        Operand { layout: Layout { shape, strides, offset }, ..*operand }
+    };
+    let mut inputs = inputs.to_vec();
+    inputs[0] = regroup(&inputs[0], inputs[0].layout.clone(), [2, 1]);
+    if let Some(mask) = inputs.get_mut(3) {
+        *mask = regroup(mask, mask.layout.broadcast(&[batch, heads, 1, keys]), [1, 2]);
+    }
+    let (op, output) = (op::Attention { causal: None, ..op.clone() }, regroup(output, output.layout.clone(), [2, 1]));
+    plan_heads(planner, &op, &inputs, &output, true)
+}
+
+fn plan_heads(
+    planner: &mut Planner,
+    op: &op::Attention,
+    inputs: &[Operand],
+    output: &Operand,
+    reads_keys_in_place: bool,
+) -> Result<&'static str> {
     let (shape, gemm) = (&output.layout.shape, Gemm::f32(planner.set));
     let (batch, queries, heads, width) = (shape[0], shape[1], shape[2], shape[3]);
     let (keys, key_heads, depth) = (inputs[1].layout.shape[1], inputs[1].layout.shape[2], inputs[1].layout.shape[3]);
@@ -77,7 +109,8 @@ pub fn plan(planner: &mut Planner, op: &op::Attention, inputs: &[Operand], outpu
     let wanted = planner.tasks((batch * heads * queries).saturating_mul(keys * (depth + width + 16) / 16));
     // Every task packs its head's keys and values, so heads are split only to keep all threads busy.
     let balanced = (batch * heads).is_multiple_of(planner.threads) || batch * heads >= wanted;
-    let parts = if balanced { 1 } else { wanted.div_ceil(batch * heads).min(queries.div_ceil(block)) };
+    let most_parts = if reads_keys_in_place { queries } else { queries.div_ceil(block) };
+    let parts = if balanced { 1 } else { wanted.div_ceil(batch * heads).min(most_parts) };
     let packed_keys = Scratch::first(key_packing.matrix_words());
     let packed_values = packed_keys.then(value_packing.matrix_words());
     planner.push(Attention {
@@ -92,6 +125,7 @@ pub fn plan(planner: &mut Planner, op: &op::Attention, inputs: &[Operand], outpu
         heads,
         heads_per_key: heads / key_heads,
         queries,
+        reads_keys_in_place,
         parts,
         block,
         tasks: if wanted < planner.threads.max(2) { wanted } else { batch * heads * parts },
@@ -195,7 +229,8 @@ impl Attention {
         let [k, v] = [1, 2].map(|index| self.operands[index].rows(frame, batch, head / self.heads_per_key));
         let mask = self.mask.as_ref().map_or(Rows::NONE, |mask| mask.rows(frame, batch, head));
         let scores = Rows::new(self.scores.0.within(scratch), self.scores.1);
-        let (depth, width, few) = (self.keys.0.depth, self.values.0.columns, queries.len() <= FEW_QUERIES);
+        let (depth, width) = (self.keys.0.depth, self.values.0.columns);
+        let few = self.reads_keys_in_place || queries.len() <= FEW_QUERIES;
         // SAFETY: all rows are within the operands, the scratch was sized for them, and these queries are the caller's.
         unsafe {
             let keys = (!few).then(|| self.pack(&self.keys.0, k.first, [1, k.stride], self.keys.1.within(scratch)));
@@ -211,9 +246,14 @@ impl Attention {
                 if let Some(keys) = keys {
                     self.multiply(q.from(first, 0), keys, [rows, depth, seen], scores);
                 }
-                for row in 0..if few { rows } else { 0 } {
-                    let output = scores.row(row).cast_mut();
-                    self.set.run(&Dots { vector: q.row(first + row), matrix: k, rows: seen, length: depth, output });
+                for key in (0..if few { seen } else { 0 }).step_by(KEYS_AT_A_TIME) {
+                    let (matrix, keys) = (k.from(key, 0), KEYS_AT_A_TIME.min(seen - key));
+                    // The values are needed next, and their rows lie too far apart for the hardware to guess.
+                    (key..key + keys).for_each(|key| prefetch_words(v.row(key), width));
+                    for row in 0..rows {
+                        let output = scores.from(row, key).first.cast_mut();
+                        self.set.run(&Dots { vector: q.row(first + row), matrix, rows: keys, length: depth, output });
+                    }
                 }
                 let alike = if self.visible(first) == seen { rows } else { 1 };
                 for row in (0..rows).step_by(alike) {

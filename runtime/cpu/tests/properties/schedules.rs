@@ -75,7 +75,15 @@ fn recurrence(source: Buffer, weights: &Tensor, start: &Tensor, trips: usize, re
         step(map(Mode::Exp), &[row(8)], row(11)),
     ];
     let (inputs, outputs) = (vec![ty(&[trips, WIDTH])], vec![ty(&[trips, WIDTH])]);
-    Schedule { inputs, outputs, buffers, steps, loops: vec![Loop { steps: 1..6, trips }], limits: Limits::default() }
+    Schedule {
+        inputs,
+        outputs,
+        buffers,
+        steps,
+        loops: vec![Loop { steps: 1..6, trips }],
+        growing: None,
+        limits: Limits::default(),
+    }
 }
 
 #[test]
@@ -180,6 +188,7 @@ fn a_plan_follows_what_changed_since_the_last() -> Result<()> {
         let constant = Buffer::Constant(Constant::new(weights[which].clone()));
         let slice = step(copy(), &[floats(3, &[count, WIDTH], first * WIDTH)], floats(1, &[count, WIDTH], 0));
         let schedule = Schedule {
+            growing: None,
             inputs: vec![x.ty().clone()],
             outputs: vec![ty(&[count, WIDTH])],
             buffers: vec![Buffer::Input(0), Buffer::Output(0), constant, Buffer::Temporary { bytes: x.ty().bytes() }],

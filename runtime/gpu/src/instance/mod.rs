@@ -7,10 +7,11 @@ mod launcher;
 mod recordings;
 mod timing;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use megenginelite_graph::{Watch, ensure};
+use megenginelite_graph::{Watch, ensure, error};
 
 pub use self::arena::Allocator;
 use self::arena::Arena;
@@ -75,6 +76,18 @@ impl Instance {
         outputs: &mut [Output<'_>],
         watch: &mut Watch<'_>,
     ) -> Result<()> {
+        self.run_beside(executable, inputs, outputs, watch, &mut || {})
+    }
+
+    /// [`Self::run`], which calls `meanwhile` once the kernels are queued.
+    pub fn run_beside(
+        &mut self,
+        executable: &Arc<Executable>,
+        inputs: &[Input<'_>],
+        outputs: &mut [Output<'_>],
+        watch: &mut Watch<'_>,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<()> {
         let (gpu, plan) = (&executable.gpu, &executable.plan);
         ensure!(Arc::ptr_eq(gpu, self.gpu()), InvalidArgument, "the instance is not on {}", gpu.info().id());
         watch.check()?;
@@ -101,6 +114,8 @@ impl Instance {
                 // SAFETY: the addresses are those of the binding, in an arena with room for it.
                 None => unsafe { launch(executable, &addresses, &*driver, stream, watch) }?,
             }
+            // A download to pageable memory would wait for the kernels.
+            catch_unwind(AssertUnwindSafe(&mut *meanwhile)).map_err(|_| error!(Internal, "planning ahead panicked"))?;
             downloads.iter().try_for_each(copy)
         };
         let queued = queue();

@@ -270,7 +270,8 @@ fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
         _ => Buffer::Input(0),
     });
     let (inputs, outputs, steps, loops) = Default::default();
-    let sizes = Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), limits: schedule.limits };
+    let sizes =
+        Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), growing: None, limits: schedule.limits };
     let mut lifetimes = Lifetimes::new(&sizes);
     for_each_use(plan, |launch, slot| lifetimes.touch(launch, slot));
     let memory = lifetimes.pack()?;

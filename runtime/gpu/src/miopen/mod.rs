@@ -99,7 +99,15 @@ fn alone(schedule: &Schedule, step: &Step) -> Result<Schedule> {
     }
     (step.output.buffer, step.output.layout) = (0, Layout::contiguous(&step.output.layout.shape));
     let outputs = vec![TensorType::new(step.output.dtype, &step.output.layout.shape[..])?];
-    Ok(Schedule { inputs, outputs, buffers, steps: vec![step.into()], loops: Vec::new(), limits: schedule.limits })
+    Ok(Schedule {
+        inputs,
+        outputs,
+        buffers,
+        steps: vec![step.into()],
+        loops: Vec::new(),
+        growing: None,
+        limits: schedule.limits,
+    })
 }
 
 /// The first result, and the time that later ones take.

@@ -39,6 +39,8 @@ pub struct Builder {
     contents: FxHashMap<usize, Contents>,
     limits: Limits,
     local_errors: bool,
+    /// Whether the program keeps its caches in place, which makes appending to one worth a look at data.
+    pub has_state: bool,
     origin: Arc<str>,
     /// Nodes from here on belong to the operator being lowered.
     origin_start: usize,
@@ -62,6 +64,7 @@ impl Builder {
             contents,
             limits,
             local_errors: false,
+            has_state: false,
             origin: "".into(),
             origin_start: 0,
             need: None,

@@ -17,12 +17,14 @@ mod rewrite;
 mod scales;
 mod sensitivity;
 mod siblings;
+mod slices;
 mod statistics;
 mod transposes;
 mod widen;
 
-pub use precision::narrow;
-pub use widen::widen;
+pub use precision::{narrow, narrow_to};
+pub use rewrite::Signature;
+pub use widen::{widen, widen_as};
 
 use crate::{Graph, Op, Result};
 
@@ -42,6 +44,7 @@ fn run(graph: &Graph, first: Pass, rest: &[Pass]) -> Result<Graph> {
 pub fn restructure(graph: &Graph) -> Result<Graph> {
     let rest = [
         algebra::simplify,
+        slices::hoist,
         normalisation::recognise,
         attention::recognise,
         transposes::sink,
@@ -55,5 +58,5 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
 
 /// Merges operators into fewer kernels.
 pub fn fuse(graph: &Graph) -> Result<Graph> {
-    run(graph, fusion::fuse_maps, &[fusion::fuse_residuals, siblings::merge])
+    run(graph, siblings::merge_gates, &[fusion::fuse_maps, fusion::fuse_residuals, siblings::merge])
 }

@@ -32,7 +32,12 @@ struct Facts {
 
 /// `half` is f16 or bf16. Inputs and outputs keep their dtypes.
 pub fn narrow(graph: &Graph, half: DType) -> Result<Graph> {
-    narrow_as(graph, half, &Signature::of(graph), &facts(graph, &[]))
+    narrow_to(graph, half, &Signature::of(graph))
+}
+
+/// [`narrow`], with inputs and outputs of other float types.
+pub fn narrow_to(graph: &Graph, half: DType, signature: &Signature) -> Result<Graph> {
+    narrow_as(graph, half, signature, &facts(graph, &[]))
 }
 
 fn narrow_as(graph: &Graph, half: DType, signature: &Signature, facts: &[Facts]) -> Result<Graph> {

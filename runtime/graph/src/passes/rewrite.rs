@@ -21,7 +21,8 @@ pub(super) fn rewrite<'a>(
 }
 
 /// The dtypes of a graph's inputs and outputs.
-pub(super) struct Signature {
+#[derive(Clone, PartialEq)]
+pub struct Signature {
     pub inputs: Vec<DType>,
     pub outputs: Vec<DType>,
 }

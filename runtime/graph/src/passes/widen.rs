@@ -6,13 +6,14 @@ use crate::{Builder, DType, Expr, Graph, Op, Result, Value};
 
 /// A cast to half precision still rounds. Runs before any fusion.
 pub fn widen(graph: &Graph) -> Result<Graph> {
-    if !graph.nodes().any(|(_, node)| node.ty.dtype().is_half()) {
-        return Ok(graph.clone());
-    }
     widen_as(graph, &Signature::of(graph))
 }
 
-fn widen_as(graph: &Graph, signature: &Signature) -> Result<Graph> {
+/// [`widen`], with inputs and outputs of other float types.
+pub fn widen_as(graph: &Graph, signature: &Signature) -> Result<Graph> {
+    if *signature == Signature::of(graph) && !graph.nodes().any(|(_, node)| node.ty.dtype().is_half()) {
+        return Ok(graph.clone());
+    }
     rewrite_as(graph, signature, |frame, _, node| {
         let (inputs, new) = (frame.inputs(node), &mut frame.new);
         let op = match &node.op {

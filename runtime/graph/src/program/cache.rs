@@ -29,7 +29,18 @@ pub(super) struct Segment<C> {
     /// A prepared segment stays, as another trace might need other kernels.
     pub is_prepared: AtomicBool,
     last_use: AtomicU64,
+    /// As [`Self::predict`] last saw them.
+    last_symbols: Mutex<Symbols>,
     id: u64,
+}
+
+impl<C> Segment<C> {
+    /// The symbols one token later: those that have just changed grow by one.
+    pub fn predict(&self, symbols: &Symbols) -> Option<Symbols> {
+        let last = std::mem::replace(&mut *lock(&self.last_symbols), symbols.clone());
+        let next = |(&now, &before): (&i64, &i64)| now.saturating_add((now != before).into());
+        (last.len() == symbols.len()).then(|| symbols.iter().zip(&last).map(next).collect())
+    }
 }
 
 impl<C: Footprint> Footprint for Segment<C> {
@@ -151,8 +162,9 @@ impl<C: Footprint, P: Footprint> PlanCache<C, P> {
         compiled: Option<C>,
     ) -> Arc<Segment<C>> {
         let id = self.clock.fetch_add(1, Ordering::Relaxed);
-        let (is_prepared, last_use) = (false.into(), id.into());
-        let segment = Arc::new(Segment { assumptions, family, wiring, compiled, is_prepared, last_use, id });
+        let (is_prepared, last_use, last_symbols) = (false.into(), id.into(), Mutex::default());
+        let segment =
+            Arc::new(Segment { assumptions, family, wiring, compiled, is_prepared, last_use, last_symbols, id });
         let mut contents = lock(&self.contents);
         let segments = contents.by_start.entry(start).or_default();
         *segments = segments.iter().chain([&segment]).cloned().collect();

@@ -18,6 +18,21 @@ pub enum Destination<'a> {
     Whole,
 }
 
+/// The [state](super::Program::states), if any, that each input and each output of a segment is.
+#[derive(Clone, Debug, Default)]
+pub struct StatePorts {
+    pub inputs: Vec<Option<usize>>,
+    pub outputs: Vec<Option<usize>>,
+}
+
+/// The shape that a segment is expected to have at the next run.
+pub struct Ahead<'a, E: Executor + ?Sized> {
+    pub compiled: &'a E::Compiled,
+    pub member: Member,
+    /// For the executor to fill while it waits for a device.
+    pub plan: Option<Arc<E::Plan>>,
+}
+
 /// Compiles and runs the graphs of segments.
 pub trait Executor {
     /// A graph, optimised for its whole family of shapes.
@@ -27,7 +42,7 @@ pub trait Executor {
     type Resident: Resident;
 
     /// Called inside the graph's [trace](crate::size::trace), so it may add guards.
-    fn compile(&mut self, graph: Graph) -> Result<Self::Compiled>;
+    fn compile(&mut self, graph: Graph, states: StatePorts) -> Result<Self::Compiled>;
 
     /// Executors of different variants share segments but not plans, as those with different numbers of threads do.
     fn variant(&self) -> usize {
@@ -42,7 +57,13 @@ pub trait Executor {
         plan: &Arc<Self::Plan>,
         inputs: &[Held<Self::Resident>],
         destination: Destination,
+        ahead: Option<&mut Ahead<Self>>,
     ) -> Result<Vec<Self::Resident>>;
+
+    /// Whether `plan` adds a token to a sequence, and leaves time to plan the next one.
+    fn plans_ahead(&self, _plan: &Self::Plan) -> bool {
+        false
+    }
 
     /// Stands in for planning and executing in a [rehearsal](super::Program::rehearse), and gives the results' types.
     fn rehearse(&mut self, compiled: &Self::Compiled, member: &Member) -> Result<Vec<TensorType>>;

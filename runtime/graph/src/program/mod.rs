@@ -16,7 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use cache::{Footprint, OpenAxes, PlanCache};
-pub use executor::{Destination, Executor};
+pub use executor::{Ahead, Destination, Executor, StatePorts};
 pub use held::{Held, Resident};
 pub use item::{Arguments, Item, Outputs};
 pub use list::ListOp;
@@ -191,6 +191,8 @@ pub struct Program {
     pub metadata: Metadata,
     /// See [`Builder::keep_errors_local`].
     pub local_errors: bool,
+    /// How many of the last inputs are fed, at the next run, by as many of the last outputs.
+    pub states: usize,
     /// One entry for each slot.
     constants: Vec<Option<Constant>>,
 }

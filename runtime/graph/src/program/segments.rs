@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::assumptions::{Assumptions, Opener, Symbols};
 use super::cache::{Planned, Segment};
 use super::machine::{Machine, fetch};
-use super::trace::{Product, Tracer};
-use super::{Destination, Executor, Held};
+use super::trace::{Product, Tracer, Wiring};
+use super::{Ahead, Destination, Executor, Held, Program, StatePorts};
 use crate::size::{self, Family, Member};
 use crate::{Error, ErrorKind, Result, ensure, error};
 
@@ -77,7 +77,8 @@ impl<E: Executor> Machine<'_, E> {
                 Some(_) if start == 0 && !segment.assumptions.reads_contents() => Destination::Whole,
                 Some(numbers) => Destination::Caller(numbers),
             };
-            let results = self.executor.execute(&plan, &inputs.collect::<Result<Vec<_>>>()?, destination)?;
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            let results = self.execute(&found, &plan, &inputs, destination)?;
             outputs.extend(results.into_iter().map(Held::Resident));
             self.delivered.extend(wiring.delivers.iter().flatten());
         }
@@ -100,8 +101,30 @@ impl<E: Executor> Machine<'_, E> {
         Ok(wiring.end)
     }
 
+    fn execute(
+        &mut self,
+        Found { segment, symbols, .. }: &Found<E>,
+        plan: &Arc<E::Plan>,
+        inputs: &[Held<E::Resident>],
+        destination: Destination,
+    ) -> Result<Vec<E::Resident>> {
+        let variant = self.executor.variant();
+        let next = self.executor.plans_ahead(plan).then(|| segment.predict(symbols)).flatten();
+        let next = next.filter(|next| self.cache.plan(segment, variant, next).is_none());
+        let mut ahead = next.as_ref().and_then(|next| {
+            Some(Ahead { compiled: segment.compiled.as_ref()?, member: segment.family.member(next)?, plan: None })
+        });
+        let results = self.executor.execute(plan, inputs, destination, ahead.as_mut())?;
+        if let Some((next, Ahead { member, plan: Some(plan), .. })) = next.zip(ahead) {
+            self.cache.add_plan(segment, variant, next, Arc::new(Planned { plan, member }));
+        }
+        Ok(results)
+    }
+
     pub(super) fn whole_plan(&mut self) -> Result<Option<Arc<E::Plan>>> {
-        let found = if self.starts_with_segment() { self.segment(0, true)? } else { None };
+        // With no data such a segment is never found, and would be traced again for every shape.
+        let needs_data = self.cache.segments(0).iter().any(|segment| segment.assumptions.reads_contents());
+        let found = if self.starts_with_segment() && !needs_data { self.segment(0, true)? } else { None };
         let Some(mut found) = found.filter(|found| found.segment.wiring.delivers.is_some()) else { return Ok(None) };
         let plan = self.plan(&mut found)?;
         if found.is_new {
@@ -116,12 +139,7 @@ impl<E: Executor> Machine<'_, E> {
             State::Planned(planned) => planned,
             State::Unplanned(member) => {
                 let planned = Arc::new(Planned { plan: self.executor.plan(compiled, &member)?, member });
-                self.cache.add_plan(
-                    &found.segment,
-                    self.executor.variant(),
-                    std::mem::take(&mut found.symbols),
-                    planned.clone(),
-                );
+                self.cache.add_plan(&found.segment, self.executor.variant(), found.symbols.clone(), planned.clone());
                 planned
             }
         };
@@ -179,7 +197,10 @@ impl<E: Executor> Machine<'_, E> {
             let compiled = traced.and_then(|(graph, wiring)| {
                 let is_whole = start == 0 && wiring.delivers.is_some();
                 let is_needed = is_whole || (!only_whole && !graph.outputs().is_empty());
-                Ok((is_needed.then(|| self.executor.compile(graph)).transpose()?, wiring))
+                Ok((
+                    is_needed.then(|| self.executor.compile(graph, state_ports(self.program, &wiring))).transpose()?,
+                    wiring,
+                ))
             });
             (assumptions, compiled)
         });
@@ -206,4 +227,11 @@ impl<E: Executor> Machine<'_, E> {
         let segment = self.cache.add_segment(start, assumptions, family, wiring, compiled);
         Ok(Some(Found { segment, symbols, state: State::Unplanned(member), is_new: true }))
     }
+}
+
+fn state_ports(program: &Program, wiring: &Wiring) -> StatePorts {
+    let fed = &program.inputs[program.inputs.len() - program.states..];
+    let inputs = wiring.inputs.iter().map(|(slot, _)| fed.iter().position(|port| port.slot == *slot));
+    let state_of = |number: &usize| number.checked_sub(program.outputs.len() - program.states);
+    StatePorts { inputs: inputs.collect(), outputs: wiring.delivers.iter().flatten().map(state_of).collect() }
 }

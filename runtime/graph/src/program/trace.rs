@@ -62,6 +62,7 @@ impl<'a, R: Resident> Tracer<'a, R> {
         if program.local_errors {
             builder.keep_errors_local();
         }
+        builder.has_state = program.states > 0;
         Self { program, before, opener, fetch, builder, slots, reads, inputs, writes }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::evaluate;
 use crate::op::{Range, Scan};
-use crate::program::{Destination, Executor, Footprint, Held, OpenAxes, PlanCache};
+use crate::program::{Ahead, Destination, Executor, Footprint, Held, OpenAxes, PlanCache, StatePorts};
 use crate::size::Member;
 use crate::{Graph, Limits, Op, Program, Result, Size, Tensor, TensorType, bail, ensure, error};
 
@@ -98,7 +98,7 @@ impl Executor for Plain {
     type Plan = Graph;
     type Resident = Tensor;
 
-    fn compile(&mut self, graph: Graph) -> Result<Graph> {
+    fn compile(&mut self, graph: Graph, _: StatePorts) -> Result<Graph> {
         Ok(graph)
     }
 
@@ -111,6 +111,7 @@ impl Executor for Plain {
         graph: &Arc<Graph>,
         inputs: &[Held<Tensor>],
         destination: Destination,
+        _: Option<&mut Ahead<Self>>,
     ) -> Result<Vec<Tensor>> {
         let results = run_graph(graph, &inputs.iter().map(tensor).collect::<Result<Vec<_>>>()?)?;
         match destination {

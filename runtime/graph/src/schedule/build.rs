@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::open::{OpenBuffer, OpenSchedule};
-use super::{Buffer, Step};
+use super::open::{OpenBuffer, OpenSchedule, OpenStep};
+use super::{Buffer, Step, Storage};
 use crate::op::{GraphOp, Op, Range};
 use crate::{Expr, Graph, GraphType, Node, Size, Value, shape};
 
@@ -12,6 +12,7 @@ type Operand = super::Operand<Size>;
 
 pub(super) struct Scheduler<'a> {
     pub graph: &'a Graph,
+    storage: Option<Storage<'a>>,
     pub buffers: Vec<OpenBuffer>,
     pub steps: Vec<Step<Size>>,
     pub loops: Vec<(std::ops::Range<usize>, Size)>,
@@ -28,10 +29,22 @@ pub(super) struct Scheduler<'a> {
 impl OpenSchedule {
     /// It must be called inside the graph's [trace](crate::size::trace), as it adds guards.
     pub fn new(graph: &Graph) -> Self {
-        let Scheduler { buffers, steps, loops, .. } = Scheduler::run(graph, graph.outputs());
+        Self::with_state(graph, None)
+    }
+
+    /// [`Self::new`], for a graph some of whose inputs and outputs may be states.
+    pub fn with_state(graph: &Graph, storage: Option<Storage>) -> Self {
+        let mut scheduler = Scheduler::run(graph, graph.outputs(), storage);
+        let appended = storage.map(|storage| scheduler.append_in_place(storage)).unwrap_or_default();
+        let decodes =
+            storage.is_some_and(|storage| appended.iter().any(|&pair| scheduler.appends_tokens(storage, pair)));
+        let Scheduler { buffers, steps, loops, .. } = scheduler;
+        let steps: Vec<_> = steps.into_iter().map(Into::into).collect();
+        let growing = decodes.then(|| steps.iter().map(|step| matches!(step, OpenStep::Open(_))).collect());
+        let mut inputs = graph.inputs().to_vec();
+        appended.iter().for_each(|&[input, _]| inputs[input] = GraphType::empty(inputs[input].dtype()));
         let outputs = graph.outputs().iter().map(|&output| graph[output].ty.clone()).collect();
-        let steps = steps.into_iter().map(Into::into).collect();
-        Self { inputs: graph.inputs().to_vec(), outputs, buffers, steps, loops, limits: graph.limits() }
+        Self { inputs, outputs, buffers, steps, loops, appended, growing, limits: graph.limits() }
     }
 }
 
@@ -55,14 +68,12 @@ fn can_read(op: &GraphOp, position: usize, layout: &Layout) -> bool {
 
 impl<'a> Scheduler<'a> {
     /// Schedules `graph` so that `outputs`, which are its own in some order, end up in the output buffers.
-    pub fn run(graph: &'a Graph, outputs: &[Value]) -> Self {
+    pub fn run(graph: &'a Graph, outputs: &[Value], storage: Option<Storage<'a>>) -> Self {
         let (buffers, steps, loops, places, copies, scans) = Default::default();
-        let mut this =
-            Self { graph, buffers, steps, loops, preferred: vec![None; graph.nodes().len()], places, copies, scans };
-        let results: Vec<_> = (0..)
-            .zip(outputs)
-            .map(|(index, &output)| this.whole(OpenBuffer::Fixed(Buffer::Output(index)), &graph[output].ty))
-            .collect();
+        let preferred = vec![None; graph.nodes().len()];
+        let mut this = Self { graph, storage, buffers, steps, loops, preferred, places, copies, scans };
+        let results: Vec<_> =
+            (0..).zip(outputs).map(|(index, &output)| this.port(Buffer::Output(index), &graph[output].ty)).collect();
         for (output, result) in outputs.iter().zip(&results) {
             this.preferred[output.index()].get_or_insert_with(|| result.clone());
         }
@@ -84,6 +95,15 @@ impl<'a> Scheduler<'a> {
 
     fn whole(&mut self, buffer: OpenBuffer, ty: &GraphType) -> Operand {
         Operand { buffer: self.add_buffer(buffer), dtype: ty.dtype(), layout: Layout::contiguous(ty.shape()) }
+    }
+
+    fn port(&mut self, buffer: Buffer, ty: &GraphType) -> Operand {
+        let layout = match (self.storage, &buffer) {
+            (Some(storage), &Buffer::Input(number)) => storage.port_layout(&storage.ports.inputs, number, ty),
+            (Some(storage), &Buffer::Output(number)) => storage.port_layout(&storage.ports.outputs, number, ty),
+            _ => Layout::contiguous(ty.shape()),
+        };
+        Operand { layout, ..self.whole(OpenBuffer::Fixed(buffer), ty) }
     }
 
     fn temporary(&mut self, ty: &GraphType) -> Operand {
@@ -136,7 +156,7 @@ impl<'a> Scheduler<'a> {
 
     fn place(&mut self, value: Value, node: &Node) -> Operand {
         match &node.op {
-            Op::Input(index) => return self.whole(OpenBuffer::Fixed(Buffer::Input(*index)), &node.ty),
+            Op::Input(index) => return self.port(Buffer::Input(*index), &node.ty),
             Op::Constant(constant) => {
                 return self.whole(OpenBuffer::Fixed(Buffer::Constant(constant.clone())), &node.ty);
             }

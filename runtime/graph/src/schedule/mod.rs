@@ -14,6 +14,9 @@
 //!
 //! Any operand may start at an offset, except that a constant's is 0: it is the whole constant, perhaps broadcast.
 //!
+//! Two buffers may name one output: an input that a run [appends](OpenSchedule::appended) to is the start of that
+//! output, which no step writes.
+//!
 //! The steps of a [`Loop`] run once for each trip, and find their part of a tensor through a [`Moving`] buffer.
 
 mod build;
@@ -21,6 +24,7 @@ mod layout;
 mod memory;
 mod open;
 mod scan;
+mod state;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,6 +32,7 @@ use std::sync::Arc;
 pub use layout::Layout;
 pub use memory::{Allocator, Lifetimes, MemoryPlan};
 pub use open::OpenSchedule;
+pub use state::Storage;
 
 use crate::{Constant, DType, Extent, Limits, Op, Tensor, TensorType};
 
@@ -108,6 +113,8 @@ pub struct Schedule {
     pub steps: Vec<Arc<Step>>,
     /// In order; none is empty or inside another.
     pub loops: Vec<Loop>,
+    /// Only where a run appends a few tokens to a cache: for each step, whether it changes with the cache's length.
+    pub growing: Option<Arc<[bool]>>,
     pub limits: Limits,
 }
 

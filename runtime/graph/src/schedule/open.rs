@@ -14,6 +14,8 @@ pub struct OpenSchedule {
     pub(super) steps: Vec<OpenStep>,
     /// The steps of each, and its trips.
     pub(super) loops: Vec<(Range<usize>, Size)>,
+    pub(super) appended: Vec<[usize; 2]>,
+    pub(super) growing: Option<Arc<[bool]>>,
     pub(super) limits: Limits,
 }
 
@@ -98,8 +100,15 @@ impl OpenSchedule {
                 .iter()
                 .map(|(steps, trips)| Loop { steps: steps.clone(), trips: count(*trips) })
                 .collect(),
+            growing: self.growing.clone(),
             limits: self.limits,
         })
+    }
+
+    /// The numbers of each input and output where the caller must start the output with the input's bytes. Schedules
+    /// take an empty tensor for that input.
+    pub fn appended(&self) -> &[[usize; 2]] {
+        &self.appended
     }
 
     pub fn outputs(&self) -> &[GraphType] {

@@ -117,7 +117,7 @@ impl Scheduler<'_> {
     /// Appends the steps of `body` as a loop. Each of `outputs` is a value of it, and the buffer to write that to.
     fn repeat(&mut self, body: &Graph, inputs: &[Binding], outputs: Vec<(Value, OpenBuffer)>, trips: Size) {
         let (values, targets): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
-        let inner = Scheduler::run(body, &values);
+        let inner = Scheduler::run(body, &values, None);
         let mut place = |buffer: OpenBuffer| match buffer {
             OpenBuffer::Fixed(Buffer::Input(index)) => match &inputs[index] {
                 Binding::Moving(moving) => (self.add_buffer(moving.clone()), Size::ZERO),

@@ -87,8 +87,8 @@ pub(crate) unsafe fn LITE_shared_weight_with_network(target: LiteNetwork, source
         let (asked, device) = (from_lite_device(setup.device_type, setup.device_id)?, weights.model.device().id());
         let asked = asked.unwrap_or(device);
         ensure!(asked == device, InvalidArgument, "a network on {asked} cannot share weights that are on {device}");
-        let agrees = setup.agrees_with(weights.setup);
-        ensure!(agrees, InvalidArgument, "networks that share weights must have the same precision and limits");
+        let agrees = setup.agrees_with(&weights.setup);
+        ensure!(agrees, InvalidArgument, "networks that share weights must have the same precision, limits and states");
         Ok(weights.clone())
     })
 }

@@ -4,6 +4,7 @@ mod loading;
 mod queries;
 mod running;
 mod settings;
+mod state;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub(crate) use loading::*;
 pub(crate) use queries::*;
 pub(crate) use running::*;
 pub(crate) use settings::*;
+pub(crate) use state::*;
 
 use super::{NETWORKS, Network};
 

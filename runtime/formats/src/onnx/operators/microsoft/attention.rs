@@ -17,8 +17,8 @@ use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
     op("Attention", 6, attention),
-    op("GroupQueryAttention", 12, group_query_attention),
-    op("MultiHeadAttention", 8, multi_head_attention),
+    op("GroupQueryAttention", 16, group_query_attention),
+    op("MultiHeadAttention", 9, multi_head_attention),
     op("QAttention", 9, quantized_attention),
     op("RotaryEmbedding", 4, rotary_embedding),
 ];
@@ -66,6 +66,27 @@ impl MultiHead {
         let (output, _) =
             self.attention.apply(builder, [q, k, v], padding.into_iter().chain(bias).collect(), offset)?;
         Ok([merge_heads(builder, output)?, k, v])
+    }
+
+    /// [`Self::apply`], for caches of which only the first `filled` positions count. They keep their size.
+    fn with_fixed_cache(
+        self,
+        builder: &mut Builder,
+        qkv: [Value; 3],
+        [keys, values]: [Value; 2],
+        filled: Value,
+        masks: [Option<Value>; 2],
+    ) -> Result<[Value; 3]> {
+        let (filled, capacity) = (known::size(builder, filled)?, builder.size(keys, 2)?);
+        let past = [builder.narrow(keys, 2, 0, filled)?, builder.narrow(values, 2, 0, filled)?];
+        let [output, k, v] = self.apply(builder, qkv, past.map(Some), masks)?;
+        let total = builder.size(k, 2)?;
+        ensure!(total <= capacity, InvalidModel, "{total} keys do not fit a cache of {capacity}");
+        let mut with_rest = |front, cache| {
+            let rest = builder.narrow(cache, 2, total, capacity - total)?;
+            builder.concat(&[front, rest], 2)
+        };
+        Ok([output, with_rest(k, keys)?, with_rest(v, values)?])
     }
 
     fn padding_bias(self, builder: &mut Builder, mask: Value, batch: Size, keys: Size) -> Result<Value> {
@@ -132,11 +153,10 @@ fn quantized_attention(site: &mut Site) -> Result<Action> {
 }
 
 fn multi_head_attention(site: &mut Site) -> Result<Action> {
-    ensure!(site.has_input(1) && site.has_input(2), Unsupported, "queries, keys and values packed in one input");
     ensure!(site.outputs.len() <= 3, Unsupported, "the scores as an output");
     let multi_head = MultiHead::read(site)?;
     Ok(Action::lower(move |builder, args| {
-        let mut qkv: [Value; 3] = args.first()?;
+        let mut qkv = unpacked(builder, args)?;
         if let Some(bias) = args.optional(3)? {
             let (mut start, depth) = (Size::ZERO, builder.size(qkv[0], 2)?);
             for x in &mut qkv {
@@ -148,8 +168,35 @@ fn multi_head_attention(site: &mut Site) -> Result<Action> {
                 start += depth;
             }
         }
-        multi_head.apply(builder, qkv, [args.optional(6)?, args.optional(7)?], [args.optional(4)?, args.optional(5)?])
+        let masks = [args.optional(4)?, args.optional(5)?];
+        match ([args.optional(6)?, args.optional(7)?], args.optional(8)?) {
+            ([Some(keys), Some(values)], Some(filled)) => {
+                multi_head.with_fixed_cache(builder, qkv, [keys, values], filled, masks)
+            }
+            (past, _) => multi_head.apply(builder, qkv, past, masks),
+        }
     }))
+}
+
+/// Queries, keys and values, of which the last two or all may be packed as `[batch, length, heads, 2 or 3, size]`.
+fn unpacked(builder: &mut Builder, args: Arguments<Value>) -> Result<[Value; 3]> {
+    let (first, second) = (args.get(0)?, args.optional(1)?);
+    if args.optional(2)?.is_some() {
+        return args.first();
+    }
+    let (packed, count) = second.map_or((first, 3), |pair| (pair, 2));
+    ensure!(
+        builder.dims::<5>(packed)?[3] == count,
+        InvalidModel,
+        "{} does not pack {count} tensors",
+        builder.ty(packed)
+    );
+    let mut qkv = [first; 3];
+    for (position, x) in qkv[3 - count..].iter_mut().enumerate() {
+        let part = builder.narrow(packed, 3, position, 1)?;
+        *x = builder.flatten(part, 2..5)?;
+    }
+    Ok(qkv)
 }
 
 fn rotary_embedding(site: &mut Site) -> Result<Action> {
@@ -182,6 +229,8 @@ struct GroupQuery {
     rotary: Option<bool>,
     /// Whether each head has a sink of 0 where the node gives none.
     is_smooth: bool,
+    /// For normalising each head of the queries and of the keys.
+    epsilons: [f64; 2],
 }
 
 impl GroupQuery {
@@ -193,10 +242,31 @@ impl GroupQuery {
         builder.split(packed, 1, &self.heads)
     }
 
+    /// Whether each batch entry has filled the caches, so that the new keys go at their end. Finding out takes a look
+    /// at data, which pays only where the caches then stay in place.
+    fn appends(builder: &mut Builder, args: Arguments<Value>, [new, total]: [Size; 2]) -> Result<bool> {
+        const LARGEST_BATCH: usize = 64;
+        let (Some(past), last_keys) = (args.optional(3)?.filter(|_| builder.has_state), args.get(5)?) else {
+            return Ok(false);
+        };
+        if new == total || builder.size(past, 2)? + new != total || builder.ty(last_keys).count() > LARGEST_BATCH {
+            return Ok(false);
+        }
+        Ok(builder.known_sizes(last_keys)?.into_iter().all(|last| last + 1 == total))
+    }
+
     /// The cache either grows by the new keys or has a fixed size, and each batch entry is filled to its own length.
     fn apply(mut self, builder: &mut Builder, args: Arguments<Value>) -> Result<[Value; 3]> {
         let mut qkv = self.inputs(builder, args)?;
         let (new, total) = (builder.size(qkv[0], 2)?, known::size(builder, args.get(6)?)?);
+        let appends = Self::appends(builder, args, [new, total])?;
+        for (index, x) in qkv[..2].iter_mut().enumerate() {
+            if let Some(scale) = args.optional(14 + index)? {
+                let by_position = builder.move_axis(*x, 1, 2)?;
+                let normalised = builder.norm(by_position, 3, [Some(scale), None], self.epsilons[index], false)?;
+                *x = builder.move_axis(normalised, 2, 1)?;
+            }
+        }
         let last_keys = builder.along_axis(args.get(5)?, 0, 2)?;
         let lengths = formula(builder, [last_keys], |[last]| last.cast(DType::I64) + 1.0)?;
         // A prompt starts at 0 however much of it is padding.
@@ -228,13 +298,18 @@ impl GroupQuery {
             let capacity = total.max(builder.size(past, 2)?);
             *present = if is_prompt {
                 fit_length(builder, *present, 2, capacity, 0.0)?
+            } else if appends {
+                builder.concat(&[past, *present], 2)?
             } else {
                 let cache = fit_length(builder, past, 2, capacity, 0.0)?;
                 write_cache(builder, [cache, *present, starts], 2, false)?
             };
         }
-        let offset =
-            if is_prompt { Offset::Shared(Size::ZERO) } else { Offset::PerEntry(builder.along_axis(starts, 0, 4)?) };
+        let offset = if is_prompt || appends {
+            Offset::Shared(total - new)
+        } else {
+            Offset::PerEntry(builder.along_axis(starts, 0, 4)?)
+        };
         let seen = [qkv[0], builder.narrow(present[0], 2, 0, total)?, builder.narrow(present[1], 2, 0, total)?];
         let mut masks = Vec::from_iter(args.optional(10)?);
         // Being causal already hides the keys past the length, except from a prompt's padding.
@@ -251,8 +326,10 @@ impl GroupQuery {
 }
 
 fn group_query_attention(site: &mut Site) -> Result<Action> {
-    // These concern inputs that are refused.
-    site.without_effect(&["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
+    ensure!(!site.has_input(12) && !site.has_input(13), Unsupported, "a quantized cache");
+    let shared = site.float_or("qk_norm_epsilon", 1e-6)?;
+    let mut epsilon = |name| site.float(name).map(|own| own.map_or(shared, f64::from));
+    let epsilons = [epsilon("q_norm_epsilon")?, epsilon("k_norm_epsilon")?];
     site.choice("k_quant_type", &[("NONE", ())])?;
     site.choice("v_quant_type", &[("NONE", ())])?;
     site.only("kv_cache_bit_width", 0)?;
@@ -265,6 +342,6 @@ fn group_query_attention(site: &mut Site) -> Result<Action> {
     attention.reach[0] = window.filter(|&size| size > 0).map(|size| size - 1);
     let (heads, kv_heads) = (site.required("num_heads", Site::count)?, site.required("kv_num_heads", Site::count)?);
     let rotary = site.flag("do_rotary")?.then_some(site.flag("rotary_interleaved")?);
-    let operator = GroupQuery { attention, heads: [heads, kv_heads, kv_heads], rotary, is_smooth };
+    let operator = GroupQuery { attention, heads: [heads, kv_heads, kv_heads], rotary, is_smooth, epsilons };
     Ok(Action::lower(move |builder, args| operator.apply(builder, args)))
 }
