@@ -42,6 +42,7 @@ impl Workspace {
     pub fn buffer(&self, device: &Device, bytes: usize) -> Result<Pooled> {
         match self.pool.take(device, bytes) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                tracing::warn!("{error}; freeing spare memory and trying again");
                 self.release_spare();
                 self.pool.take(device, bytes)
             }
@@ -77,6 +78,7 @@ impl Workspace {
         let mut attempt = || unsafe { lock(&self.arenas).run(plan, threads, places, watch, meanwhile) };
         match attempt() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                tracing::warn!("{error}; freeing spare memory and trying again");
                 self.release_spare();
                 attempt()
             }
