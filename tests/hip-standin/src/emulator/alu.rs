@@ -27,6 +27,8 @@ struct Source {
     kind: Kind,
     /// Whether it is an f16 for an operation on f32.
     widens: bool,
+    /// For a pair of f16: whether each of the two is read from the upper half.
+    pair: Option<[bool; 2]>,
 }
 
 impl Alu {
@@ -34,7 +36,7 @@ impl Alu {
         if sources.len() != operation.sources.len() {
             return Err(format!("it should have {} sources", operation.sources.len()));
         }
-        let source = |(&operand, &kind)| Source { operand, kind, widens: false };
+        let source = |(&operand, &kind)| Source { operand, kind, widens: false, pair: None };
         let sources = sources.iter().zip(&operation.sources).map(source).collect();
         let flags = Vec::new();
         Ok(Self {
@@ -87,7 +89,14 @@ pub fn decode_scalar(syntax: &Syntax) -> Result<Vec<Alu>> {
 
 pub fn decode_vector(syntax: &Syntax, target: &Target) -> Result<Vec<Alu>> {
     let mut name = plain_name(syntax.name);
-    let mut modifiers = "clamp mul div op_sel op_sel_hi dst_sel dst_unused src0_sel src1_sel";
+    let mixes = name.contains("_mix");
+    let mut modifiers = match mixes {
+        true => "clamp op_sel op_sel_hi",
+        false => "clamp mul div op_sel dst_sel dst_unused src0_sel src1_sel",
+    };
+    if name.starts_with("dot2") {
+        return dot_of_pairs(&name, syntax, target).map(|alu| vec![alu]);
+    }
     if name == "dot4_i32_iu8" {
         // Here `neg_lo` says which sides are signed.
         let sign = |side| if syntax.bit("neg_lo", side) == Some(true) { 'i' } else { 'u' };
@@ -121,7 +130,6 @@ pub fn decode_vector(syntax: &Syntax, target: &Target) -> Result<Vec<Alu>> {
         None => {}
     }
 
-    let mixes = name.contains("_mix");
     for (index, operand) in operands.iter_mut().enumerate().take(written) {
         let selected = syntax.modifier(&format!("src{index}_sel")).and_then(Field::named);
         let upper = (syntax.bit("op_sel", index) == Some(true)).then_some(Field::half(true));
@@ -153,6 +161,23 @@ pub fn decode_vector(syntax: &Syntax, target: &Target) -> Result<Vec<Alu>> {
         }
     }
     Ok(vec![alu])
+}
+
+fn dot_of_pairs(name: &str, syntax: &Syntax, target: &Target) -> Result<Alu> {
+    // The short forms add to their destination. They cannot choose halves, nor can any from gfx11 on.
+    let chooses = syntax.operands.len() == 4 && target.generation < 11;
+    syntax.allow(if chooses { "op_sel op_sel_hi" } else { "" })?;
+    let (destination, pairs) = (syntax.operand(0)?, [syntax.operand(1)?, syntax.operand(2)?]);
+    if !chooses && pairs.iter().any(|pair| matches!(pair.place, Place::Float(_))) {
+        return Err("the upper half of its constant is unknown".into());
+    }
+    let operation = arithmetic::vector(name, target.flushes_f16()).ok_or("its name is unknown")?;
+    let mut alu = Alu::new(operation, destination, &[pairs[0], pairs[1], syntax.operand(3).unwrap_or(destination)])?;
+    for (index, source) in alu.sources[..2].iter_mut().enumerate() {
+        let halves = [syntax.bit("op_sel", index).unwrap_or(false), syntax.bit("op_sel_hi", index).unwrap_or(true)];
+        (source.kind, source.pair) = (Kind::F16, Some(halves));
+    }
+    Ok(alu)
 }
 
 fn half_of_packed(name: &str, syntax: &Syntax, upper: bool) -> Result<Alu> {
@@ -224,7 +249,7 @@ fn float_bits(value: f64, kind: Kind) -> u64 {
 
 impl Source {
     fn read(&self, wave: &Wave, values: &mut [u64]) {
-        let Self { operand, kind, widens } = *self;
+        let Self { operand, kind, widens, pair } = *self;
         let uniform = match operand.place {
             Place::Vector(register) => {
                 values.iter_mut().zip(&wave.vectors[register]).for_each(|(value, &low)| *value = low.into());
@@ -257,6 +282,10 @@ impl Source {
                 true => change(&|value| (raise(value) as i64 >> (64 - bits)) as u64),
                 false => change(&|value| raise(value) >> (64 - bits)),
             }
+        }
+        if let Some(halves) = pair.filter(|&halves| halves != [false, true]) {
+            let [first, second] = halves.map(|upper| Field::half(upper).shift);
+            change(&|value| value >> first & 0xffff | (value >> second & 0xffff) << 16);
         }
         if operand.absolute || operand.negated {
             let sign = float_bits(-0.0, kind);

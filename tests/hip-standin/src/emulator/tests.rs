@@ -107,6 +107,14 @@ fn only_gfx90a_flushes_the_denormals_of_products() {
 }
 
 #[test]
+fn a_dot_product_chooses_halves_and_its_constant_fills_the_lower() {
+    // The pair is 2 and 3.
+    let lines = "v_mov_b32 v4, 0x42004000; v_dot2_f32_f16 v8, v4, 1.0, 0 op_sel_hi:[1,0,1];
+        v_dot2_f32_f16 v9, v4, 1.0, 0.5 op_sel:[1,0,0]; global_store_dwordx2 v2, v[8:9], s[4:5]";
+    assert_eq!(run("gfx906", lines), Ok([5.0, 3.5].map(f32::to_bits).to_vec()));
+}
+
+#[test]
 fn bad_accesses_and_unknown_instructions_fail() {
     for (line, complaint) in [
         ("global_load_dword v3, v1, s[4:5] offset:516", "offset 1024 of a 1024-byte"),
@@ -115,6 +123,8 @@ fn bad_accesses_and_unknown_instructions_fail() {
         ("ds_read_b128 v[4:7], v2 offset:8", "not aligned"),
         ("s_mov_b64 exec, 1; v_mfma_f32_16x16x4_f32 v[4:7], v2, v2, 0", "idle"),
         ("v_cubeid_f32 v3, v0, v1, v2", "name is unknown"),
+        ("v_dot4_i32_i8 v3, v0, v1, 0 op_sel_hi:[1,0,1]", "op_sel_hi:[1,0,1] is unknown"),
+        ("v_dot2c_f32_f16 v3, 1.0, v1", "constant is unknown"),
         ("v_mov_b32 v3, v0 row_shr:1", "row_shr:1 is unknown"),
     ] {
         let error = run("gfx942", line).expect_err(line);
