@@ -47,8 +47,11 @@ template <class K, class Scores, int LIFT = 0> struct TileSoftmax {
     // Masks the scores, and finds the greatest.
     DEVICE void take(Scores& scores, i32 first_key) {
         if constexpr (K::MASKED) {
+            // gfx906 has no registers to keep each row's offset in.
+            const i32 first_row = K::MASK_VARIES ? afresh(Scores::row(0)) : 0;
             scores.visit([&](f32& score, int r, i32 column) {
-                i32 query = K::MASK_VARIES ? lesser(block.first_query + Scores::row(r), args.queries - 1) : 0;
+                const i32 row = first_row + (Scores::row(r) - Scores::row(0));
+                i32 query = K::MASK_VARIES ? lesser(block.first_query + row, args.queries - 1) : 0;
                 i32 key = lesser(first_key + column, args.keys - 1);
                 score = score * scale + value_of(block.mask[query * args.mask.strides[2] + key * args.mask.strides[3]]);
             });
