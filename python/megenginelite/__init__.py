@@ -7,6 +7,7 @@ from ._native import LiteError
 from .base import get_log_level, set_log_level, version
 from .global_setting import LiteGlobal, decryption_func
 from .network import LiteNetwork, get_model_io_info
+from .state import LiteState
 from .struct import (
     LiteAlgoSelectStrategy,
     LiteBackend,
@@ -46,6 +47,7 @@ __all__ = [
     "LiteNetwork",
     "LiteNetworkIO",
     "LiteOptions",
+    "LiteState",
     "LiteTensor",
     "LiteTensorConcat",
     "LiteTensorPhase",

@@ -12,6 +12,7 @@ from .struct import LiteDataType, LiteDeviceType, LiteTensorPhase, encode
 ShapeRanges = Mapping[str, Sequence[Union[int, range]]]
 
 OPTION_PRECISION, OPTION_CPU_FALLBACK = range(2)
+OPTION_STATE_CAPACITY = 9
 _PRECISIONS = {"f32": LiteDataType.LITE_FLOAT, "f16": LiteDataType.LITE_HALF, "bf16": LiteDataType.LITE_BFLOAT16}
 
 

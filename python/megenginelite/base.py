@@ -69,6 +69,13 @@ def c_path(path: Path) -> bytes:
     return encode(os.fsencode(path))
 
 
+def c_size(size: int) -> int:
+    """`ctypes` would wrap a number that does not fit."""
+    if c_size_t(size).value != size:
+        raise ValueError(f"{size} is not a size")
+    return size
+
+
 def c_sizes(sizes: Sequence[int]) -> Array[c_size_t]:
     if any(size < 0 for size in sizes):
         raise ValueError(f"{list(sizes)} holds a negative size")

@@ -11,7 +11,8 @@ from time import perf_counter
 from typing import IO, Any
 
 from . import _extensions, _native
-from .base import Path, c_path, lite, query
+from .base import Path, c_path, c_size, lite, query
+from .state import LiteState
 from .struct import (
     CNetworkIO,
     LiteConfig,
@@ -81,7 +82,7 @@ class OwnedNetwork:
 class LiteNetwork:
     """A model with one set of inputs and outputs. Give each thread its own, by `share_weights_with`.
 
-    Settings such as `threads_number` must come before `load`.
+    Settings such as `threads_number` and `add_state` must come before `load`.
     """
 
     def __init__(self, config: LiteConfig | None = None, io: LiteNetworkIO | None = None) -> None:
@@ -134,6 +135,32 @@ class LiteNetwork:
         An input that is left out takes the ranges of axes with the same names. Other shapes still run.
         """
         _extensions.prepare(self._handle, shapes)
+
+    def enable_kv_cache(self) -> None:
+        """Keeps a decoder's caches in `state`: each `past*` input is fed by the `present*` output of the same name."""
+        lite.ext_add_state(self._handle, None, None, -1)
+
+    def add_state(self, output: str, input: str, axis: int | None = None) -> None:
+        """Feeds an output to an input at the next run. Both leave the network's lists, and `state` has the tensor.
+
+        With an axis it is a cache, which starts empty and grows along it. With none it starts as zeros.
+        """
+        if axis is not None and not 0 <= axis == c_int(axis).value:
+            raise ValueError(f"{axis} is not an axis; count from the first")
+        lite.ext_add_state(self._handle, encode(output), encode(input), -1 if axis is None else axis)
+
+    def set_state_capacity(self, positions: int) -> None:
+        """A run that would take a cache past this many positions fails."""
+        lite.ext_set_option(self._handle, _extensions.OPTION_STATE_CAPACITY, c_size(positions))
+
+    def keep_last_position(self, output: str) -> None:
+        """Computes only the last position of an output `[..., positions, size]`, such as a decoder's logits."""
+        lite.ext_keep_last_position(self._handle, encode(output))
+
+    @property
+    def state(self) -> LiteState:
+        """What `enable_kv_cache` and `add_state` named. Networks that share weights each have their own."""
+        return LiteState(self._network)
 
     def forward(self) -> None:
         """Starts a run. Every input must have been set."""

@@ -42,6 +42,18 @@ TEXTS = {
     "doubled_length": "(float[batch, n] x) => (float[batch, m] y) { y = Concat<axis = 1>(x, x) }",
     "softmax": "(float[batch, n] x) => (float[batch, n] y) { y = Softmax(x) }",
     "product": f"(float[n, 16] x) => (float[n, 16] y) <float[16, 16] w = {{{DIAGONAL}}}> {{ y = MatMul(x, w) }}",
+    # The running sums of all that `x` has held.
+    "cache": """
+        (float[batch, new, 2] x, float[batch, length, 2] past) => (float[batch, all, 2] y, float[batch, all, 2] present)
+        <int64 one = {1}> {
+            present = Concat<axis = 1>(past, x)
+            y = CumSum(present, one)
+        }""",
+    "recurrence": """
+        (float[batch, 2] x, float[batch, 2] before) => (float[batch, 2] y, float[batch, 2] after) {
+            after = Add(before, x)
+            y = Neg(after)
+        }""",
     "any_shape": "(bool[] x) => (bool[] y) { y = Not(x) }",
 }
 
