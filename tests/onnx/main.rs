@@ -1,5 +1,7 @@
 //! Real ONNX models, each loaded once and run at every size that `tests/onnx/export_models.py` stored for it.
 
+mod state;
+
 use std::path::{Path, PathBuf};
 
 use megenginelite_engine::formats::npy;

@@ -260,7 +260,7 @@ impl Executor for Runner<'_> {
     }
 
     fn plans_ahead(&self, plan: &Plan) -> bool {
-        plan.schedule.growing.is_some() && matches!(self.model.device(), Device::Gpu(_))
+        plan.schedule.decodes && matches!(self.model.device(), Device::Gpu(_))
     }
 
     fn rehearse(&mut self, compiled: &Compiled, member: &Member) -> Result<Vec<TensorType>> {

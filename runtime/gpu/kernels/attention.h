@@ -17,8 +17,8 @@ template <class K> struct AttentionBlock {
     const T *q, *k, *v;
     const typename K::Mask* mask;
 
-    DEVICE explicit AttentionBlock(const AttentionArguments<K>& args) {
-        u32 batch = blockIdx.x;
+    DEVICE explicit AttentionBlock(const AttentionArguments<K>& args, u32 number = blockIdx.x) {
+        u32 batch = number;
         // Late queries first: under a causal mask they have the most to do.
         first_query = (args.query_tiles.value - 1 - args.query_tiles.split(batch)) * K::QUERIES;
         const i32 head = args.heads.split(batch);

@@ -96,18 +96,7 @@ DEVICE bool gather_splits(Product& product, char* partial_sums, u32* arrivals, c
     Flat flat = bits_as<Flat>(product);
     Sum* first = (Sum*)partial_sums + (blockIdx.x * gridDim.y * COUNT * THREADS + threadIdx.x) * V;
     UNROLL for (int i = 0; i < COUNT; i++) store(first + (blockIdx.y * COUNT + i) * THREADS * V, flat.at[i]);
-    // From gfx90a on, a barrier does not wait for a wave's stores, and thread 0's fence waits only for its own.
-    if (API == API_HIP) __threadfence();
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        bool last = atomicAdd(arrivals + blockIdx.x, 1u) == gridDim.y - 1;
-        __threadfence();
-        if (last) arrivals[blockIdx.x] = 0;  // Ready for the next launch.
-        *(u32*)shared = last;
-    }
-    __syncthreads();
-    if (!*(u32*)shared) return false;
+    if (!arrives_last(arrivals, (u32*)shared)) return false;
 
     flat = Flat{};
     constexpr int TOGETHER = COUNT <= 4 ? 4 : COUNT <= 8 ? 2 : 1;  // Splits whose loads are in flight at once.

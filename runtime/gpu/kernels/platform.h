@@ -52,6 +52,8 @@ struct bf16 { u16 bits; };
 
 template <class A, class B> struct Same { static constexpr bool value = false; };
 template <class A> struct Same<A, A> { static constexpr bool value = true; };
+template <bool FIRST, class A, class B> struct Choice { typedef A Type; };
+template <class A, class B> struct Choice<false, A, B> { typedef B Type; };
 
 // Calls `body(Index<i>())` for each i in [FIRST, END): for loops so long that a compiler may decline to unroll them.
 template <int I> struct Index { static constexpr int value = I; };
@@ -153,6 +155,29 @@ DEVICE void await_inputs() {
 #endif
 }
 
+// For a kernel that is given the address of its arguments, which are written before any kernel of the run starts.
+// Such kernels are short, so the next ones are let in at once to fetch their weights.
+template <class Arguments> DEVICE const Arguments& fetch_arguments(const Arguments* __restrict__ arguments) {
+#if API == API_CUDA
+#if CUDA_ARCH >= 90 && EARLY
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+    __shared__ u64 words[sizeof(Arguments) / 8];
+    for (u32 i = threadIdx.x; i < sizeof(Arguments) / 8; i += blockDim.x) words[i] = ((const u64*)arguments)[i];
+    __syncthreads();
+    return *(const Arguments*)words;
+#else
+    return *arguments;
+#endif
+}
+
+// Asks for memory to be brought into the L2 cache. Both numbers are multiples of 16.
+DEVICE void prefetch(const void* from, u32 bytes) {
+#if CUDA_ARCH >= 90
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
+#endif
+}
+
 // Copies from device to shared memory, 16 bytes at a time, that overlap with arithmetic. `start` begins one (or
 // writes zeros without reading, if not `valid`), `commit_copies` closes a group of them, and `land` with
 // `await_copies<N>` completes all but the latest N groups. Where the hardware has no such copy the bytes wait in
@@ -162,6 +187,28 @@ struct ALIGNED(16) Chunk { u32 word[4]; };
 #else
 typedef u32 Chunk __attribute__((vector_size(16)));  // As a struct it would end up in scratch memory.
 #endif
+
+// For weights, which are read once in a long time.
+DEVICE Chunk read_streaming(const char* from) {
+#if CUDA_ARCH >= 80
+    Chunk c;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(c.word[0]), "=r"(c.word[1]), "=r"(c.word[2]), "=r"(c.word[3]) : "l"(from));
+    return c;
+#else
+    return *(const Chunk*)from;
+#endif
+}
+
+// `bits & mask | set`, which NVIDIA's compiler would do in two instructions.
+DEVICE u32 mask_and_set(u32 bits, u32 mask, u32 set) {
+#if API == API_CUDA
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(set));
+    return bits;
+#else
+    return (bits & mask) | set;
+#endif
+}
 
 // Stops AMD's compiler from moving instructions across this point. It would gather reads until registers spill.
 DEVICE void keep_order() {

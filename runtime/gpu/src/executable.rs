@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use megenginelite_graph::{Schedule, TensorType};
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::compile::{Kernel, KernelSet, WorkingSet, distinct};
 use crate::device::lock;
@@ -163,8 +164,20 @@ impl Compiler {
         for (&slot, buffer) in plan.weights.iter().zip(&weights) {
             weight_addresses[slot] = buffer.as_ptr() as u64;
         }
-        Ok(Executable { gpu: self.gpu.clone(), plan, weights, weight_addresses, added_weight_bytes, compile_time })
+        let (gpu, indirect_launches) = (self.gpu.clone(), plan.decodes.then(|| digest_launches(&plan)).transpose()?);
+        Ok(Executable { gpu, plan, weights, weight_addresses, indirect_launches, added_weight_bytes, compile_time })
     }
+}
+
+/// Of all that a graph records of a plan that decodes. A function's handle lasts as long as its GPU.
+fn digest_launches(plan: &Plan) -> Result<u128> {
+    let mut words = Vec::with_capacity(4 * plan.launch_count);
+    for launch in plan.stages.iter().flat_map(|stage| &stage.lowered.launches) {
+        let function = launch.kernel().map(|kernel| kernel.function()).transpose()?;
+        let [x, y, _] = launch.grid.map(u64::from);
+        words.extend([function.map_or(0, |function| function.0.addr() as u64), x, y, launch.words.len() as u64]);
+    }
+    Ok(xxh3_128(bytemuck::cast_slice(&words)))
 }
 
 /// A schedule that is ready to run, through any number of [`Instance`](crate::Instance)s.
@@ -174,6 +187,8 @@ pub struct Executable {
     weights: Vec<Arc<DeviceBuffer>>,
     /// By slot.
     pub(crate) weight_addresses: Vec<u64>,
+    /// For a plan that decodes: equal if the same graph can run it.
+    pub(crate) indirect_launches: Option<u128>,
     added_weight_bytes: usize,
     compile_time: Duration,
 }

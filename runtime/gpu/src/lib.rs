@@ -9,6 +9,7 @@
 // With neither driver, most of the crate cannot be reached.
 #![cfg_attr(not(any(feature = "hip", feature = "cuda")), allow(unused))]
 
+mod blocks;
 mod compile;
 mod device;
 mod driver;

@@ -144,6 +144,7 @@ fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Valu
             let slot_of = |local| if local == packing.source { *source } else { position };
             json!({"kind": "packed", "bytes": packing.bytes, "made_by": launch(&packing.launch, &slot_of, 0)})
         }
+        Slot::Blocks { source } => json!({"kind": "blocks", "of": source}),
         Slot::Temporary { bytes, offset } => temporary(*bytes, *offset),
         // No launch names it.
         Slot::Moving(_) => temporary(0, 0),

@@ -24,6 +24,10 @@ pub(crate) enum Local {
         is_constant: bool,
     },
     Packed(Arc<Packing>),
+    /// The block-quantized form of the constant in this local slot.
+    Blocks {
+        source: usize,
+    },
     Temporary {
         bytes: usize,
     },
@@ -54,6 +58,10 @@ pub(crate) enum Slot {
         /// The constant's slot.
         source: usize,
         packing: Arc<Packing>,
+    },
+    Blocks {
+        /// The constant's slot.
+        source: usize,
     },
     /// `offset` is among the plan's tables, which travel together.
     Table {
@@ -110,20 +118,17 @@ impl Launch {
         }
     }
 
-    /// The arguments are put together in `words`, which launches can share.
-    ///
-    /// # Safety
-    /// The kernel must have been loaded on this driver's device, if at all. `address` must give memory of each local
-    /// slot's size, aligned to 16 bytes, that lasts until the stream has done the work.
-    pub unsafe fn queue(
-        &self,
-        words: &mut Vec<u64>,
-        address: impl Fn(usize) -> u64,
-        driver: &dyn Driver,
-        stream: Handle,
-    ) -> Result<()> {
-        words.clone_from(&self.words);
+    /// Fills `words`, which has the length of ours, given the address of each local slot.
+    pub fn resolve(&self, words: &mut [u64], address: impl Fn(usize) -> u64) {
+        words.copy_from_slice(&self.words);
         self.pointers.iter().for_each(|&(word, local)| words[word] += address(local));
+    }
+
+    /// # Safety
+    /// The kernel must have been loaded on this driver's device, if at all. `words` must be [resolved](Self::resolve), or
+    /// for an indirect kernel the address of such words. Each slot must be memory of its size, aligned to 16 bytes,
+    /// that lasts until the stream has done the work.
+    pub unsafe fn queue(&self, words: &[u64], driver: &dyn Driver, stream: Handle) -> Result<()> {
         let kernel = match &self.callee {
             Callee::Kernel(kernel) => kernel,
             // SAFETY: the lowering gave it these four slots, and the caller vouches for them.
@@ -137,7 +142,7 @@ impl Launch {
     }
 }
 
-/// The launches that do a step, or two merged steps.
+/// The launches that do a step, or a few merged steps.
 pub(crate) struct Lowered {
     pub steps: usize,
     pub output: TensorType,
@@ -167,7 +172,7 @@ impl Lowered {
     }
 }
 
-/// One entry of a plan or a profile: the launches that do a step, or two merged steps.
+/// One entry of a plan or a profile: the launches that do a step, or a few merged steps.
 #[derive(Clone, Debug)]
 pub struct KernelInfo {
     /// The operation and its kernels, as in `Conv 3x3 + max: gemm_f16_128x64`.
@@ -186,6 +191,8 @@ pub(crate) struct Stage {
     pub first_step: usize,
     /// Where its part of [`Plan::bindings`] starts.
     pub first_binding: usize,
+    /// Where its launches' arguments start, if the plan [decodes](Plan::decodes).
+    pub first_word: usize,
 }
 
 #[derive(Default)]
@@ -212,6 +219,9 @@ pub(crate) struct Plan {
     /// In one run, with every trip.
     pub launch_count: usize,
     pub calls_library: bool,
+    /// Whether it is a step of decoding. Its kernels then read their arguments from the start of the tables, so that
+    /// one graph serves every length, and any addresses.
+    pub decodes: bool,
     /// Of the steps that were lowered for this plan, not found in the cache.
     pub lowered_bytes: usize,
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use megenginelite_graph::Constant;
+use megenginelite_graph::{Constant, error};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
-use crate::parallel;
 use crate::plan::{Packing, Plan, Slot};
-use crate::{DeviceBuffer, Gpu, Result};
+use crate::{DeviceBuffer, Gpu, Result, blocks, parallel};
 
 /// A constant, as it is or packed.
 #[derive(Clone)]
@@ -18,30 +17,52 @@ pub(crate) struct Weight {
     /// Of its content and form.
     pub key: u128,
     constant: Constant,
-    packing: Option<Arc<Packing>>,
+    form: Form,
+}
+
+#[derive(Clone)]
+enum Form {
+    Plain,
+    Packed(Arc<Packing>),
+    Blocks,
 }
 
 impl Weight {
     /// One for each of [`Plan::weights`].
     pub fn list(plan: &Plan) -> impl Iterator<Item = Self> {
         plan.weights.iter().filter_map(|&slot| {
-            let (source, packing) = match &plan.slots[slot] {
-                Slot::Packed { source, packing } => (*source, Some(packing.clone())),
-                _ => (slot, None),
+            let (source, form) = match &plan.slots[slot] {
+                Slot::Packed { source, packing } => (*source, Form::Packed(packing.clone())),
+                Slot::Blocks { source } => (*source, Form::Blocks),
+                _ => (slot, Form::Plain),
             };
             let Slot::Constant(constant) = &plan.slots[source] else { return None };
-            let packed_key = |packing: &Arc<Packing>| xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form]));
-            Some(Self { key: packing.as_ref().map_or(constant.key(), packed_key), constant: constant.clone(), packing })
+            let key = match &form {
+                Form::Plain => constant.key(),
+                Form::Packed(packing) => xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form])),
+                // A table of embeddings shares it with the product that gives the logits.
+                Form::Blocks => constant.stacked_blocks()?.key(),
+            };
+            Some(Self { key, constant: constant.clone(), form })
         })
     }
 
     fn make(&self, gpu: &Arc<Gpu>) -> Result<DeviceBuffer> {
         let upload = || DeviceBuffer::from_bytes(gpu, self.constant.tensor()?.bytes());
-        let Some(packing) = &self.packing else { return upload() };
+        let packing = match &self.form {
+            Form::Plain => return upload(),
+            Form::Packed(packing) => packing,
+            Form::Blocks => {
+                let matrix = self.constant.stacked_blocks();
+                return blocks::upload(gpu, &matrix.ok_or_else(|| error!(Internal, "a weight has no blocks"))?);
+            }
+        };
         let (packed, plain) = (DeviceBuffer::new(gpu, packing.bytes)?, upload()?);
         let address = |local| if local == packing.source { plain.as_ptr() as u64 } else { packed.as_ptr() as u64 };
+        let mut words = packing.launch.words.clone();
+        packing.launch.resolve(&mut words, address);
         // SAFETY: these are the launch's slots, its kernel was loaded on this GPU, and `transfer` waits for it.
-        gpu.transfer(|driver, stream| unsafe { packing.launch.queue(&mut Vec::new(), address, driver, stream) })?;
+        gpu.transfer(|driver, stream| unsafe { packing.launch.queue(&words, driver, stream) })?;
         Ok(packed)
     }
 }

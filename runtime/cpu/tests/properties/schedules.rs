@@ -81,7 +81,7 @@ fn recurrence(source: Buffer, weights: &Tensor, start: &Tensor, trips: usize, re
         buffers,
         steps,
         loops: vec![Loop { steps: 1..6, trips }],
-        growing: None,
+        decodes: false,
         limits: Limits::default(),
     }
 }
@@ -188,7 +188,7 @@ fn a_plan_follows_what_changed_since_the_last() -> Result<()> {
         let constant = Buffer::Constant(Constant::new(weights[which].clone()));
         let slice = step(copy(), &[floats(3, &[count, WIDTH], first * WIDTH)], floats(1, &[count, WIDTH], 0));
         let schedule = Schedule {
-            growing: None,
+            decodes: false,
             inputs: vec![x.ty().clone()],
             outputs: vec![ty(&[count, WIDTH])],
             buffers: vec![Buffer::Input(0), Buffer::Output(0), constant, Buffer::Temporary { bytes: x.ty().bytes() }],

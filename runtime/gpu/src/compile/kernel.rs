@@ -140,6 +140,8 @@ pub(crate) struct Specification {
     pub configuration: Configuration,
     /// Lets the compiler check our idea of the layout.
     pub argument_bytes: usize,
+    /// Whether it is given the address of its arguments.
+    pub is_indirect: bool,
 }
 
 /// The kernels that a planner has written.
@@ -206,19 +208,22 @@ impl Kernel {
         self.function.get_or_init(|| function);
     }
 
-    fn new(&Specification { family, ref label, block, ref configuration, argument_bytes }: &Specification) -> Self {
+    fn new(specification: &Specification) -> Self {
+        let Specification { family, ref label, block, ref configuration, argument_bytes, is_indirect } = *specification;
+        let (parameter, argument) =
+            if is_indirect { ("* __restrict__ args", "megenginelite::fetch_arguments(args)") } else { (" args", "args") };
         let Family { name: function, arguments, .. } = family;
         let Block { threads, shared_bytes, resident } = block;
         let sizes = Configuration::default().number("THREADS", threads).number("SHARED_BYTES", shared_bytes);
         let members = format!("{configuration}{sizes}");
-        let hash = xxh3_64(format!("{function} {resident} {members}").as_bytes()) >> 16;
+        let hash = xxh3_64(format!("{function} {resident} {argument} {members}").as_bytes()) >> 16;
         let name = format!("{function}_{label}_{hash:012x}");
         let text = format!(
             "namespace megenginelite::{name}_space {{\nstruct K {{\n{members}}};\n\
              typedef {arguments}<K> Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"the generator's layout differs\");\n}}\n\
-             ENTRY({threads}, {resident}) {name}(const megenginelite::{name}_space::Arguments args) {{\n    \
-                 megenginelite::{function}(args);\n}}\n"
+             ENTRY({threads}, {resident}) {name}(const megenginelite::{name}_space::Arguments{parameter}) {{\n    \
+                 megenginelite::{function}({argument});\n}}\n"
         );
         Self { name, family, block, text, function: OnceLock::new() }
     }
@@ -239,6 +244,8 @@ fn definitions(target: Option<&Target>) -> String {
     define("UNIT", &format!("UNIT_{:?}", target.map_or(Unit::Portable, |target| target.unit)));
     define("WAVE", &target.map_or(1, |target| target.wave));
     define("CUDA_ARCH", &target.map_or(0, |target| target.cuda_arch));
+    define("EARLY", &crate::lower::knob("EARLY", 1));
+    define("PREFETCHES", &crate::lower::knob("PREFETCHES", 32));
     define("HAS_DOT2", &u8::from(target.is_some_and(|target| target.dot2)));
     define("HAS_DOT4", &u8::from(target.is_some_and(|target| target.dot4)));
     text
@@ -255,6 +262,7 @@ pub(crate) fn preamble(target: Option<&Target>, headers: impl IntoIterator<Item 
     // The namespace keeps our names apart from those that the compilers predeclare.
     let mut text = definitions(target) + "\nnamespace megenginelite {\n";
     for Header { name, text: body } in included {
+        let body = std::env::var("KERNELS").map_or(body.into(), |dir| std::fs::read_to_string(format!("{dir}/{name}")).unwrap()); // TEMPORARY
         let _ = write!(text, "\n// ---- {name}\n{body}");
     }
     text + "\n}\n"

@@ -27,7 +27,8 @@ pub(super) struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     /// # Safety
     /// Each address must be that of as much memory as the plan needs there, aligned to 16 bytes, until the stream has
-    /// done the work. The driver and the stream must be of the executable's GPU.
+    /// done the work. The driver and the stream must be of the executable's GPU. For a plan that decodes, the tables
+    /// must start with [its arguments](Addresses::write_arguments).
     pub unsafe fn new(
         executable: &'a Executable,
         addresses: &'a Addresses,
@@ -41,10 +42,18 @@ impl<'a> Launcher<'a> {
         let Self { executable, addresses, driver, stream, .. } = *self;
         let stage = &executable.plan.stages[stage];
         let slots = executable.plan.slots_of(stage);
-        let address = |local: usize| addresses.of(executable, slots[local], trip);
+        let mut first_word = stage.first_word;
         for launch in &stage.lowered.launches {
+            self.words.clear();
+            if executable.plan.decodes && launch.kernel().is_some() {
+                self.words.push(addresses.tables + 8 * first_word as u64);
+            } else {
+                self.words.resize(launch.words.len(), 0);
+                launch.resolve(&mut self.words, |local| addresses.of(executable, slots[local], trip));
+            }
+            first_word += launch.words.len();
             // SAFETY: the executable's kernels and weights are on this GPU, and `new` was promised the rest.
-            unsafe { launch.queue(&mut self.words, address, driver, stream) }?;
+            unsafe { launch.queue(&self.words, driver, stream) }?;
         }
         Ok(())
     }
@@ -56,11 +65,23 @@ impl<'a> Launcher<'a> {
 }
 
 impl Addresses {
+    /// Writes the start of the tables, for a plan that decodes.
+    pub fn write_arguments(&self, executable: &Executable, mut words: &mut [u64]) {
+        for stage in &executable.plan.stages {
+            let slots = executable.plan.slots_of(stage);
+            for launch in &stage.lowered.launches {
+                let own;
+                (own, words) = words.split_at_mut(launch.words.len());
+                launch.resolve(own, |local| self.of(executable, slots[local], 0));
+            }
+        }
+    }
+
     fn of(&self, executable: &Executable, slot: usize, trip: usize) -> u64 {
         match &executable.plan.slots[slot] {
             Slot::Input(index) => self.tensors[*index],
             Slot::Output(index) => self.tensors[executable.plan.inputs.len() + index],
-            Slot::Constant(_) | Slot::Packed { .. } => executable.weight_addresses[slot],
+            Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. } => executable.weight_addresses[slot],
             Slot::Table { offset, .. } => self.tables + *offset as u64,
             Slot::Temporary { offset, .. } => self.temporaries + *offset as u64,
             Slot::Moving(moving) => self.of(executable, moving.within, trip) + moving.offset(trip) as u64,

@@ -99,7 +99,11 @@ impl Instance {
         let reads_arena_tables = recording.is_none_or(|recording| !recording.has_tables());
         let had_tables = std::mem::take(&mut self.tables_of).as_ptr() == Arc::as_ptr(executable);
         let staging = staging.as_deref_mut().unwrap_or_default();
-        let uploads = binding.uploads(plan, addresses.temporaries, staging, reads_arena_tables && !had_tables);
+        if plan.decodes {
+            addresses.write_arguments(executable, bytemuck::cast_slice_mut(&mut staging[..plan.table_bytes]));
+        }
+        let sends_tables = plan.decodes || (reads_arena_tables && !had_tables);
+        let uploads = binding.uploads(plan, addresses.temporaries, staging, sends_tables);
         let downloads = binding.downloads(addresses.temporaries, staging);
 
         let driver = gpu.enter()?;
@@ -109,7 +113,7 @@ impl Instance {
             arena.clear_counters(plan, &*driver, stream)?;
             uploads.iter().try_for_each(copy)?;
             match recording {
-                // SAFETY: it was recorded for this executable and these addresses.
+                // SAFETY: it was recorded for these launches, with these arguments or with their address.
                 Some(recording) => unsafe { driver.launch_graph(recording.graph.handle, stream.handle) }?,
                 // SAFETY: the addresses are those of the binding, in an arena with room for it.
                 None => unsafe { launch(executable, &addresses, &*driver, stream, watch) }?,

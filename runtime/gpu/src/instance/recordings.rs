@@ -25,23 +25,40 @@ const MEMORY: u64 = 1024;
 const LARGE_TABLES: usize = 16 << 10;
 
 /// What a graph is good for.
-struct Run {
-    /// Keeps its address from being reused, but not its memory alive.
-    executable: Weak<Executable>,
-    addresses: Addresses,
+#[derive(PartialEq, Eq, Hash)]
+enum Run {
+    Direct(Identity, Addresses),
+    /// Any plan that decodes with these launches, and has its arguments at this address.
+    Indirect { launches: u128, arguments: u64 },
 }
 
-impl PartialEq for Run {
-    fn eq(&self, other: &Self) -> bool {
-        self.executable.ptr_eq(&other.executable) && self.addresses == other.addresses
+impl Run {
+    fn of(executable: &Arc<Executable>, addresses: &Addresses) -> Self {
+        match executable.indirect_launches {
+            Some(launches) => Self::Indirect { launches, arguments: addresses.tables },
+            None => Self::Direct(Identity(Arc::downgrade(executable)), addresses.clone()),
+        }
+    }
+
+    fn can_recur(&self) -> bool {
+        !matches!(self, Self::Direct(Identity(executable), _) if executable.strong_count() == 0)
     }
 }
 
-impl Eq for Run {}
+/// Keeps an executable's address from being reused, but not its memory alive.
+struct Identity(Weak<Executable>);
 
-impl Hash for Run {
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+}
+
+impl Eq for Identity {}
+
+impl Hash for Identity {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.executable.as_ptr(), &self.addresses).hash(state);
+        self.0.as_ptr().hash(state);
     }
 }
 
@@ -86,13 +103,13 @@ impl Recordings {
             return None;
         }
         self.clock += 1;
-        let key = || Run { executable: Arc::downgrade(executable), addresses: addresses.clone() };
+        let key = || Run::of(executable, addresses);
         let run = key();
         if !self.graphs.contains_key(&run) {
-            self.graphs.retain(|run, _| run.executable.strong_count() > 0);
+            self.graphs.retain(|run, _| run.can_recur());
             let first_seen = self.sight(key())?;
             self.seen.remove(&run);
-            let table_bytes = if plan.table_bytes > LARGE_TABLES { plan.table_bytes } else { 0 };
+            let table_bytes = if plan.table_bytes > LARGE_TABLES && !plan.decodes { plan.table_bytes } else { 0 };
             let bytes = LAUNCH_BYTES * plan.launch_count + table_bytes;
             self.make_room(bytes, first_seen)?;
             let tables = (table_bytes > 0).then(|| upload_tables(executable)).transpose();

@@ -51,6 +51,12 @@ impl<'a> Bench<'a> {
             faults: faults.reset(gpu, plan)?,
             tensors: offsets.iter().map(|&offset| temporaries + offset as u64).collect(),
         };
+        if let Some(memory) = arena.memory().filter(|_| plan.decodes) {
+            let first_table = plan.tables().map(|(offset, _)| offset).min();
+            let mut words = vec![0; first_table.unwrap_or(plan.table_bytes) / 8];
+            addresses.write_arguments(executable, &mut words);
+            memory.write((addresses.tables - counters) as usize, bytemuck::cast_slice(&words))?;
+        }
         Ok(Self { executable, stream: Stream::new(gpu)?, addresses, _memory: (arena, faults) })
     }
 

@@ -9,6 +9,7 @@ use super::expression::type_name;
 use super::pack::is_packed;
 use super::{Call, Lowering, MOST_ELEMENTS};
 use crate::compile::{Block, Configuration, Family, header};
+use crate::plan::Local;
 use crate::target::Unit;
 use crate::{Api, Result};
 
@@ -53,6 +54,17 @@ static PORTABLE: Family = Family {
     cost: 4,
 };
 
+static SPLIT: Family = Family {
+    name: "split_attention",
+    arguments: "SplitAttentionArguments",
+    headers: &[header!("attention.h"), header!("splits.h"), header!("split_attention.h")],
+    cost: 4,
+};
+
+/// With no more queries than this, the keys are what there is to share out.
+const FEW_QUERIES: usize = 4;
+const SPLIT_THREADS: usize = 512;
+
 /// One of the kernels, set up for a head size.
 struct Form {
     family: &'static Family,
@@ -71,12 +83,25 @@ impl Lowering<'_> {
             Api::Hip => q.dtype != DType::F64,
             Api::Cuda => self.target.multiplies_on_unit(q.dtype),
         };
-        let tiled = takes_dtype && size <= 128 && scale > 0.0 && tensors.into_iter().all(is_packed);
+        let are_packed = tensors.into_iter().all(is_packed);
+        let is_split =
+            queries <= FEW_QUERIES && are_packed && size <= 256 && (depth | width) % 8 == 0 && q.dtype != DType::F64;
+        let widest = if q.dtype.is_half() && self.target.multiplies_on_unit(q.dtype) { 256 } else { 128 };
+        let tiled = !is_split && takes_dtype && size <= widest && scale > 0.0 && are_packed;
+        let padded = size.next_multiple_of(if size > 128 { 64 } else { 32 });
         let plenty = queries > 64 && batch * heads * queries.div_ceil(128) >= self.target.compute_units;
         let form = match self.target.api {
+            _ if is_split => Form {
+                family: &SPLIT,
+                queries: 1,
+                block: Block::of(SPLIT_THREADS),
+                configuration: Configuration::default()
+                    .number("LANES", (size / 8).next_power_of_two())
+                    .flag("PAIRED", self.multiplies_pairs(q.dtype)),
+            },
             _ if !tiled => self.portable_form(size, q)?,
-            Api::Hip => self.tiled_form(size.next_multiple_of(32), q.dtype, plenty),
-            Api::Cuda => self.flash_form(size.next_multiple_of(32), plenty),
+            Api::Hip => self.tiled_form(padded, q.dtype, plenty),
+            Api::Cuda => self.flash_form(padded, plenty),
         };
 
         let configuration = form
@@ -100,19 +125,47 @@ impl Lowering<'_> {
             .divisors(&[tiles, heads, heads / key_heads])
             .ints(&[queries, keys, depth, width, lookahead as usize]);
         let (label, grid) = (type_name(q.dtype).into(), [tiles * heads * batch, 1]);
-        self.launch(Call { family: form.family, label, block: form.block, configuration, arguments, grid });
+        let mut call = Call { family: form.family, label, block: form.block, configuration, arguments, grid };
+        if is_split {
+            call = self.split_over_keys(call, queries * heads / key_heads, keys, size.next_power_of_two())?;
+        }
+        self.launch(call);
         Ok(())
+    }
+
+    /// Completes a call that has a block for each row so far. Runs of `group` rows have the same keys.
+    fn split_over_keys(&mut self, call: Call, group: usize, keys: usize, padded: usize) -> Result<Call> {
+        /// Of the keys that one wave reads, up to which reading them again for each row takes less than joining blocks.
+        const WAVE_ELEMENTS: usize = 2048;
+        const MOST_SPLITS: usize = 64;
+        let (rows, waves, units) = (call.grid[0], SPLIT_THREADS / self.target.wave, self.target.compute_units);
+        // The grid changes only when the keys double, so that a graph serves many lengths.
+        let waves_for_row = (keys.next_power_of_two() * padded).div_ceil(super::knob("WAVE_ELEMENTS", WAVE_ELEMENTS));
+        let is_small = waves_for_row <= 2 * waves && rows <= units;
+        let rows_per_block = if is_small { 1 } else { group.div_ceil(group.div_ceil(waves)) };
+        let (blocks, row_waves) = (rows.div_ceil(rows_per_block), waves / rows_per_block);
+        let useful = waves_for_row.div_ceil(row_waves).min(MOST_SPLITS);
+        let splits = if is_small { 1 } else { (2 * units / blocks).clamp(1, useful) };
+
+        let arguments = if splits > 1 {
+            let partial_sums = self.temporary(DType::F32, &[rows, splits, padded + 2])?;
+            call.arguments.pointer(&partial_sums).slot(self.add_slot(Local::Arrivals { count: blocks }), 0)
+        } else {
+            call.arguments.pointer(None).pointer(None)
+        };
+        let arguments = arguments.divisors(&[row_waves]).ints(&[rows, rows_per_block, keys.div_ceil(splits)]);
+        Ok(Call { arguments, grid: [blocks, splits], ..call })
     }
 
     /// With `plenty`, blocks of 128 queries fill the GPU.
     fn tiled_form(&self, padded: usize, dtype: DType, plenty: bool) -> Form {
-        const THREADS: usize = 256;
-        let (target, row_bytes) = (self.target, padded * dtype.size());
-        let (on_unit, waves) = (target.multiplies_on_unit(dtype), THREADS / target.wave);
+        let (target, row_bytes, is_wide) = (self.target, padded * dtype.size(), padded > 128);
+        let threads = if is_wide { 4 * target.wave } else { 256 };
+        let (on_unit, waves) = (target.multiplies_on_unit(dtype), threads / target.wave);
         // Each is the most that leaves registers and shared memory for a second block.
         let (queries, keys) = match target.unit {
             _ if !on_unit => (64, if row_bytes > 128 { 32 } else { 64 }),
-            Unit::Mfma if plenty && dtype.is_half() && target.chip() != "908" => (128, 64),
+            Unit::Mfma if plenty && !is_wide && dtype.is_half() && target.chip() != "908" => (128, 64),
             Unit::Mfma => (64, if row_bytes > 256 { 32 } else { 64 }),
             _ => (16 * waves, if row_bytes > 128 { 32 } else { 64 }),
         };
@@ -124,12 +177,12 @@ impl Lowering<'_> {
         };
         let product = |columns: usize| match on_unit {
             true => format!("AmdMatrixProduct<{}, f32, {queries}, {columns}, {waves}, 1>", type_name(dtype)),
-            false => format!("DotProduct<{0}, {0}, f32, {queries}, {columns}, {THREADS}>", type_name(dtype)),
+            false => format!("DotProduct<{0}, {0}, f32, {queries}, {columns}, {threads}>", type_name(dtype)),
         };
         Form {
             family: if on_unit { &TILED_ON_UNIT } else { &TILED_WITH_DOTS },
             queries,
-            block: Block { threads: THREADS, shared_bytes, resident: (target.shared_bytes / shared_bytes).min(2) },
+            block: Block { threads, shared_bytes, resident: if is_wide { 1 } else { (target.shared_bytes / shared_bytes).min(2) } },
             configuration: Configuration::default()
                 .number("KEYS", keys)
                 .number("PADDED", padded)
@@ -140,8 +193,9 @@ impl Lowering<'_> {
 
     fn flash_form(&self, padded: usize, plenty: bool) -> Form {
         let target = self.target;
-        let grouped = target.unit == Unit::Wgmma && padded.is_multiple_of(64);
+        let grouped = target.unit == Unit::Wgmma && [64, 128].contains(&padded);
         let (waves, queries, keys, resident) = match padded {
+            129.. => (4, 64, 32, 1),
             _ if !plenty => (4, 64, 64, 2),
             _ if grouped => (8, 128, 64, 2),
             ..=64 => (4, 128, 64, 2),

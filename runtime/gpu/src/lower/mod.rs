@@ -8,11 +8,14 @@ mod attention;
 mod convolution;
 mod elementwise;
 mod expression;
+mod gemv;
+mod grouping;
 mod indexing;
 mod memo;
 mod pack;
 mod planner;
 mod product;
+mod quantized;
 mod rows;
 mod tiling;
 mod walk;
@@ -20,11 +23,13 @@ mod walk;
 use std::sync::Arc;
 
 use megenginelite_graph::schedule::{Layout, Operand, Step};
-use megenginelite_graph::{DType, Op, Schedule, TensorType, bail, ensure};
+use megenginelite_graph::{DType, Expr, Op, Schedule, TensorType, bail, ensure};
 pub(crate) use planner::{Forwarded, Planner, plan};
 pub(crate) use tiling::{Problem, Tiling};
 
 use self::arguments::Arguments;
+use self::gemv::FewRows;
+use crate::blocks::BlockLayout;
 use crate::compile::{Block, Configuration, Family, Kernels, Specification, type_name};
 use crate::plan::{Callee, Launch, LibraryConvolution, Local, Lowered};
 use crate::{Result, Target};
@@ -43,25 +48,42 @@ struct Lowering<'a> {
     target: &'a Target,
     kernels: &'a mut Kernels,
     choose: Choose<'a>,
+    /// As [`Plan::decodes`](crate::plan::Plan::decodes).
+    decodes: bool,
+    /// Of the step's weights, if they stay packed.
+    blocks: Option<BlockLayout>,
     locals: Vec<Local>,
     launches: Vec<Launch>,
     problem: Option<Problem>,
 }
 
-/// `map` in the shape of the first input of `next`, which it makes, if `next` can compute it as it reads.
-fn feeding(map: &Step, next: &Step) -> Option<Step> {
-    let (Op::Map(expr), Some(read)) = (&map.op, next.inputs.first()) else { return None };
+pub(crate) fn knob(name: &str, usual: usize) -> usize {
+    static KNOBS: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| std::env::var("KNOBS").unwrap_or_default());
+    KNOBS.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(usual)
+}
+
+/// `feed` in the shape of the first input of `next`, which it makes, if `next` can compute it as it reads.
+fn feeding(feed: &Step, next: &Step, few_rows: Option<&FewRows>) -> Option<Step> {
+    let read = next.inputs.first()?;
     let whole = |layout: &Layout| layout.offset == 0 && layout.is_contiguous() && layout.count() == read.layout.count();
-    let wanted = match &next.op {
-        Op::Reduce { .. } => true,
-        Op::Conv(conv) => convolution::can_absorb(conv, expr, next),
-        _ => false,
+    let wanted = match (&feed.op, &next.op) {
+        (Op::Map(_), Op::Reduce { .. }) => true,
+        (Op::Map(expr), Op::Conv(conv)) => convolution::can_absorb(conv, expr, next),
+        _ => few_rows.is_some_and(|product| product.can_absorb(feed)),
     };
-    if !wanted || !whole(&map.output.layout) || !whole(&read.layout) {
+    if !wanted || !whole(&feed.output.layout) || !whole(&read.layout) {
         return None;
     }
-    let reshaped = |input: &Operand| Some(Operand { layout: input.layout.reshape(&read.layout.shape)?, ..*input });
-    Some(Step { inputs: map.inputs.iter().map(reshaped).collect::<Option<_>>()?, output: read.clone(), ..map.clone() })
+    let mut inputs = feed.inputs.clone();
+    let varying = if let Op::Norm(_) = feed.op { &mut inputs[..1] } else { &mut inputs[..] };
+    for input in varying {
+        input.layout = input.layout.reshape(&read.layout.shape)?;
+    }
+    Some(Step { inputs, output: read.clone(), ..feed.clone() })
+}
+
+fn as_map(step: &Step) -> Option<(&Expr, &[Operand], &Operand)> {
+    if let Op::Map(expr) = &step.op { Some((expr, &step.inputs, &step.output)) } else { None }
 }
 
 fn check_size(elements: usize) -> Result<()> {
@@ -79,7 +101,7 @@ fn chunk_of(dtype: DType) -> usize {
 }
 
 impl Lowering<'_> {
-    /// Lowers the first of `group`, and with it the second if there is one and the two can be merged.
+    /// Lowers a [group](grouping::next_group), or only its first step if that cannot feed the second after all.
     fn lower(
         group: &[Arc<Step>],
         schedule: &Schedule,
@@ -94,30 +116,58 @@ impl Lowering<'_> {
             locals.push(Local::Operand { is_constant: schedule.constant(operand).is_some() });
             operand.buffer = locals.len() - 1;
         }
-        let feed = steps.get(1).and_then(|next| feeding(&steps[0], next));
-        let count = 1 + usize::from(feed.is_some());
-        let step = &steps[count - 1];
-        let mut lowering = Lowering { target, kernels, choose, locals, launches: Vec::new(), problem: None };
-        lowering
-            .step(step, feed.as_ref(), library)
-            .map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
+        let (decodes, launches) = (grouping::decodes(schedule), Vec::new());
+        let mut lowering = Lowering { target, kernels, choose, decodes, blocks: None, locals, launches, problem: None };
+        let product_at = |position: usize| {
+            let (step, blocks) = (&group[position], quantized::packed_weights(&group[position], schedule));
+            let has_constant_weights = step.inputs.get(1).is_some_and(|weights| schedule.constant(weights).is_some());
+            (FewRows::of(step, has_constant_weights, blocks.as_ref(), target), blocks)
+        };
+        let feed = steps.get(1).and_then(|next| feeding(&steps[0], next, product_at(1).0.as_ref()));
+        let maps: Option<Vec<_>> = steps.iter().map(as_map).collect();
+        let count = maps.as_ref().map_or(1 + usize::from(feed.is_some()), Vec::len);
+        let (step, few_rows);
+        (step, (few_rows, lowering.blocks)) = (&steps[count - 1], product_at(count - 1));
+        let done = lowering.check_sizes(&steps[..count]).and_then(|()| match maps {
+            Some(maps) => {
+                lowering.maps(&maps);
+                Ok(())
+            }
+            None => lowering.step(step, feed.as_ref(), few_rows, library),
+        });
+        done.map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
         let Lowering { locals, launches, problem, .. } = lowering;
         let output = TensorType::new(step.output.dtype, &step.output.layout.shape[..])?;
         Ok(Lowered { steps: count, output, locals, launches, problem })
     }
 
-    fn step(&mut self, step: &Step, feed: Option<&Step>, library: Option<&Arc<dyn LibraryConvolution>>) -> Result<()> {
-        for operand in step.operands().chain(feed.iter().flat_map(|feed| &feed.inputs)) {
-            check_size(operand.layout.end())?;
-        }
+    /// Packed weights are found by their row, and may be more.
+    fn check_sizes(&self, steps: &[Step]) -> Result<()> {
+        let is_packed = |operand: &&Operand| {
+            self.blocks.is_some_and(|blocks| self.is_constant(operand) && operand.layout.end() == blocks.rows * blocks.depth)
+        };
+        let mut operands = steps.iter().flat_map(Step::operands).filter(|operand| !is_packed(operand));
+        operands.try_for_each(|operand| check_size(operand.layout.end()))?;
+        self.blocks.map_or(Ok(()), |blocks| check_size(blocks.rows * blocks.blocks()))
+    }
+
+    fn step(
+        &mut self,
+        step: &Step,
+        feed: Option<&Step>,
+        few_rows: Option<FewRows>,
+        library: Option<&Arc<dyn LibraryConvolution>>,
+    ) -> Result<()> {
         let (inputs, output) = (&step.inputs[..], &step.output);
         match &step.op {
-            Op::Map(expr) => self.map(expr, inputs, output),
             Op::Conv(conv) => match library {
                 Some(library) => self.forward(library, &conv.epilogue, step)?,
                 None => self.convolution(conv, step, feed)?,
             },
-            Op::MatMul(matmul) => self.matmul(&matmul.epilogue, step)?,
+            Op::MatMul(matmul) => match few_rows {
+                Some(product) => self.gemv(product, &matmul.epilogue, step, feed)?,
+                None => self.matmul(&matmul.epilogue, step)?,
+            },
             Op::Pool(pool) => self.pool(pool, &inputs[0], output)?,
             &Op::Reduce { mode, axis } => self.reduce(mode, axis, step, feed)?,
             &Op::Cumulative { product, axis } => self.cumulative(product, axis, &inputs[0], output),
@@ -125,7 +175,10 @@ impl Lowering<'_> {
             &Op::Softmax { log } => self.softmax(log, step),
             Op::Norm(norm) => self.norm(norm, step),
             Op::Attention(attention) => self.attention(attention, step)?,
-            &Op::Gather { axis } => self.gather(axis, step),
+            &Op::Gather { axis } => match self.blocks {
+                Some(blocks) => self.gather_packed(step, &blocks),
+                None => self.gather(axis, step),
+            },
             &Op::Scatter(combine) => self.scatter(combine, step)?,
             other => bail!(Internal, "{} reached the GPU back end", other.name()),
         }
@@ -149,16 +202,16 @@ impl Lowering<'_> {
         matches!(self.locals[operand.buffer], Local::Operand { is_constant: true } | Local::Packed(_))
     }
 
-    fn prepare(&mut self, call: Call) -> Launch {
+    fn prepare(&mut self, call: Call, is_indirect: bool) -> Launch {
         let Call { family, label, block, configuration, arguments, grid } = call;
         let (words, pointers) = arguments.finish();
-        let kernel =
-            self.kernels.get(Specification { family, label, block, configuration, argument_bytes: 8 * words.len() });
+        let argument_bytes = 8 * words.len();
+        let kernel = self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
         Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
     }
 
     fn launch(&mut self, call: Call) {
-        let launch = self.prepare(call);
+        let launch = self.prepare(call, self.decodes);
         self.launches.push(launch);
     }
 }

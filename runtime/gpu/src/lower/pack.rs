@@ -32,6 +32,14 @@ impl Lowering<'_> {
         self.pack(source, dtype, Window::dense(1), positions)
     }
 
+    /// The right operand of a product, transposed and [packed](Self::packed).
+    pub(super) fn packed_columns(&mut self, matrix: &Operand) -> Result<Operand> {
+        let (mut columns, rows) = (matrix.clone(), matrix.layout.shape.len() - 2);
+        columns.layout.shape.swap(rows, rows + 1);
+        columns.layout.strides.swap(rows, rows + 1);
+        self.packed(&columns, matrix.dtype)
+    }
+
     /// Turns `[.., positions, channels]` into `[.., lines, taps * channels]`, where each line is one place of `window`
     /// along the positions. Axes that broadcast still do. A constant is packed once, when it is loaded.
     pub(super) fn pack(&mut self, source: &Operand, dtype: DType, window: Window, lines: usize) -> Result<Operand> {
@@ -58,15 +66,16 @@ impl Lowering<'_> {
             .divisors(&[line / chunk_of(dtype), lines, channels])
             .sweep(window, positions)
             .ints(&[strides[outer + 1], chunks]);
-        let launch = self.prepare(Call::flat(&PACK, to, chunks, configuration, arguments));
+        let call = Call::flat(&PACK, to, chunks, configuration, arguments);
         if let Local::Operand { is_constant: true } = self.locals[source.buffer] {
+            let launch = self.prepare(call, false);
             let read = (&walk.rows, &walk.strides, positions, channels, strides[outer + 1], source.layout.offset);
             let mut form = Key::default();
             form.add(&(read, dtype, window, lines));
             let packing = Packing { form: form.digest(), bytes: stored.bytes(), source: source.buffer, launch };
             self.locals[slot] = Local::Packed(packing.into());
         } else {
-            self.launches.push(launch);
+            self.launch(call);
         }
         let full = [&sizes[..outer], &[lines, line]].concat();
         let mut strides = shape::broadcast_strides(stored.shape(), &shape::strides(stored.shape()), &full);

@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use megenginelite_graph::schedule::{Buffer, Lifetimes, Loop, Moving, Step};
-use megenginelite_graph::{Op, Schedule, TensorType, ensure};
+use megenginelite_graph::{Schedule, TensorType, ensure};
 
 use super::memo::{Key, Memo};
-use super::{Choose, Lowering};
+use super::{Choose, Lowering, grouping, quantized};
 use crate::compile::Kernels;
 use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, Slot, Stage};
 use crate::{Result, Target};
@@ -47,6 +47,9 @@ impl Planner {
     pub fn plan(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
         let mut plan = self.link(schedule, forwarded, choose)?;
         place_temporaries(&mut plan, schedule)?;
+        if plan.decodes {
+            place_arguments(&mut plan);
+        }
         (plan.inputs, plan.outputs) = (schedule.inputs.clone(), schedule.outputs.clone());
         plan.steps = schedule.steps.clone();
         Ok(plan)
@@ -61,14 +64,12 @@ impl Planner {
             let slot = slot_of(buffer, schedule, &mut plan.table_bytes)?;
             plan.slots.push(slot);
         }
-        let uses = count_uses(schedule);
+        let uses = grouping::count_uses(schedule);
         for Loop { steps, trips } in sections(schedule) {
             let (first_stage, mut position, mut launches) = (plan.stages.len(), steps.start, 0);
             while position < steps.end {
-                let pair = schedule.steps[position..steps.end].first_chunk();
-                let merges = pair.is_some_and(|[step, next]| may_feed(step, next, schedule, &uses))
-                    && !forwarded.contains_key(&(position + 1));
-                let group = &schedule.steps[position..][..1 + usize::from(merges)];
+                let end = if forwarded.contains_key(&(position + 1)) { position + 1 } else { steps.end };
+                let group = grouping::next_group(&schedule.steps[position..end], schedule, &uses);
                 let lowered = self.find_or_lower(group, schedule, forwarded.get(&position), choose, &mut plan)?;
                 let done = lowered.steps;
                 launches += lowered.launches.len();
@@ -78,12 +79,11 @@ impl Planner {
             plan.launch_count = plan.launch_count.saturating_add(launches.saturating_mul(trips));
             plan.sections.push(Loop { steps: first_stage..plan.stages.len(), trips });
         }
-        plan.calls_library = !forwarded.is_empty();
+        (plan.calls_library, plan.decodes) = (!forwarded.is_empty(), grouping::decodes(schedule));
         list_weights(&mut plan);
         Ok(plan)
     }
 
-    /// `group` is one step, or two that may be merged.
     fn find_or_lower(
         &mut self,
         group: &[Arc<Step>],
@@ -109,9 +109,9 @@ impl Planner {
     fn describe(&mut self, group: &[Arc<Step>], schedule: &Schedule) {
         let key = &mut self.key;
         key.clear();
-        key.add(&self.prefers_loaded);
+        key.add(&(self.prefers_loaded, grouping::decodes(schedule)));
         for step in group {
-            key.add(&(&step.op, step.inputs.len()));
+            key.add(&(&step.op, step.inputs.len(), quantized::packed_weights(step, schedule)));
             for operand in step.operands() {
                 key.add(&(operand.dtype, schedule.constant(operand).is_some(), operand.layout.offset));
                 key.add_numbers(&operand.layout.shape);
@@ -165,22 +165,6 @@ fn stays_inside(moving: &Moving, schedule: &Schedule) -> bool {
     aligned && end().zip(room).is_some_and(|(end, room)| end <= room)
 }
 
-/// The buffer that holds the bytes of `buffer`.
-fn holder(buffer: usize, schedule: &Schedule) -> usize {
-    match &schedule.buffers[buffer] {
-        Buffer::Moving(moving) => moving.within,
-        _ => buffer,
-    }
-}
-
-fn count_uses(schedule: &Schedule) -> Vec<u32> {
-    let mut uses = vec![0; schedule.buffers.len()];
-    for step in &schedule.steps {
-        step.operands().for_each(|operand| uses[holder(operand.buffer, schedule)] += 1);
-    }
-    uses
-}
-
 /// The loops, and what lies between them as loops of one trip.
 fn sections(schedule: &Schedule) -> Vec<Loop> {
     let once = |steps: Range<usize>| (!steps.is_empty()).then_some(Loop { steps, trips: 1 });
@@ -194,21 +178,6 @@ fn sections(schedule: &Schedule) -> Vec<Loop> {
     sections
 }
 
-/// Whether only `next` reads what `step` maps, so that it might compute that as it reads.
-fn may_feed(step: &Step, next: &Step, schedule: &Schedule, uses: &[u32]) -> bool {
-    let between = step.output.buffer;
-    // Merged, a loop's state could be overwritten while it is still being read.
-    let overwrites = || {
-        let written = holder(next.output.buffer, schedule);
-        step.inputs.iter().any(|input| holder(input.buffer, schedule) == written)
-    };
-    matches!((&step.op, &next.op), (Op::Map(_), Op::Reduce { .. } | Op::Conv(_)))
-        && next.inputs[0].buffer == between
-        && uses[between] == 2
-        && matches!(schedule.buffers[between], Buffer::Temporary { .. })
-        && !overwrites()
-}
-
 fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &[Arc<Step>]) {
     let first_binding = plan.bindings.len();
     for step in group {
@@ -220,6 +189,7 @@ fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &
             Local::Packed(packing) => {
                 Slot::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
             }
+            Local::Blocks { source } => Slot::Blocks { source: plan.bindings[first_binding + source] },
             &Local::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
             &Local::Arrivals { count } => {
                 plan.arrivals = plan.arrivals.max(count);
@@ -233,7 +203,7 @@ fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &
         plan.bindings.push(plan.slots.len());
         plan.slots.push(slot);
     }
-    plan.stages.push(Stage { lowered, first_step, first_binding });
+    plan.stages.push(Stage { lowered, first_step, first_binding, first_word: 0 });
 }
 
 /// Calls `touch` with each slot that holds what a launch points at. Launches are numbered, a whole loop as one.
@@ -260,7 +230,7 @@ fn list_weights(plan: &mut Plan) {
     let mut is_read = vec![false; plan.slots.len()];
     for_each_use(plan, |_, slot| is_read[slot] = true);
     let is_weight =
-        |&slot: &usize| is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. });
+        |&slot: &usize| is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. });
     plan.weights = (0..plan.slots.len()).filter(is_weight).collect();
 }
 
@@ -271,7 +241,7 @@ fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
     });
     let (inputs, outputs, steps, loops) = Default::default();
     let sizes =
-        Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), growing: None, limits: schedule.limits };
+        Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), decodes: false, limits: schedule.limits };
     let mut lifetimes = Lifetimes::new(&sizes);
     for_each_use(plan, |launch, slot| lifetimes.touch(launch, slot));
     let memory = lifetimes.pack()?;
@@ -282,4 +252,22 @@ fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
     }
     plan.arena_bytes = memory.arena_bytes;
     Ok(())
+}
+
+/// The arguments go before the tables, at an address that stays the same while the temporaries grow a little.
+fn place_arguments(plan: &mut Plan) {
+    const STEP: usize = 1 << 20;
+    let mut words = 0;
+    for stage in &mut plan.stages {
+        stage.first_word = words;
+        words += stage.lowered.launches.iter().map(|launch| launch.words.len()).sum::<usize>();
+    }
+    let bytes = (8 * words).next_multiple_of(ALIGNMENT);
+    for slot in &mut plan.slots {
+        if let Slot::Table { offset, .. } = slot {
+            *offset += bytes;
+        }
+    }
+    plan.table_bytes += bytes;
+    plan.arena_bytes = plan.arena_bytes.next_multiple_of(STEP.max(plan.arena_bytes.next_power_of_two() / 8));
 }

@@ -18,7 +18,7 @@ macro_rules! gemm {
         Family {
             name: "gemm",
             arguments: "GemmArguments",
-            headers: &[header!("tile.h"), $(header!($header),)* header!("conditioning.h"), header!("gemm.h")],
+            headers: &[header!("tile.h"), $(header!($header),)* header!("conditioning.h"), header!("splits.h"), header!("gemm.h")],
             cost: 6,
         }
     };
@@ -45,11 +45,12 @@ pub(super) struct Product<'a> {
 
 impl Lowering<'_> {
     pub(super) fn matmul(&mut self, epilogue: &Expr, step: &Step) -> Result<()> {
-        let (a, mut b) = (&step.inputs[0], step.inputs[1].clone());
-        let rows = a.layout.shape.len() - 2;
-        b.layout.shape.swap(rows, rows + 1);
-        b.layout.strides.swap(rows, rows + 1);
-        let (a, b) = (&self.packed(a, a.dtype)?, &self.packed(&b, b.dtype)?);
+        let (a, rows) = (&step.inputs[0], step.inputs[0].layout.shape.len() - 2);
+        let b = match self.blocks {
+            Some(blocks) => self.dequantized(&step.inputs[1], &blocks)?,
+            None => step.inputs[1].clone(),
+        };
+        let (a, b) = (&self.packed(a, a.dtype)?, &self.packed_columns(&b)?);
         let (mut m, n, k) = (a.layout.shape[rows], b.layout.shape[rows], a.layout.shape[rows + 1]);
         let mut batches = a.layout.shape[..rows].to_vec();
         let mut strides = [a, b].map(|operand| operand.layout.strides[..=rows].to_vec());

@@ -105,7 +105,7 @@ fn alone(schedule: &Schedule, step: &Step) -> Result<Schedule> {
         buffers,
         steps: vec![step.into()],
         loops: Vec::new(),
-        growing: None,
+        decodes: false,
         limits: schedule.limits,
     })
 }

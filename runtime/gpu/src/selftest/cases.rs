@@ -13,6 +13,8 @@ pub(super) struct Case {
     pub inputs: Vec<Tensor>,
     /// The graph then holds a single product.
     pub tries_every_tile: bool,
+    /// As [`Schedule::decodes`](megenginelite_graph::Schedule::decodes).
+    pub decodes: bool,
 }
 
 pub(super) struct Maker {
@@ -30,7 +32,7 @@ pub(super) fn case(name: &str, dtype: DType, build: impl FnOnce(&mut Maker) -> R
     let draws = xxh3_64_with_seed(name.as_bytes(), 0) / 2;
     let mut maker = Maker { b: Builder::default(), dtype, inputs: Vec::new(), outputs: Vec::new(), draws };
     build(&mut maker).map_err(|error| error.context(&name))?;
-    Ok(Case { name, graph: maker.b.finish(&maker.outputs), inputs: maker.inputs, tries_every_tile: false })
+    Ok(Case { name, graph: maker.b.finish(&maker.outputs), inputs: maker.inputs, tries_every_tile: false, decodes: false })
 }
 
 pub(super) fn window(size: usize, stride: usize, padding: usize) -> Window {

@@ -5,13 +5,13 @@ use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Un
 use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
 
 use super::cases::{Case, Maker, case, window};
-use super::random;
+use super::{decoding, random};
 use crate::Result;
 
 type Build = fn(&mut Maker) -> Result<()>;
 
 pub(super) fn all() -> Result<Vec<Case>> {
-    let families: [(&str, Build, &[DType]); 20] = [
+    let families: [(&str, Build, &[DType]); 24] = [
         ("modes", modes, &DType::ALL),
         ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
         ("layouts", layouts, &[U8, F16, F64]),
@@ -26,6 +26,10 @@ pub(super) fn all() -> Result<Vec<Case>> {
         ("matmul", matmul, &[F32, F16]),
         ("product", product, &[BF16, I8, U8, U32, F64]),
         ("attention", attention, &[F32, F16, BF16]),
+        ("wide attention", wide_attention, &[F16]),
+        ("few rows", decoding::few_rows, &[F32, F16]),
+        ("packed weights", decoding::packed_weights, &[F32, F16]),
+        ("few queries", decoding::few_queries, &[F32, F16]),
         ("denormals", denormals, &[F16]),
         ("random conv", random::conv, &[F32, F16]),
         ("random matmul", random::matmul, &[F32, F16]),
@@ -42,6 +46,7 @@ pub(super) fn all() -> Result<Vec<Case>> {
     for dtype in [F32, F16, U8] {
         cases.push(Case { tries_every_tile: true, ..case("tiles", dtype, product)? });
     }
+    cases.push(Case { decodes: true, ..case("decoding step", F16, decoding::step)? });
     Ok(cases)
 }
 
@@ -253,7 +258,7 @@ fn attention(m: &mut Maker) -> Result<()> {
         attend(m, &inputs, 0.1, None)
     })?;
     m.output("scores past the range of f16", |m| {
-        let q = m.given(m.dtype, &[1, 3, 1, 64], |_| Scalar::Int(64))?;
+        let q = m.given(m.dtype, &[1, 5, 1, 64], |_| Scalar::Int(64))?;
         let k = m.given(m.dtype, &[1, 80, 1, 64], |at| Scalar::Int(if at / 64 % 9 == 7 { 256 } else { 128 }))?;
         let inputs = [q, k, m.input(&[1, 80, 1, 64])?];
         attend(m, &inputs, 0.125, Some(80.into()))
@@ -264,11 +269,17 @@ fn attention(m: &mut Maker) -> Result<()> {
     })
 }
 
+fn wide_attention(m: &mut Maker) -> Result<()> {
+    let inputs = [m.input(&[1, 70, 1, 256])?, m.input(&[1, 75, 1, 256])?, m.input(&[1, 75, 1, 200])?];
+    let attention = Attention { scale: Scalar::Float(0.06), causal: Some(5.into()), unseen: Unseen::Zero };
+    m.output("heads of 256", |m| m.b.push(Op::Attention(attention), &inputs))
+}
+
 /// gfx90a's matrix unit takes f16 denormals as zero.
 fn denormals(m: &mut Maker) -> Result<()> {
     const KEYS: usize = 2049;
     m.output("one key 10 logits above 2048 others", |m| {
-        let q = m.given(F16, &[1, 2, 1, 64], |_| Scalar::Float(1.25))?;
+        let q = m.given(F16, &[1, 5, 1, 64], |_| Scalar::Float(1.25))?;
         let k = m.given(F16, &[1, KEYS, 1, 64], |at| Scalar::Int((at < 64).into()))?;
         let v = m.given(F16, &[1, KEYS, 1, 64], |at| Scalar::Int(if at < 64 { -1 } else { 3 }))?;
         m.b.push(

@@ -1,6 +1,7 @@
 //! Checks every kernel family against the reference evaluator on the CPU, and times it.
 
 mod cases;
+mod decoding;
 mod families;
 mod random;
 mod tilings;
@@ -105,7 +106,7 @@ fn distinct<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<&'a Kernel> {
 /// The usual plan, and one for a GPU so small that the case fills it, which takes the kernels of large inputs.
 /// Or, for a case that asks, one for each tile, whole and split as far as it can be.
 fn variants(case: &Case, target: &Target) -> Result<Vec<Plan>> {
-    let schedule = Schedule::new(&case.graph);
+    let schedule = Schedule { decodes: case.decodes, ..Schedule::new(&case.graph) };
     let mut tilings = Vec::new();
     let usual = lower::plan(&schedule, target, &mut |problem| {
         tilings = problem.tilings(target);

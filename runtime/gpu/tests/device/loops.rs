@@ -71,7 +71,7 @@ fn recurrence(trips: usize) -> Schedule {
     ];
     let ty = |rows| TensorType::new(DType::F32, [rows, WIDTH]).unwrap();
     let (loops, limits) = (vec![Loop { steps: 1..5, trips }], Default::default());
-    Schedule { inputs: vec![ty(trips)], outputs: vec![ty(trips), ty(1)], buffers, steps, loops, growing: None, limits }
+    Schedule { inputs: vec![ty(trips)], outputs: vec![ty(trips), ty(1)], buffers, steps, loops, decodes: false, limits }
 }
 
 fn expected(trips: usize, input: &[f32]) -> Vec<Vec<f32>> {
@@ -178,7 +178,7 @@ fn no_kernel_spans_the_start_of_a_loop() {
     ];
     let [inputs, outputs] = [WIDTH, 1].map(|width| vec![TensorType::new(DType::F32, [1, width]).unwrap()]);
     let loops = vec![Loop { steps: 2..4, trips: 3 }];
-    let schedule = Schedule { inputs, outputs, buffers, steps, loops, growing: None, limits: Default::default() };
+    let schedule = Schedule { inputs, outputs, buffers, steps, loops, decodes: false, limits: Default::default() };
     let ((compiler, mut instance), input) = (open(), numbers(1, 0));
     let executable = Arc::new(compiler.compile(&schedule).unwrap());
     let squares: f32 = input.iter().map(|x| x * x).sum();

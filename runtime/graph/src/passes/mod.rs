@@ -9,6 +9,7 @@ mod activations;
 mod algebra;
 mod attention;
 mod fusion;
+mod halves;
 mod normalisation;
 mod precision;
 mod requantization;
@@ -46,6 +47,7 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
         algebra::simplify,
         slices::hoist,
         normalisation::recognise,
+        normalisation::absorb_casts,
         attention::recognise,
         transposes::sink,
         reshapes::sink,
@@ -58,5 +60,5 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
 
 /// Merges operators into fewer kernels.
 pub fn fuse(graph: &Graph) -> Result<Graph> {
-    run(graph, siblings::merge_gates, &[fusion::fuse_maps, fusion::fuse_residuals, siblings::merge])
+    run(graph, siblings::merge_gates, &[fusion::fuse_maps, halves::split, fusion::fuse_residuals, siblings::merge])
 }

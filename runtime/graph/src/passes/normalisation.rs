@@ -2,7 +2,7 @@
 
 use super::rewrite::{Rewrite, rewrite};
 use crate::op::ReduceMode;
-use crate::{Graph, Mode, Result, Size, Value};
+use crate::{DType, Graph, Mode, Op, Result, Size, Value};
 
 pub(super) fn recognise(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, value, node| {
@@ -14,6 +14,17 @@ pub(super) fn recognise(graph: &Graph) -> Result<Graph> {
         }
         let found = normalised(graph, value).or_else(|| distributed(graph, value));
         found.map(|found| found.build(frame, node.ty.shape())).transpose()
+    })
+}
+
+/// A norm computes in f32 whatever it reads and writes, so casts from halves and back are needless.
+pub(super) fn absorb_casts(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |frame, _, node| {
+        let is_wide_norm = |&norm: &Value| matches!(graph[norm].op, Op::Norm(_)) && graph[norm].ty.dtype() == DType::F32;
+        let Some(norm) = node.cast_source().filter(is_wide_norm).map(|norm| &graph[norm]) else { return Ok(None) };
+        let (half, [wide, scale, bias]) = (node.ty.dtype(), &norm.inputs[..]) else { return Ok(None) };
+        let source = graph[*wide].cast_source().filter(|&x| half.is_half() && graph[x].ty.dtype() == half);
+        source.map(|x| frame.new.push(norm.op.clone(), &[x, *scale, *bias].map(|input| frame.get(input)))).transpose()
     })
 }
 

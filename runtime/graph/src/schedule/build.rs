@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::open::{OpenBuffer, OpenSchedule, OpenStep};
+use super::open::{OpenBuffer, OpenSchedule};
 use super::{Buffer, Step, Storage};
 use crate::op::{GraphOp, Op, Range};
 use crate::{Expr, Graph, GraphType, Node, Size, Value, shape};
@@ -40,11 +40,10 @@ impl OpenSchedule {
             storage.is_some_and(|storage| appended.iter().any(|&pair| scheduler.appends_tokens(storage, pair)));
         let Scheduler { buffers, steps, loops, .. } = scheduler;
         let steps: Vec<_> = steps.into_iter().map(Into::into).collect();
-        let growing = decodes.then(|| steps.iter().map(|step| matches!(step, OpenStep::Open(_))).collect());
         let mut inputs = graph.inputs().to_vec();
         appended.iter().for_each(|&[input, _]| inputs[input] = GraphType::empty(inputs[input].dtype()));
         let outputs = graph.outputs().iter().map(|&output| graph[output].ty.clone()).collect();
-        Self { inputs, outputs, buffers, steps, loops, appended, growing, limits: graph.limits() }
+        Self { inputs, outputs, buffers, steps, loops, appended, decodes, limits: graph.limits() }
     }
 }
 

@@ -113,8 +113,8 @@ pub struct Schedule {
     pub steps: Vec<Arc<Step>>,
     /// In order; none is empty or inside another.
     pub loops: Vec<Loop>,
-    /// Only where a run appends a few tokens to a cache: for each step, whether it changes with the cache's length.
-    pub growing: Option<Arc<[bool]>>,
+    /// Whether a run appends a few tokens to a cache, so that the next has the same steps and a few more keys.
+    pub decodes: bool,
     pub limits: Limits,
 }
 

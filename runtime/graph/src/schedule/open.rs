@@ -15,7 +15,7 @@ pub struct OpenSchedule {
     /// The steps of each, and its trips.
     pub(super) loops: Vec<(Range<usize>, Size)>,
     pub(super) appended: Vec<[usize; 2]>,
-    pub(super) growing: Option<Arc<[bool]>>,
+    pub(super) decodes: bool,
     pub(super) limits: Limits,
 }
 
@@ -100,7 +100,7 @@ impl OpenSchedule {
                 .iter()
                 .map(|(steps, trips)| Loop { steps: steps.clone(), trips: count(*trips) })
                 .collect(),
-            growing: self.growing.clone(),
+            decodes: self.decodes,
             limits: self.limits,
         })
     }

@@ -1,0 +1,18 @@
+// Lets the last of several blocks combine what all have left in memory.
+
+// Whether every other block with this `blockIdx.x` has been here, and its stores can be read. `counters` are 0 between
+// kernels, and `shared` is a word of shared memory.
+DEVICE bool arrives_last(u32* counters, u32* shared) {
+    // From gfx90a on, a barrier does not wait for a wave's stores, and thread 0's fence waits only for its own.
+    if (API == API_HIP) __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        bool last = atomicAdd(counters + blockIdx.x, 1u) == gridDim.y - 1;
+        __threadfence();
+        if (last) counters[blockIdx.x] = 0;
+        *shared = last;
+    }
+    __syncthreads();
+    return *shared;
+}

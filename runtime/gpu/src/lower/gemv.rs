@@ -1,0 +1,176 @@
+//! `MatMul` of a few rows with constant weights, whose time is that of reading the weights.
+
+use megenginelite_graph::schedule::{Operand, Step};
+use megenginelite_graph::{DType, Expr, Op};
+
+use super::arguments::Arguments;
+use super::expression::{Expression, type_name};
+use super::walk::Walk;
+use super::{Call, Lowering, chunk_of, knob, quantized};
+use crate::blocks::BlockLayout;
+use crate::compile::{Block, Configuration, Family, header};
+use crate::target::Unit;
+use crate::{Result, Target};
+
+static GEMV: Family = Family {
+    name: "gemv",
+    arguments: "GemvArguments",
+    headers: &[header!("blocks.h"), header!("gemv.h")],
+    cost: 4,
+};
+
+/// That one block multiplies.
+const BLOCK_ROWS: usize = 4;
+/// Up to here, reading quantized weights once for each block of rows takes less time than expanding them.
+pub(super) const MOST_ROWS: usize = 16;
+/// Each block evaluates the map that feeds it for itself, so it must not have much to read.
+const MOST_PROLOGUE_BYTES: usize = 48 << 10;
+
+/// A product that `gemv` can do.
+#[derive(Clone, Copy)]
+pub(super) struct FewRows {
+    m: usize,
+    n: usize,
+    k: usize,
+    /// Of a column's weights.
+    chunks: usize,
+    rows_per_block: usize,
+    shared_bytes: usize,
+}
+
+/// How a block's threads share its columns.
+#[derive(Clone, Copy)]
+struct Teams {
+    lanes: usize,
+    columns: usize,
+    depth: usize,
+}
+
+impl FewRows {
+    pub fn of(step: &Step, has_constant_weights: bool, blocks: Option<&BlockLayout>, target: &Target) -> Option<Self> {
+        let (Op::MatMul(_), [a, b, ..]) = (&step.op, &step.inputs[..]) else { return None };
+        let [k, n] = *b.layout.shape.last_chunk()?;
+        let (m, batch_axes) = (a.layout.count() / k, b.layout.shape.len() - 2);
+        let is_one_matrix = (0..batch_axes).all(|axis| b.layout.shape[axis] == 1 || b.layout.strides[axis] == 0);
+        let is_float = a.dtype == b.dtype && a.dtype.accumulator() == DType::F32;
+        let most_rows = if blocks.is_some() { MOST_ROWS } else { BLOCK_ROWS };
+        if !(has_constant_weights && is_one_matrix && is_float) || m > most_rows {
+            return None;
+        }
+        let weights_in_chunk = blocks.map_or(chunk_of(a.dtype), |blocks| 128 / blocks.format.bits);
+        let chunks = k.div_ceil(weights_in_chunk);
+        // Few sizes make few kernels, and an odd one spreads the writes over the banks.
+        let row_bytes = (chunks.next_multiple_of(128) + 1) * weights_in_chunk * a.dtype.size();
+        let room = (target.shared_bytes - (4 << 10)).min(96 << 10);
+        let rows_per_block = m.next_power_of_two().min(BLOCK_ROWS).min(1 << (room / row_bytes).checked_ilog2()?);
+        let shared_bytes = rows_per_block * row_bytes;
+        (blocks.is_some() || m <= rows_per_block).then_some(Self { m, n, k, chunks, rows_per_block, shared_bytes })
+    }
+
+    /// Whether it is worth computing `feed` as the rows are read.
+    pub fn can_absorb(&self, feed: &Step) -> bool {
+        let element_bytes: usize = feed.inputs.iter().map(|input| input.dtype.size()).sum();
+        match &feed.op {
+            Op::Map(_) => self.m * self.k * element_bytes <= knob("PROLOGUE", MOST_PROLOGUE_BYTES),
+            Op::Norm(_) => {
+                let [data, scale, bias] = &feed.inputs[..] else { return false };
+                let is_aligned = [self.k, scale.layout.offset, bias.layout.offset].map(|n| n % chunk_of(data.dtype));
+                self.m <= BLOCK_ROWS && data.layout.shape.last() == Some(&self.k) && is_aligned == [0; 3]
+            }
+            _ => false,
+        }
+    }
+
+    /// The arrangement that takes a block of `threads` the least time over `columns`.
+    fn teams(&self, threads: usize, columns: usize, is_quantized: bool, wave: usize) -> Teams {
+        // A chunk of quantized weights goes with several of a row, which more columns must then share.
+        let widths: &[usize] = if is_quantized { &[4, 2] } else { &[2, 4, 1] };
+        let loads = if is_quantized { knob("QLOADS", 8) } else { knob("LOADS", 8) };
+        let candidates = widths.iter().flat_map(|&columns| {
+            (4..=threads.ilog2()).map(move |power| Teams { lanes: 1 << power, columns, depth: loads / columns })
+        });
+        let time = |teams: &Teams| {
+            let (rounds, chunks) =
+                (columns.div_ceil(threads / teams.lanes * teams.columns), self.chunks.div_ceil(teams.lanes));
+            let waiting = 16 * chunks.div_ceil(teams.depth) + if teams.lanes > wave { 8 } else { 0 };
+            rounds * (waiting + chunks * (teams.columns + 1) * if is_quantized { 4 } else { 1 } + teams.columns)
+        };
+        candidates.min_by_key(time).expect("a block has at least 16 threads")
+    }
+}
+
+impl Lowering<'_> {
+    /// `feed` is the `Map` or `Norm` that makes the rows, if it is merged into this step.
+    pub(super) fn gemv(&mut self, product: FewRows, epilogue: &Expr, step: &Step, feed: Option<&Step>) -> Result<()> {
+        let FewRows { m, n, k, chunks, rows_per_block, shared_bytes } = product;
+        let (a, b, blocks) = (&step.inputs[0], &step.inputs[1], self.blocks);
+        let copy = Expr::identity(a.dtype);
+        let (expr, inputs, norm) = match feed {
+            Some(Step { op: Op::Map(expr), inputs, .. }) => (expr, &inputs[..], None),
+            Some(Step { op: Op::Norm(norm), inputs, .. }) => (&copy, &inputs[..1], Some((norm, &inputs[1], &inputs[2]))),
+            _ => (&copy, &step.inputs[..1], None),
+        };
+        let walk = Walk::along_last([a].into_iter().chain(inputs).collect());
+        let prologue = Expression { expr, width: walk.best_width(k, chunk_of(a.dtype)), walk, is_epilogue: false };
+        let epilogue = Expression::epilogue(epilogue, &step.inputs, &step.output, 1);
+
+        let threads = knob("THREADS", 256);
+        let row_blocks = m.div_ceil(rows_per_block);
+        let per_unit = if blocks.is_some() { knob("QBLOCKS", 2) } else { knob("BLOCKS", 2) };
+        let columns_per_block = n.div_ceil((per_unit * self.target.compute_units).div_ceil(row_blocks));
+        let Teams { lanes, columns, depth } = product.teams(threads, columns_per_block, blocks.is_some(), self.target.wave);
+
+        let (configuration, arguments) = match &blocks {
+            Some(blocks) => {
+                let group = (128 / blocks.format.bits).min(1 << blocks.format.block.trailing_zeros());
+                let configuration = quantized::describe(Configuration::default(), blocks).number("GROUP", group);
+                (configuration, self.bind_blocks(Arguments::default(), b, blocks))
+            }
+            None => self.dense_weights(b)?,
+        };
+        let codes_pair_up = |blocks: BlockLayout| {
+            blocks.format.bits >= 4 && blocks.format.codebook.is_none() && blocks.zero_points != Some(DType::F32)
+        };
+        let configuration = configuration
+            .alias("T", type_name(a.dtype))
+            .alias("Parameter", type_name(norm.map_or(a.dtype, |(_, scale, _)| scale.dtype)))
+            .nested("Prologue", prologue.members())
+            .nested("Epilogue", epilogue.members())
+            .number("ROWS", rows_per_block)
+            .number("LANES", lanes)
+            .number("COLUMNS", columns)
+            .number("DEPTH", depth)
+            .flag("NORMALISES", norm.is_some())
+            .flag("CENTRE", norm.is_some_and(|(norm, ..)| norm.centre))
+            .flag("PAIRED", self.multiplies_pairs(a.dtype) && blocks.is_none_or(codes_pair_up));
+        let epsilon = norm.map_or(0.0, |(norm, ..)| norm.epsilon.to_f64() as f32);
+        let arguments = epilogue
+            .bind(prologue.bind(arguments))
+            .pointer(norm.map(|(_, scale, _)| scale))
+            .pointer(norm.map(|(.., bias)| bias))
+            .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block]);
+        let label = blocks.map_or(String::new(), |blocks| format!("q{}_", blocks.format.bits)) + type_name(a.dtype);
+        let resident = if rows_per_block > 1 { 2 } else if blocks.is_some() { knob("QRESIDENT", 2) } else { knob("RESIDENT", 3) };
+        let (block, grid) = (Block { threads, shared_bytes, resident }, [n.div_ceil(columns_per_block), row_blocks]);
+        self.launch(Call { family: &GEMV, label, block, configuration, arguments, grid });
+        Ok(())
+    }
+
+    /// In the form that `gemm` has them too, so that a prompt and its answer share one copy.
+    fn dense_weights(&mut self, weights: &Operand) -> Result<(Configuration, Arguments)> {
+        let columns = self.packed_columns(weights)?;
+        let row_bytes = columns.layout.strides[columns.layout.shape.len() - 2] * columns.dtype.size();
+        let configuration = Configuration::default()
+            .number("BITS", 0)
+            .number("GROUP", 0)
+            .alias("Scale", "f32")
+            .alias("Zero", "void")
+            .flag("CODEBOOK", false);
+        Ok((configuration, Arguments::default().pointer(&columns).word(row_bytes as u64).ints(&[0; 8])))
+    }
+
+    /// Whether to use AMD's dot product of two f16. On CDNA 2 it takes denormals as zero.
+    pub(super) fn multiplies_pairs(&self, dtype: DType) -> bool {
+        dtype == DType::F16 && self.target.dot2 && self.target.unit != Unit::Mfma
+    }
+}
