@@ -20,6 +20,8 @@ use crate::text::{self, note, quoted_list};
 pub enum Missing {
     Refuse,
     Generate,
+    /// As `Generate`, but the caller replaces most of them, so the shapes chosen are not worth a note.
+    Placeholder,
 }
 
 /// Reads what the arguments give.
@@ -70,7 +72,7 @@ pub fn gather(
     if missing == Missing::Refuse && !absent.is_empty() {
         bail!("no value was given for {}; use --input NAME=FILE", quoted_list(absent));
     }
-    let filled = arrays.into_iter().zip(inputs).zip(shapes::complete(inputs, &known)?);
+    let filled = arrays.into_iter().zip(inputs).zip(shapes::complete(inputs, &known, missing != Missing::Placeholder)?);
     filled.map(|((array, input), shape)| array.map_or_else(|| Array::generate(dtype_of(input), &shape), Ok)).collect()
 }
 

@@ -162,7 +162,7 @@ pub fn precision(args: &args::Model) -> Option<DType> {
 /// The type of each input, with the shapes that `--shape` gives or implies.
 pub fn input_types(model: &Model, args: &args::Model) -> Result<Vec<TensorType>> {
     let declared = model.inputs().iter().map(Declared::from_port).collect::<Vec<_>>();
-    let shapes = shapes::complete(&declared, &shapes::from_flags(&declared, &args.shapes)?)?;
+    let shapes = shapes::complete(&declared, &shapes::from_flags(&declared, &args.shapes)?, true)?;
     let of_input = |(port, shape): (&engine::Port, Vec<usize>)| {
         Ok(TensorType::new(port.dtype.with_context(|| format!("the input {:?} has no dtype", port.name))?, shape)?)
     };

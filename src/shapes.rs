@@ -77,7 +77,7 @@ pub fn from_flags(inputs: &[Declared], flags: &[NamedShape]) -> Result<Known> {
 }
 
 /// Fills in the other shapes. A named length is the same in every input; one that nothing settles is 1.
-pub fn complete(inputs: &[Declared], known: &Known) -> Result<Vec<Vec<usize>>> {
+pub fn complete(inputs: &[Declared], known: &Known, notes_guesses: bool) -> Result<Vec<Vec<usize>>> {
     let mut named = HashMap::new();
     for (input, shape) in inputs.iter().zip(known) {
         for (dim, length) in input.dims.iter().flatten().zip(shape.iter().flatten()) {
@@ -90,7 +90,7 @@ pub fn complete(inputs: &[Declared], known: &Known) -> Result<Vec<Vec<usize>>> {
         let dims = dims.as_ref().with_context(|| format!("the input {name:?} has no declared shape; give --shape"))?;
         let settled = |dim: &Dim| if let Dim::Named(name) = dim { named.get(name).copied() } else { fixed_length(dim) };
         let shape: Vec<_> = dims.iter().map(|dim| settled(dim).unwrap_or(1)).collect();
-        if dims.iter().any(|dim| settled(dim).is_none()) {
+        if notes_guesses && dims.iter().any(|dim| settled(dim).is_none()) {
             note(format!("{name:?} is {}: taking {}, as --shape gives none", text::dims(dims), text::shape(&shape)));
         }
         Ok(shape)

@@ -60,6 +60,10 @@ impl Footprint for Plan {
     fn bytes(&self) -> usize {
         self.bytes
     }
+
+    fn is_transient(&self) -> bool {
+        self.schedule.decodes
+    }
 }
 
 pub struct Plan {

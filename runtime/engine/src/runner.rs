@@ -109,15 +109,14 @@ impl Runner<'_> {
         plan: &Arc<Plan>,
         inputs: &[Place],
         outputs: &[Place],
-        mut ahead: Option<&mut Ahead<Self>>,
+        ahead: Option<&Ahead<Self>>,
     ) -> Result<()> {
         let (mut times, began) = (Vec::new(), self.profile.is_some().then(Instant::now));
         let mut watch = Watch { cancelled: self.cancelled, times: began.map(|_| &mut times) };
         watch.check()?;
-        // Whatever fails here fails again, and is reported, if that shape does come.
         let mut meanwhile = || {
-            if let Some(ahead) = ahead.take() {
-                ahead.plan = self.model.plan(ahead.compiled, &ahead.member, self.pool).ok();
+            if let Some(ahead) = ahead.filter(|_| plan.schedule.decodes) {
+                ahead(&|compiled, member| self.model.plan(compiled, member, self.pool));
             }
         };
         // SAFETY: the caller's promise.
@@ -232,7 +231,7 @@ impl Executor for Runner<'_> {
         plan: &Arc<Plan>,
         inputs: &[Held<Located>],
         destination: Destination,
-        ahead: Option<&mut Ahead<Self>>,
+        ahead: &Ahead<Self>,
     ) -> Result<Vec<Located>> {
         ensure!(inputs.iter().map(Held::ty).eq(plan.inputs()), Internal, "a segment got other inputs");
         let mut kept = Few::new();
@@ -252,15 +251,11 @@ impl Executor for Runner<'_> {
         };
         let targets = plan.outputs().iter().enumerate().map(&mut target).collect::<Result<Few<_>>>()?;
         // SAFETY: the inputs have the plan's types and nothing writes them. Each output is new, or the caller's.
-        unsafe { self.launch(plan, &sources, &targets, ahead) }?;
+        unsafe { self.launch(plan, &sources, &targets, Some(ahead)) }?;
         if let Destination::Whole = destination {
             self.whole = Some(plan.clone());
         }
         Ok(results)
-    }
-
-    fn plans_ahead(&self, plan: &Plan) -> bool {
-        plan.schedule.decodes && matches!(self.model.device(), Device::Gpu(_))
     }
 
     fn rehearse(&mut self, compiled: &Compiled, member: &Member) -> Result<Vec<TensorType>> {

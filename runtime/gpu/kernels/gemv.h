@@ -196,7 +196,7 @@ template <class K> DEVICE f32 team_total(f32 (&sums)[K::COLUMNS][K::ROWS]) {
 template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
     constexpr int ROUND = K::THREADS / K::LANES * K::COLUMNS, STEP = K::LANES * K::DEPTH;
     SHARED_TILES(shared, K::SHARED_BYTES);
-    const GemvRows<K> rows{args, shared};
+    const GemvRows<K> rows{{}, args, shared};
     const WeightRows matrix = args.weights;
     const i32 lane = threadIdx.x % K::LANES, team_offset = threadIdx.x / K::LANES * K::COLUMNS, chunks = args.chunks;
     const i32 first = blockIdx.x * args.columns_per_block, end = lesser(first + args.columns_per_block, args.n);

@@ -20,7 +20,7 @@ const WARM_UP_TOKENS: usize = 4;
 
 pub fn bench(args: &Bench) -> Result<()> {
     let with_state = |builder: megenginelite::NetworkBuilder| builder.kv_cache().last_position_only("logits");
-    let mut session = Session::open_with(&args.session, Missing::Generate, session::Files::default(), with_state)?;
+    let mut session = Session::open_with(&args.session, Missing::Placeholder, session::Files::default(), with_state)?;
     let (prompt, count) = (Prompt::new(&session, args)?, args.generate.unwrap_or(USUAL_TOKENS) as usize);
     let first = prompt.generate(&mut session.network, &session.inputs, count.min(WARM_UP_TOKENS))?.1[0];
     session.network.state()?.reset()?;

@@ -126,6 +126,7 @@ impl Lowering<'_> {
         let feed = steps.get(1).and_then(|next| feeding(&steps[0], next, product_at(1).0.as_ref()));
         let maps: Option<Vec<_>> = steps.iter().map(as_map).collect();
         let count = maps.as_ref().map_or(1 + usize::from(feed.is_some()), Vec::len);
+        let maps = maps.filter(|maps| maps.len() > 1);
         let (step, few_rows);
         (step, (few_rows, lowering.blocks)) = (&steps[count - 1], product_at(count - 1));
         let done = lowering.check_sizes(&steps[..count]).and_then(|()| match maps {
@@ -160,6 +161,7 @@ impl Lowering<'_> {
     ) -> Result<()> {
         let (inputs, output) = (&step.inputs[..], &step.output);
         match &step.op {
+            Op::Map(expr) => self.map(expr, inputs, output),
             Op::Conv(conv) => match library {
                 Some(library) => self.forward(library, &conv.epilogue, step)?,
                 None => self.convolution(conv, step, feed)?,

@@ -1,5 +1,6 @@
 //! The traced segments of a program and their plans, shared by all who run it and bounded in bytes.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -13,10 +14,20 @@ use crate::size::{Family, Member};
 /// Each lookup tries them all.
 const MOST_FAMILIES: usize = 64;
 const MOST_PREPARED_FAMILIES: usize = 512;
+/// Enough for a few networks that decode at once, each with its next step planned.
+const MOST_TRANSIENT_PLANS: usize = 16;
+
+/// The segment's id, the executor's variant and the symbols.
+type PlanKey = (u64, usize, Symbols);
 
 /// What the cache holds has a size, which need not be exact. It leaves out the weights that all plans share.
 pub trait Footprint {
     fn bytes(&self) -> usize;
+
+    /// Whether it is for one length of a cache that grows, and so is soon of no more use.
+    fn is_transient(&self) -> bool {
+        false
+    }
 }
 
 /// A run of instructions, traced and compiled for one family of shapes.
@@ -91,8 +102,9 @@ pub enum OpenAxes {
 
 struct Contents<C, P> {
     by_start: FxHashMap<usize, Segments<C>>,
-    /// By the segment's id, the executor's variant and the symbols.
-    plans: LruCache<(u64, usize, Symbols), Arc<Planned<P>>, FxBuildHasher>,
+    plans: LruCache<PlanKey, Arc<Planned<P>>, FxBuildHasher>,
+    /// The oldest first.
+    transient: VecDeque<PlanKey>,
     plan_bytes: usize,
 }
 
@@ -104,7 +116,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<C: Footprint, P: Footprint> PlanCache<C, P> {
     pub fn new(budget: usize, opens_axes: OpenAxes) -> Self {
         let plans = LruCache::unbounded_with_hasher(FxBuildHasher);
-        let contents = Mutex::new(Contents { by_start: FxHashMap::default(), plans, plan_bytes: 0 });
+        let contents = Mutex::new(Contents { by_start: FxHashMap::default(), plans, transient: VecDeque::new(), plan_bytes: 0 });
         Self { contents, histories: Mutex::default(), lifetimes: OnceLock::new(), opens_axes, budget, clock: 0.into() }
     }
 
@@ -178,8 +190,13 @@ impl<C: Footprint, P: Footprint> PlanCache<C, P> {
     pub(super) fn add_plan(&self, segment: &Segment<C>, variant: usize, symbols: Symbols, planned: Arc<Planned<P>>) {
         let mut contents = lock(&self.contents);
         contents.plan_bytes += planned.bytes();
-        let mut evicted = Vec::from_iter(contents.plans.put((segment.id, variant, symbols), planned));
-        contents.plan_bytes -= evicted.first().map_or(0, |replaced| replaced.bytes());
+        let key = (segment.id, variant, symbols);
+        contents.transient.extend(planned.plan.is_transient().then(|| key.clone()));
+        let mut evicted = Vec::from_iter(contents.plans.put(key, planned));
+        if contents.transient.len() > MOST_TRANSIENT_PLANS {
+            evicted.extend(contents.transient.pop_front().and_then(|oldest| contents.plans.pop(&oldest)));
+        }
+        contents.plan_bytes -= evicted.iter().map(|planned| planned.bytes()).sum::<usize>();
         while contents.plan_bytes > self.budget / 2
             && let Some((_, oldest)) = contents.plans.pop_lru()
         {

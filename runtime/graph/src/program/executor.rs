@@ -25,13 +25,11 @@ pub struct StatePorts {
     pub outputs: Vec<Option<usize>>,
 }
 
-/// The shape that a segment is expected to have at the next run.
-pub struct Ahead<'a, E: Executor + ?Sized> {
-    pub compiled: &'a E::Compiled,
-    pub member: Member,
-    /// For the executor to fill while it waits for a device.
-    pub plan: Option<Arc<E::Plan>>,
-}
+/// [`Executor::plan`], for while the executor is busy.
+pub type MakePlan<'a, E> = dyn Fn(&<E as Executor>::Compiled, &Member) -> Result<Arc<<E as Executor>::Plan>> + 'a;
+
+/// Plans a segment for one more token. An executor that decodes may call it while it waits for a device.
+pub type Ahead<'a, E> = dyn Fn(&MakePlan<E>) + 'a;
 
 /// Compiles and runs the graphs of segments.
 pub trait Executor {
@@ -57,13 +55,8 @@ pub trait Executor {
         plan: &Arc<Self::Plan>,
         inputs: &[Held<Self::Resident>],
         destination: Destination,
-        ahead: Option<&mut Ahead<Self>>,
+        ahead: &Ahead<Self>,
     ) -> Result<Vec<Self::Resident>>;
-
-    /// Whether `plan` adds a token to a sequence, and leaves time to plan the next one.
-    fn plans_ahead(&self, _plan: &Self::Plan) -> bool {
-        false
-    }
 
     /// Stands in for planning and executing in a [rehearsal](super::Program::rehearse), and gives the results' types.
     fn rehearse(&mut self, compiled: &Self::Compiled, member: &Member) -> Result<Vec<TensorType>>;

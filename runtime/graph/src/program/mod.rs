@@ -16,7 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use cache::{Footprint, OpenAxes, PlanCache};
-pub use executor::{Ahead, Destination, Executor, StatePorts};
+pub use executor::{Ahead, Destination, Executor, MakePlan, StatePorts};
 pub use held::{Held, Resident};
 pub use item::{Arguments, Item, Outputs};
 pub use list::ListOp;

@@ -6,7 +6,7 @@ use super::assumptions::{Assumptions, Opener, Symbols};
 use super::cache::{Planned, Segment};
 use super::machine::{Machine, fetch};
 use super::trace::{Product, Tracer, Wiring};
-use super::{Ahead, Destination, Executor, Held, Program, StatePorts};
+use super::{Destination, Executor, Held, MakePlan, Program, StatePorts};
 use crate::size::{self, Family, Member};
 use crate::{Error, ErrorKind, Result, ensure, error};
 
@@ -108,17 +108,16 @@ impl<E: Executor> Machine<'_, E> {
         inputs: &[Held<E::Resident>],
         destination: Destination,
     ) -> Result<Vec<E::Resident>> {
-        let variant = self.executor.variant();
-        let next = self.executor.plans_ahead(plan).then(|| segment.predict(symbols)).flatten();
-        let next = next.filter(|next| self.cache.plan(segment, variant, next).is_none());
-        let mut ahead = next.as_ref().and_then(|next| {
-            Some(Ahead { compiled: segment.compiled.as_ref()?, member: segment.family.member(next)?, plan: None })
-        });
-        let results = self.executor.execute(plan, inputs, destination, ahead.as_mut())?;
-        if let Some((next, Ahead { member, plan: Some(plan), .. })) = next.zip(ahead) {
-            self.cache.add_plan(segment, variant, next, Arc::new(Planned { plan, member }));
-        }
-        Ok(results)
+        let (cache, variant) = (self.cache, self.executor.variant());
+        // Whatever fails here fails again, and is reported, if that shape does come.
+        let plan_next = |make: &MakePlan<E>| {
+            let next = segment.predict(symbols).filter(|next| cache.plan(segment, variant, next).is_none())?;
+            let member = segment.family.member(&next)?;
+            let plan = make(segment.compiled.as_ref()?, &member).ok()?;
+            cache.add_plan(segment, variant, next, Arc::new(Planned { plan, member }));
+            Some(())
+        };
+        self.executor.execute(plan, inputs, destination, &|make| _ = plan_next(make))
     }
 
     pub(super) fn whole_plan(&mut self) -> Result<Option<Arc<E::Plan>>> {

@@ -111,7 +111,7 @@ impl Executor for Plain {
         graph: &Arc<Graph>,
         inputs: &[Held<Tensor>],
         destination: Destination,
-        _: Option<&mut Ahead<Self>>,
+        _: &Ahead<Self>,
     ) -> Result<Vec<Tensor>> {
         let results = run_graph(graph, &inputs.iter().map(tensor).collect::<Result<Vec<_>>>()?)?;
         match destination {
