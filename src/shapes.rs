@@ -121,6 +121,6 @@ mod tests {
         let length = Dim::Named("length".into());
         let inputs = [input("mask", &[Dim::Unknown, Dim::Fixed(4), length.clone()]), input("ids", &[length])];
         let known = from_flags(&inputs, &[("ids".into(), vec![5..=128])]).unwrap();
-        assert_eq!(complete(&inputs, &known).unwrap(), [vec![1, 4, 128], vec![128]]);
+        assert_eq!(complete(&inputs, &known, false).unwrap(), [vec![1, 4, 128], vec![128]]);
     }
 }

@@ -12,7 +12,7 @@ pub(super) fn split(graph: &Graph) -> Result<Graph> {
         let (mut halves, mut start) = (Vec::new(), Size::ZERO);
         for &part in &graph[joined].inputs {
             halves.push(Half { joined, part, axis, start }.of(frame, expr, node)?);
-            start = start + graph[part].ty.shape()[axis];
+            start += graph[part].ty.shape()[axis];
         }
         frame.new.concat(&halves, axis).map(Some)
     })
