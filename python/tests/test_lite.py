@@ -101,7 +101,9 @@ def test_every_type_crosses_without_a_copy(dtype):
     tensor = LiteTensor()
     tensor.set_data_by_share(memoryview(array))
     views = [np.asarray(tensor), np.asarray(memoryview(tensor)), np.asarray(LiteTensor.from_dlpack(tensor))]
-    views += [np.from_dlpack(tensor), LiteTensor.from_dlpack(array).get_data_by_share()]
+    # NumPy's DLPack has bool from 1.25 on.
+    if dtype != "bool" or np.lib.NumpyVersion(np.__version__) >= "1.25.0":
+        views += [np.from_dlpack(tensor), LiteTensor.from_dlpack(array).get_data_by_share()]
     for view in views:
         assert view.ctypes.data == array.ctypes.data
         assert_same(view, array)

@@ -88,7 +88,7 @@ def test_mistakes_are_named(cached: LiteNetwork) -> None:
         (cached.enable_kv_cache, LiteError, "before"),
         (lambda: LiteNetwork().set_state_capacity(-1), ValueError, "not a size"),
         (lambda: LiteNetwork().add_state("present", "past", -1), ValueError, "not an axis"),
-        (lambda: LiteNetwork().state.reset(), LiteError, "load"),
+        (lambda: LiteNetwork().state.reset(), LiteError, "no model yet"),
     ]
     for mistake, kind, words in mistakes:
         with pytest.raises(kind, match=words):
