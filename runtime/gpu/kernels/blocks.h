@@ -36,14 +36,12 @@ template <class K> struct BlockScale {
         else return lifted - (bits_as<f32>(power) + zero_point);
     }
 
-#if API == API_HIP
+#if API == API_HIP || CUDA_ARCH >= 80
     // The same for the codes at `bit` of both halves of `word`, as two f16. The zero point must be whole.
     DEVICE u32 level_pair(u32 word, int bit) const {
-        typedef _Float16 Pair __attribute__((vector_size(4)));
         if (bit >= 8) word >>= 8, bit -= 8;
         const u32 power = (25 - bit) << 10, offset = power | (u32)zero_point << bit;
-        const u32 lifted = mask_and_set(word, (((1 << K::BITS) - 1) << bit) * 0x10001, power * 0x10001);
-        return bits_as<u32>(bits_as<Pair>(lifted) - bits_as<Pair>(offset * 0x10001));
+        return subtract_pairs(mask_and_set(word, (((1 << K::BITS) - 1) << bit) * 0x10001, power * 0x10001), offset * 0x10001);
     }
 #endif
 };

@@ -1,9 +1,10 @@
 // A few rows times a matrix, which is read once and may be block-quantized.
 //
 // A block first makes its own copy of ROWS rows in shared memory: the values of the expression `Prologue`, perhaps
-// normalised. Then teams of LANES threads take COLUMNS columns at a time, each thread DEPTH chunks of each in one step.
-// K also gives: T, Epilogue, NORMALISES (with CENTRE and Parameter), PAIRED (whether f16 is multiplied in pairs), BITS
-// (0 for dense weights), and for quantized ones GROUP (weights that are sure to share a scale) and as `blocks.h`.
+// normalised. Then teams of LANES threads, WAVE_LANES of them in each wave, take COLUMNS columns at a time, each thread
+// DEPTH chunks of each in one step. K also gives: T, Epilogue, NORMALISES (with CENTRE and Parameter), PAIRED (whether f16
+// is multiplied in pairs), BITS (0 for dense weights), and for quantized ones GROUP (weights that are sure to share a
+// scale) and as `blocks.h`.
 
 template <class K> struct GemvArguments {
     WeightRows weights;
@@ -150,6 +151,45 @@ template <class K> struct GemvWeights : GemvSizes<K> {
         }
     }
 
+#if CUDA_ARCH >= 80
+    // The matrix unit as a dot product for each lane, whose chunk has a scale of its own. The four lanes of a team share
+    // one row of the left fragment. The right one is zero but for the two columns of the result that each lane gets,
+    // where it has that lane's part of two rows. The whole wave must come here.
+    DEVICE void multiply_on_unit(const GemvRows<K>& rows, u32 chunk, bool counts, f32 (&sums)[K::COLUMNS][K::ROWS]) const {
+        static_assert(K::WAVE_LANES == 4 && K::COLUMNS % 2 == 0, "");
+        const u32 own_row = threadIdx.x / 4 % 2;
+        const bool supplies = threadIdx.x % WAVE / 8 == threadIdx.x % 4 && own_row < K::ROWS;
+        UNROLL for (int r = 0; r < K::ROWS; r += 2) {
+            UNROLL for (int g = 0; g < GROUPS; g++) {
+                f32 unscaled[K::COLUMNS / 2][4] = {};
+                UNROLL for (int piece = g * GROUP / V; piece < (g + 1) * GROUP / V; piece++) {
+                    Pack<u32, 4> x{};
+                    if (supplies) x = load<4>((const u32*)rows.at(r + own_row, chunk, piece));
+                    auto pair = [&](int c, int j) {
+                        const int bit = (piece * V + 2 * j) * K::BITS;
+                        return blocks[c][g].level_pair(codes[c].word[bit / 32], bit % 32 / 2);
+                    };
+                    UNROLL for (int c = 0; c < K::COLUMNS; c += 2) {
+                        UNROLL for (int j = 0; j < 4; j += 2) {
+                            f32* d = unscaled[c / 2];
+                            asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+                                : "r"(pair(c, j)), "r"(pair(c + 1, j)), "r"(pair(c, j + 1)), "r"(pair(c + 1, j + 1)),
+                                  "r"(x.at[j]), "r"(x.at[j + 1]));
+                        }
+                    }
+                }
+                UNROLL for (int c = 0; c < K::COLUMNS; c++) {
+                    UNROLL for (int i = 0; i < 2 && r + i < K::ROWS; i++) {
+                        if (counts) sums[c][r + i] += unscaled[c / 2][c % 2 * 2 + i] * value_of(blocks[c][g].scale);
+                    }
+                }
+            }
+        }
+    }
+#endif
+
     DEVICE void multiply(const GemvRows<K>& rows, u32 chunk, f32 (&sums)[K::COLUMNS][K::ROWS]) const {
         UNROLL for (int g = 0; g < GROUPS; g++) {
             f32 unscaled[K::COLUMNS][K::ROWS] = {};
@@ -170,42 +210,51 @@ template <class K> struct GemvWeights : GemvSizes<K> {
     }
 };
 
-// Gives lane i of each team the total of the team's i-th sums.
-template <class K> DEVICE f32 team_total(f32 (&sums)[K::COLUMNS][K::ROWS]) {
-    constexpr int COUNT = K::COLUMNS * K::ROWS;
-    static_assert(COUNT <= K::LANES && COUNT <= WAVE, "each result has a lane");
-    f32 own = 0;
-    UNROLL for (int i = 0; i < COUNT; i++) {
-        f32 total = sums[i % K::COLUMNS][i / K::COLUMNS];
-        UNROLL for (int mask = 1; mask < K::LANES && mask < WAVE; mask *= 2) total += shuffle_xor(total, mask);
-        if (threadIdx.x % COUNT == i) own = total;
-    }
-    if constexpr (K::LANES > WAVE) {
-        __shared__ f32 waves[K::THREADS / WAVE][COUNT];
-        __syncthreads();
-        if (threadIdx.x % WAVE < COUNT) waves[threadIdx.x / WAVE][threadIdx.x % COUNT] = own;
-        __syncthreads();
-        own = 0;
-        UNROLL for (int wave = 0; wave < K::LANES / WAVE; wave++) {
-            own += waves[threadIdx.x / K::LANES * (K::LANES / WAVE) + wave][threadIdx.x % COUNT];
+template <class K> struct GemvTeam {
+    static constexpr int WAVES = K::LANES / K::WAVE_LANES, IN_WAVE = WAVE / K::WAVE_LANES, RESULTS = K::COLUMNS * K::ROWS;
+    static_assert(RESULTS <= K::LANES, "each result has a lane");
+
+    static DEVICE i32 number() { return threadIdx.x / WAVE / WAVES * IN_WAVE + threadIdx.x % WAVE / K::WAVE_LANES; }
+    static DEVICE i32 own_wave() { return threadIdx.x / WAVE % WAVES; }
+    static DEVICE i32 lane() { return own_wave() * K::WAVE_LANES + threadIdx.x % K::WAVE_LANES; }
+    // A wave's chunks of one step lie together.
+    static DEVICE i32 chunk(int d) { return (own_wave() * K::DEPTH + d) * K::WAVE_LANES + threadIdx.x % K::WAVE_LANES; }
+
+    // Gives lane i the total of the team's i-th sums. `parity` alternates, which spares a barrier.
+    static DEVICE f32 total(f32 (&sums)[K::COLUMNS][K::ROWS], u32 parity) {
+        __shared__ f32 of_waves[2][WAVES == 1 ? 1 : K::THREADS / K::LANES][WAVES][RESULTS];
+        f32 own = 0;
+        UNROLL for (int i = 0; i < RESULTS; i++) {
+            f32 sum = sums[i % K::COLUMNS][i / K::COLUMNS];
+            UNROLL for (int mask = 1; mask < K::WAVE_LANES; mask *= 2) sum += shuffle_xor(sum, mask);
+            if (WAVES == 1 && lane() == i) own = sum;
+            if (WAVES > 1 && threadIdx.x % K::WAVE_LANES == 0) of_waves[parity][number()][own_wave()][i] = sum;
         }
+        if constexpr (WAVES > 1) {
+            __syncthreads();
+            if (lane() < RESULTS) {
+                UNROLL for (int wave = 0; wave < WAVES; wave++) own += of_waves[parity][number()][wave][lane()];
+            }
+        }
+        return own;
     }
-    return own;
-}
+};
 
 template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
+    typedef GemvTeam<K> Team;
     constexpr int ROUND = K::THREADS / K::LANES * K::COLUMNS, STEP = K::LANES * K::DEPTH;
+    constexpr bool ON_UNIT = API == API_CUDA && K::PAIRED;
     SHARED_TILES(shared, K::SHARED_BYTES);
     const GemvRows<K> rows{{}, args, shared};
     const WeightRows matrix = args.weights;
-    const i32 lane = threadIdx.x % K::LANES, team_offset = threadIdx.x / K::LANES * K::COLUMNS, chunks = args.chunks;
+    const i32 lane = Team::lane(), team_offset = Team::number() * K::COLUMNS, chunks = args.chunks;
     const i32 first = blockIdx.x * args.columns_per_block, end = lesser(first + args.columns_per_block, args.n);
 
-    GemvWeights<K> held[K::DEPTH];
+    GemvWeights<K> held[K::DEPTH] = {};
     auto has_work = [&](i32 round, i32 chunk) { return round + team_offset < end && chunk < chunks; };
     auto read = [&](i32 round, i32 step) {
         UNROLL for (int d = 0; d < K::DEPTH; d++) {
-            const i32 chunk = step + d * K::LANES + lane;
+            const i32 chunk = step + Team::chunk(d);
             if (has_work(round, chunk)) held[d].read(matrix, round + team_offset, end, chunk);
         }
     };
@@ -214,7 +263,7 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
     read(first, 0);
     constexpr u32 PREFETCH_BYTES = 2048;
     const u32 bytes = (end - first) * (u32)matrix.row_bytes, offset = threadIdx.x * PREFETCH_BYTES;
-    if (threadIdx.x < PREFETCHES && offset < bytes && (first + ROUND < end || STEP < chunks)) {
+    if (threadIdx.x < K::PREFETCHES && offset < bytes && (first + ROUND < end || STEP < chunks)) {
         prefetch(matrix.codes + first * matrix.row_bytes + offset, lesser(bytes - offset, PREFETCH_BYTES));
     }
     typename GemvRows<K>::Affine affine;
@@ -232,10 +281,14 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
     __syncthreads();
 
     f32 sums[K::COLUMNS][K::ROWS] = {};
-    ROLLED for (i32 round = first, step = 0; round < end;) {
+    ROLLED for (i32 round = first, step = 0, parity = 0; round < end;) {
         UNROLL for (int d = 0; d < K::DEPTH; d++) {
-            const i32 chunk = step + d * K::LANES + lane;
-            if (has_work(round, chunk)) held[d].multiply(rows, chunk, sums);
+            const i32 chunk = step + Team::chunk(d);
+            if constexpr (ON_UNIT) {
+                held[d].multiply_on_unit(rows, lesser(chunk, chunks - 1), has_work(round, chunk), sums);
+            } else {
+                if (has_work(round, chunk)) held[d].multiply(rows, chunk, sums);
+            }
         }
         const i32 own_column = column(round);
         step += STEP;
@@ -243,8 +296,8 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
         read(round, step);
         if (step > 0) continue;
 
-        const f32 total = team_total<K>(sums);
-        if (lane < K::COLUMNS * K::ROWS && row < args.m && own_column < end) {
+        const f32 total = Team::total(sums, parity ^= 1);
+        if (lane < Team::RESULTS && row < args.m && own_column < end) {
             args.epilogue.finish(place, inputs, Pack<f32, 1>{total});
         }
         place.at[K::Epilogue::RANK] = lesser(column(round), end - 1);

@@ -92,3 +92,16 @@ constexpr f32 LOG2_E = 1.44269504f;
 DEVICE f32 quick_exp(f32 x) { return quick_exp2(x * LOG2_E); }
 DEVICE f64 quick_exp(f64 x) { return ::exp(x); }
 DEVICE f64 quick_reciprocal(f64 x) { return 1 / x; }
+
+// `sum` plus the dot product of `a` and `b`. PAIRED asks for AMD's instruction that takes two f16 at a time.
+template <bool PAIRED, class T, int V> DEVICE f32 add_products(f32 sum, const Pack<T, V>& a, const Pack<T, V>& b) {
+    if constexpr (PAIRED) {
+#if API == API_HIP
+        const auto left = bits_as<Pack<u32, V / 2>>(a), right = bits_as<Pack<u32, V / 2>>(b);
+        UNROLL for (int j = 0; j < V / 2; j++) sum = dot2(left.at[j], right.at[j], sum);
+#endif
+    } else {
+        UNROLL for (int j = 0; j < V; j++) sum += value_of(a.at[j]) * value_of(b.at[j]);
+    }
+    return sum;
+}

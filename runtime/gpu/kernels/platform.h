@@ -93,6 +93,11 @@ DEVICE f32 quick_reciprocal(f32 x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+// Of two pairs of f16.
+DEVICE u32 subtract_pairs(u32 a, u32 b) {
+    asm("sub.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
 template <class T> DEVICE T shuffle_xor(T x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
 
 // Dynamic, because a static array may not exceed 48 KiB.
@@ -117,6 +122,10 @@ DEVICE f32 dot2(u32 a, u32 b, f32 sum) {
 #else
     return (f32)x[1] * (f32)y[1] + ((f32)x[0] * (f32)y[0] + sum);
 #endif
+}
+DEVICE u32 subtract_pairs(u32 a, u32 b) {
+    typedef _Float16 Pair __attribute__((vector_size(4)));
+    return bits_as<u32>(bits_as<Pair>(a) - bits_as<Pair>(b));
 }
 DEVICE f32 quick_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 template <class T> DEVICE T shuffle_xor(T x, int mask) { return __shfl_xor(x, mask); }
@@ -159,7 +168,7 @@ DEVICE void await_inputs() {
 // Such kernels are short, so the next ones are let in at once to fetch their weights.
 template <class Arguments> DEVICE const Arguments& fetch_arguments(const Arguments* __restrict__ arguments) {
 #if API == API_CUDA
-#if CUDA_ARCH >= 90 && EARLY
+#if CUDA_ARCH >= 90
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
     __shared__ u64 words[sizeof(Arguments) / 8];
@@ -177,6 +186,22 @@ DEVICE void prefetch(const void* from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
 #endif
 }
+
+// Hopper runs the BLOCKS blocks of a cluster together, and they can write one another's shared memory.
+template <int BLOCKS> struct Cluster {
+    static DEVICE void synchronize() {
+#if CUDA_ARCH >= 90
+        if constexpr (BLOCKS > 1) return (void)__cluster_barrier_arrive(), __cluster_barrier_wait();
+#endif
+        __syncthreads();
+    }
+    template <class T> static DEVICE T* in_block(T* shared, u32 block) {
+#if CUDA_ARCH >= 90
+        if constexpr (BLOCKS > 1) return (T*)__cluster_map_shared_rank(shared, block);
+#endif
+        return shared;
+    }
+};
 
 // Copies from device to shared memory, 16 bytes at a time, that overlap with arithmetic. `start` begins one (or
 // writes zeros without reading, if not `valid`), `commit_copies` closes a group of them, and `land` with

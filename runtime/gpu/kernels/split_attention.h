@@ -46,19 +46,6 @@ struct SoftmaxPart {
     }
 };
 
-template <class K> DEVICE f32 partial_score(const Pack<typename K::T, 8>& query, const Pack<typename K::T, 8>& key) {
-    f32 score = 0;
-    if constexpr (K::PAIRED) {
-#if API == API_HIP
-        const auto left = bits_as<Pack<u32, 4>>(query), right = bits_as<Pack<u32, 4>>(key);
-        UNROLL for (int j = 0; j < 4; j++) score = dot2(left.at[j], right.at[j], score);
-#endif
-    } else {
-        UNROLL for (int j = 0; j < 8; j++) score += value_of(query.at[j]) * value_of(key.at[j]);
-    }
-    return score;
-}
-
 // Leaves in `part` what this wave makes of the keys before `end`: a run of them from `first`, and again each `stride`.
 template <class K>
 DEVICE void attend_in_wave(const AttentionArguments<K>& args, const AttentionBlock<K>& row, i32 first, i32 stride,
@@ -85,7 +72,7 @@ DEVICE void attend_in_wave(const AttentionArguments<K>& args, const AttentionBlo
             if (K::MASKED) scores[i] = cast<f32>(mask[key * mask_stride]);
         }
         UNROLL for (int i = 0; i < TOGETHER; i++) {
-            f32 score = partial_score<K>(query, keys[i]);
+            f32 score = add_products<K::PAIRED>(0, query, keys[i]);
             UNROLL for (int lanes = 1; lanes < K::LANES; lanes *= 2) score += shuffle_xor(score, lanes);
             scores[i] = first + i * stride + team < end ? score * scale + scores[i] : lowest<f32>();
             new_top = greater(new_top, scores[i]);

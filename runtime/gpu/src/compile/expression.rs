@@ -67,7 +67,7 @@ impl Display for ExpressionSource {
         for (number, Read { dtype, access, varying }) in reads.iter().enumerate() {
             let name = type_name(*dtype);
             fields += &format!(" Pack<{name}, V> x{number};");
-            loads.push(format!("views[{number}].read<{name}, V, {access}, {varying}>(place)"));
+            loads.push(format!("views[{number}].template read<{name}, V, {access}, {varying}>(place)"));
         }
         write!(
             f,
@@ -75,7 +75,8 @@ impl Display for ExpressionSource {
              static constexpr int RANK = {rank}, V = {width}, OPERANDS = {operands}, SCALARS = {scalars};\n\
              static constexpr Columns OUT_COLUMNS = {access};\n\
              struct Inputs {{{fields} }};\n\
-             static DEVICE Inputs read(const View<RANK>* views, const Place<RANK>& place) {{\n    \
+             template <class Views>\n\
+             static DEVICE Inputs read(const Views& views, const Place<RANK>& place) {{\n    \
                  return {{{loads}}};\n}}\n\
              template <class Sum>\n\
              static DEVICE Value<Out> evaluate(const Inputs& in, int j, const u64* scalars, Sum sum) {{\n",

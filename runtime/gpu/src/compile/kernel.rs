@@ -122,11 +122,13 @@ pub(crate) struct Block {
     pub shared_bytes: usize,
     /// How many blocks should fit a compute unit's registers.
     pub resident: usize,
+    /// How many run together as a `Cluster`.
+    pub cluster: usize,
 }
 
 impl Block {
     pub fn of(threads: usize) -> Self {
-        Self { threads, shared_bytes: 0, resident: 1 }
+        Self { threads, shared_bytes: 0, resident: 1, cluster: 1 }
     }
 }
 
@@ -213,7 +215,8 @@ impl Kernel {
         let (parameter, argument) =
             if is_indirect { ("* __restrict__ args", "megenginelite::fetch_arguments(args)") } else { (" args", "args") };
         let Family { name: function, arguments, .. } = family;
-        let Block { threads, shared_bytes, resident } = block;
+        let Block { threads, shared_bytes, resident, cluster } = block;
+        let cluster = if cluster > 1 { format!("__cluster_dims__({cluster}, 1, 1) ") } else { String::new() };
         let sizes = Configuration::default().number("THREADS", threads).number("SHARED_BYTES", shared_bytes);
         let members = format!("{configuration}{sizes}");
         let hash = xxh3_64(format!("{function} {resident} {argument} {members}").as_bytes()) >> 16;
@@ -222,7 +225,7 @@ impl Kernel {
             "namespace megenginelite::{name}_space {{\nstruct K {{\n{members}}};\n\
              typedef {arguments}<K> Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"the generator's layout differs\");\n}}\n\
-             ENTRY({threads}, {resident}) {name}(const megenginelite::{name}_space::Arguments{parameter}) {{\n    \
+             ENTRY({threads}, {resident}) {cluster}{name}(const megenginelite::{name}_space::Arguments{parameter}) {{\n    \
                  megenginelite::{function}({argument});\n}}\n"
         );
         Self { name, family, block, text, function: OnceLock::new() }
@@ -244,8 +247,6 @@ fn definitions(target: Option<&Target>) -> String {
     define("UNIT", &format!("UNIT_{:?}", target.map_or(Unit::Portable, |target| target.unit)));
     define("WAVE", &target.map_or(1, |target| target.wave));
     define("CUDA_ARCH", &target.map_or(0, |target| target.cuda_arch));
-    define("EARLY", &crate::lower::knob("EARLY", 1));
-    define("PREFETCHES", &crate::lower::knob("PREFETCHES", 32));
     define("HAS_DOT2", &u8::from(target.is_some_and(|target| target.dot2)));
     define("HAS_DOT4", &u8::from(target.is_some_and(|target| target.dot4)));
     text

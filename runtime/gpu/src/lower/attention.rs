@@ -182,7 +182,7 @@ impl Lowering<'_> {
         Form {
             family: if on_unit { &TILED_ON_UNIT } else { &TILED_WITH_DOTS },
             queries,
-            block: Block { threads, shared_bytes, resident: if is_wide { 1 } else { (target.shared_bytes / shared_bytes).min(2) } },
+            block: Block { shared_bytes, resident: if is_wide { 1 } else { (target.shared_bytes / shared_bytes).min(2) }, ..Block::of(threads) },
             configuration: Configuration::default()
                 .number("KEYS", keys)
                 .number("PADDED", padded)
@@ -204,7 +204,7 @@ impl Lowering<'_> {
         Form {
             family: &FLASH,
             queries,
-            block: Block { threads: waves * target.wave, shared_bytes: (queries + 4 * keys) * padded * 2, resident },
+            block: Block { shared_bytes: (queries + 4 * keys) * padded * 2, resident, ..Block::of(waves * target.wave) },
             configuration: Configuration::default()
                 .number("KEYS", keys)
                 .number("PADDED", padded)

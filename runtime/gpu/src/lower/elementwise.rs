@@ -5,7 +5,7 @@ use megenginelite_graph::schedule::{Layout, Operand, Step};
 use megenginelite_graph::{DType, Expr, Op, shape};
 
 use super::arguments::Arguments;
-use super::expression::{Expression, raw, type_name};
+use super::expression::{EXPRESSION_NAMES, Expression, raw, type_name};
 use super::walk::Walk;
 use super::{Call, Lowering, THREADS};
 use crate::Result;
@@ -25,8 +25,6 @@ static CUMULATIVE: Family = Family {
     cost: 1,
 };
 
-const MAP_NAMES: [&str; MOST_MAPS] = ["E0", "E1", "E2", "E3", "E4", "E5", "E6", "E7"];
-pub(super) const MOST_MAPS: usize = 8;
 /// A map of no more elements takes the time of its launch.
 pub(super) const SMALL_MAP: usize = 1 << 15;
 
@@ -55,11 +53,11 @@ impl Lowering<'_> {
         self.maps(&[(expr, inputs, output)]);
     }
 
-    /// Up to [`MOST_MAPS`] that do not depend on one another, in one launch.
+    /// Maps that do not depend on one another, in one launch.
     pub(super) fn maps(&mut self, maps: &[(&Expr, &[Operand], &Operand)]) {
         let (mut configuration, mut arguments) = (Configuration::default(), Arguments::default());
         let (mut most_runs, mut dtype) = (0, maps[0].2.dtype);
-        for (&(expr, inputs, output), name) in maps.iter().zip(MAP_NAMES) {
+        for (&(expr, inputs, output), name) in maps.iter().zip(EXPRESSION_NAMES) {
             let bits = raw(output.dtype);
             let copy = expr.is_identity().then(|| {
                 (Expr::identity(bits), [&inputs[0], output].map(|operand| Operand { dtype: bits, ..operand.clone() }))
@@ -79,7 +77,7 @@ impl Lowering<'_> {
         }
         // Two runs at a time keep enough loads in flight, where there is work to spare.
         let runs = if most_runs >= 8 * self.full_load() { 2 } else { 1 };
-        let parts = format!("MapParts<{}>", MAP_NAMES[..maps.len()].join(", "));
+        let parts = format!("MapParts<{}>", EXPRESSION_NAMES[..maps.len()].join(", "));
         let threads = if self.decodes { most_runs.div_ceil(runs).next_power_of_two() } else { most_runs.div_ceil(runs) };
         let mut call = Call::flat(&MAP, dtype, threads, configuration.alias("Parts", parts).number("RUNS", runs), arguments);
         call.grid[1] = maps.len();

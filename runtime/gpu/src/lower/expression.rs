@@ -8,6 +8,9 @@ use super::walk::Walk;
 pub(super) use crate::compile::type_name;
 use crate::compile::{ExpressionSource, Read, Value};
 
+/// For the expressions of a kernel that has several.
+pub(super) const EXPRESSION_NAMES: [&str; 8] = ["E0", "E1", "E2", "E3", "E4", "E5", "E6", "E7"];
+
 /// A dtype of the same size. Kernels that only move data use it, and so serve several dtypes.
 pub(super) fn raw(dtype: DType) -> DType {
     match dtype.size() {
@@ -81,8 +84,12 @@ impl<'a> Expression<'a> {
         if walk.operands.len() == 1 {
             arguments = arguments.view(None, &walk.strides[0]);
         }
+        self.bind_scalars(arguments).divisors(&walk.rows).align()
+    }
+
+    pub fn bind_scalars(&self, arguments: Arguments) -> Arguments {
         let mut literals: Vec<_> = self.literals().collect();
         literals.resize(literals.len().max(1), 0);
-        literals.into_iter().fold(arguments, Arguments::word).divisors(&walk.rows).align()
+        literals.into_iter().fold(arguments, Arguments::word)
     }
 }

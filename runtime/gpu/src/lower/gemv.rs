@@ -42,8 +42,17 @@ pub(super) struct FewRows {
 #[derive(Clone, Copy)]
 struct Teams {
     lanes: usize,
+    wave_lanes: usize,
     columns: usize,
     depth: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Multiplier {
+    Dense,
+    Quantized,
+    /// NVIDIA's matrix unit, on quantized weights.
+    Unit,
 }
 
 impl FewRows {
@@ -61,7 +70,7 @@ impl FewRows {
         let chunks = k.div_ceil(weights_in_chunk);
         // Few sizes make few kernels, and an odd one spreads the writes over the banks.
         let row_bytes = (chunks.next_multiple_of(128) + 1) * weights_in_chunk * a.dtype.size();
-        let room = (target.shared_bytes - (4 << 10)).min(96 << 10);
+        let room = (target.shared_bytes - (8 << 10)).min(96 << 10);
         let rows_per_block = m.next_power_of_two().min(BLOCK_ROWS).min(1 << (room / row_bytes).checked_ilog2()?);
         let shared_bytes = rows_per_block * row_bytes;
         (blocks.is_some() || m <= rows_per_block).then_some(Self { m, n, k, chunks, rows_per_block, shared_bytes })
@@ -82,20 +91,27 @@ impl FewRows {
     }
 
     /// The arrangement that takes a block of `threads` the least time over `columns`.
-    fn teams(&self, threads: usize, columns: usize, is_quantized: bool, wave: usize) -> Teams {
+    fn teams(&self, threads: usize, columns: usize, multiplier: Multiplier, wave: usize) -> Teams {
         // A chunk of quantized weights goes with several of a row, which more columns must then share.
-        let widths: &[usize] = if is_quantized { &[4, 2] } else { &[2, 4, 1] };
-        let loads = if is_quantized { knob("QLOADS", 8) } else { knob("LOADS", 8) };
-        let candidates = widths.iter().flat_map(|&columns| {
-            (4..=threads.ilog2()).map(move |power| Teams { lanes: 1 << power, columns, depth: loads / columns })
+        let (widths, chunk_time, most_wave_lanes): (&[usize], _, _) = match multiplier {
+            Multiplier::Dense => (&[2, 4, 1], 1, wave),
+            Multiplier::Quantized => (&[4, 2], 4, wave),
+            Multiplier::Unit => (if knob("QCOLUMNS", 2) == 2 { &[2] } else { &[4] }, 2, 4),
+        };
+        let loads = if multiplier != Multiplier::Dense { knob("QLOADS", 8) } else { knob("LOADS", 8) };
+        let lanes = (3..).map(|power| 1 << power).take_while(|&lanes| lanes <= threads / wave * most_wave_lanes);
+        let candidates = lanes.flat_map(|lanes| {
+            let teams = move |&columns| Teams { lanes, wave_lanes: most_wave_lanes.min(lanes), columns, depth: loads / columns };
+            widths.iter().map(teams).filter(|teams| teams.columns * self.rows_per_block <= teams.lanes)
         });
         let time = |teams: &Teams| {
-            let (rounds, chunks) =
-                (columns.div_ceil(threads / teams.lanes * teams.columns), self.chunks.div_ceil(teams.lanes));
-            let waiting = 16 * chunks.div_ceil(teams.depth) + if teams.lanes > wave { 8 } else { 0 };
-            rounds * (waiting + chunks * (teams.columns + 1) * if is_quantized { 4 } else { 1 } + teams.columns)
+            let rounds = columns.div_ceil(threads / teams.lanes * teams.columns);
+            let steps = self.chunks.div_ceil(teams.lanes * teams.depth);
+            let chunks = if multiplier == Multiplier::Unit { steps * teams.depth } else { self.chunks.div_ceil(teams.wave_lanes).min(steps * teams.depth) };
+            let waiting = 16 * steps + if teams.lanes > teams.wave_lanes { 6 } else { 0 };
+            rounds * (waiting + chunks * (teams.columns + 1) * chunk_time + teams.columns)
         };
-        candidates.min_by_key(time).expect("a block has at least 16 threads")
+        candidates.min_by_key(time).expect("a block has a lane for each result")
     }
 }
 
@@ -117,8 +133,18 @@ impl Lowering<'_> {
         let threads = knob("THREADS", 256);
         let row_blocks = m.div_ceil(rows_per_block);
         let per_unit = if blocks.is_some() { knob("QBLOCKS", 2) } else { knob("BLOCKS", 2) };
+        let codes_pair_up = |blocks: BlockLayout| {
+            blocks.format.bits >= 4 && blocks.format.codebook.is_none() && blocks.zero_points != Some(DType::F32)
+        };
+        let multiplier = match blocks {
+            None => Multiplier::Dense,
+            Some(blocks) if a.dtype == DType::F16 && self.target.cuda_arch >= 80 && codes_pair_up(blocks) => Multiplier::Unit,
+            Some(_) => Multiplier::Quantized,
+        };
+        let is_paired = multiplier == Multiplier::Unit || (self.multiplies_pairs(a.dtype) && blocks.is_none_or(codes_pair_up));
         let columns_per_block = n.div_ceil((per_unit * self.target.compute_units).div_ceil(row_blocks));
-        let Teams { lanes, columns, depth } = product.teams(threads, columns_per_block, blocks.is_some(), self.target.wave);
+        let columns_per_block = columns_per_block.next_multiple_of(if multiplier == Multiplier::Unit { 16 } else { 1 });
+        let Teams { lanes, wave_lanes, columns, depth } = product.teams(threads, columns_per_block, multiplier, self.target.wave);
 
         let (configuration, arguments) = match &blocks {
             Some(blocks) => {
@@ -128,9 +154,6 @@ impl Lowering<'_> {
             }
             None => self.dense_weights(b)?,
         };
-        let codes_pair_up = |blocks: BlockLayout| {
-            blocks.format.bits >= 4 && blocks.format.codebook.is_none() && blocks.zero_points != Some(DType::F32)
-        };
         let configuration = configuration
             .alias("T", type_name(a.dtype))
             .alias("Parameter", type_name(norm.map_or(a.dtype, |(_, scale, _)| scale.dtype)))
@@ -138,11 +161,13 @@ impl Lowering<'_> {
             .nested("Epilogue", epilogue.members())
             .number("ROWS", rows_per_block)
             .number("LANES", lanes)
+            .number("WAVE_LANES", wave_lanes)
             .number("COLUMNS", columns)
             .number("DEPTH", depth)
+            .number("PREFETCHES", if blocks.is_some() { knob("QPREFETCHES", 0) } else { knob("PREFETCHES", 24) })
             .flag("NORMALISES", norm.is_some())
             .flag("CENTRE", norm.is_some_and(|(norm, ..)| norm.centre))
-            .flag("PAIRED", self.multiplies_pairs(a.dtype) && blocks.is_none_or(codes_pair_up));
+            .flag("PAIRED", is_paired);
         let epsilon = norm.map_or(0.0, |(norm, ..)| norm.epsilon.to_f64() as f32);
         let arguments = epilogue
             .bind(prologue.bind(arguments))
@@ -151,7 +176,7 @@ impl Lowering<'_> {
             .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block]);
         let label = blocks.map_or(String::new(), |blocks| format!("q{}_", blocks.format.bits)) + type_name(a.dtype);
         let resident = if rows_per_block > 1 { 2 } else if blocks.is_some() { knob("QRESIDENT", 2) } else { knob("RESIDENT", 3) };
-        let (block, grid) = (Block { threads, shared_bytes, resident }, [n.div_ceil(columns_per_block), row_blocks]);
+        let (block, grid) = (Block { shared_bytes, resident, ..Block::of(threads) }, [n.div_ceil(columns_per_block), row_blocks]);
         self.launch(Call { family: &GEMV, label, block, configuration, arguments, grid });
         Ok(())
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use megenginelite_graph::schedule::{Buffer, Step};
 use megenginelite_graph::{Op, Schedule};
 
-use super::elementwise::{MOST_MAPS, SMALL_MAP};
+use super::elementwise::SMALL_MAP;
+use super::expression::EXPRESSION_NAMES;
 use super::gemv::MOST_ROWS;
 
 /// As [`Plan::decodes`](crate::plan::Plan::decodes). The trips of a loop would each need arguments of their own.
@@ -14,7 +15,7 @@ pub(super) fn decodes(schedule: &Schedule) -> bool {
 }
 
 /// The buffer that holds the bytes of `buffer`.
-fn holder(buffer: usize, schedule: &Schedule) -> usize {
+pub(super) fn holder(buffer: usize, schedule: &Schedule) -> usize {
     match &schedule.buffers[buffer] {
         Buffer::Moving(moving) => moving.within,
         _ => buffer,
@@ -37,7 +38,7 @@ pub(super) fn next_group<'a>(steps: &'a [Arc<Step>], schedule: &Schedule, uses: 
         return &steps[..2];
     }
     // Elsewhere, which maps are small would follow the shape, and each combination would be a kernel to compile.
-    let candidates = if decodes(schedule) { steps.len().min(MOST_MAPS) } else { 0 };
+    let candidates = if decodes(schedule) { steps.len().min(EXPRESSION_NAMES.len()) } else { 0 };
     let joins = |&position: &usize| {
         let step = &steps[position];
         let is_read = |earlier: &Arc<Step>| step.inputs.iter().any(|input| input.buffer == earlier.output.buffer);

@@ -16,6 +16,7 @@ mod pack;
 mod planner;
 mod product;
 mod quantized;
+mod recurrence;
 mod rows;
 mod tiling;
 mod walk;
@@ -29,6 +30,7 @@ pub(crate) use tiling::{Problem, Tiling};
 
 use self::arguments::Arguments;
 use self::gemv::FewRows;
+use self::recurrence::Recurrence;
 use crate::blocks::BlockLayout;
 use crate::compile::{Block, Configuration, Family, Kernels, Specification, type_name};
 use crate::plan::{Callee, Launch, LibraryConvolution, Local, Lowered};
@@ -100,7 +102,46 @@ fn chunk_of(dtype: DType) -> usize {
     16 / dtype.size()
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    /// With the steps of `group` as it sees them.
+    fn new(
+        group: &[Arc<Step>],
+        schedule: &Schedule,
+        target: &'a Target,
+        kernels: &'a mut Kernels,
+        choose: Choose<'a>,
+    ) -> (Self, Vec<Step>) {
+        let mut steps: Vec<Step> = group.iter().map(|step| Step::clone(step)).collect();
+        let mut locals = Vec::new();
+        for operand in steps.iter_mut().flat_map(|step| step.inputs.iter_mut().chain([&mut step.output])) {
+            locals.push(Local::Operand { is_constant: schedule.constant(operand).is_some() });
+            operand.buffer = locals.len() - 1;
+        }
+        let (decodes, launches) = (grouping::decodes(schedule), Vec::new());
+        (Self { target, kernels, choose, decodes, blocks: None, locals, launches, problem: None }, steps)
+    }
+
+    fn finish(self, steps: &[Step]) -> Result<Lowered> {
+        let (Self { locals, launches, problem, .. }, last) = (self, &steps[steps.len() - 1].output);
+        Ok(Lowered { steps: steps.len(), output: TensorType::new(last.dtype, &last.layout.shape[..])?, locals, launches, problem })
+    }
+
+    /// All the trips of a loop as one launch, if that is possible and quicker.
+    fn lower_loop(
+        body: &[Arc<Step>],
+        trips: usize,
+        schedule: &Schedule,
+        target: &'a Target,
+        kernels: &'a mut Kernels,
+        choose: Choose<'a>,
+    ) -> Result<Option<Lowered>> {
+        let Some(recurrence) = Recurrence::of(body, trips, schedule, target) else { return Ok(None) };
+        let (mut lowering, steps) = Self::new(body, schedule, target, kernels, choose);
+        lowering.check_sizes(&steps)?;
+        lowering.recurrence(&recurrence, &steps)?;
+        lowering.finish(&steps).map(Some)
+    }
+
     /// Lowers a [group](grouping::next_group), or only its first step if that cannot feed the second after all.
     fn lower(
         group: &[Arc<Step>],
@@ -110,14 +151,7 @@ impl Lowering<'_> {
         kernels: &mut Kernels,
         choose: Choose<'_>,
     ) -> Result<Lowered> {
-        let mut steps: Vec<Step> = group.iter().map(|step| Step::clone(step)).collect();
-        let mut locals = Vec::new();
-        for operand in steps.iter_mut().flat_map(|step| step.inputs.iter_mut().chain([&mut step.output])) {
-            locals.push(Local::Operand { is_constant: schedule.constant(operand).is_some() });
-            operand.buffer = locals.len() - 1;
-        }
-        let (decodes, launches) = (grouping::decodes(schedule), Vec::new());
-        let mut lowering = Lowering { target, kernels, choose, decodes, blocks: None, locals, launches, problem: None };
+        let (mut lowering, steps) = Lowering::new(group, schedule, target, kernels, choose);
         let product_at = |position: usize| {
             let (step, blocks) = (&group[position], quantized::packed_weights(&group[position], schedule));
             let has_constant_weights = step.inputs.get(1).is_some_and(|weights| schedule.constant(weights).is_some());
@@ -137,9 +171,7 @@ impl Lowering<'_> {
             None => lowering.step(step, feed.as_ref(), few_rows, library),
         });
         done.map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
-        let Lowering { locals, launches, problem, .. } = lowering;
-        let output = TensorType::new(step.output.dtype, &step.output.layout.shape[..])?;
-        Ok(Lowered { steps: count, output, locals, launches, problem })
+        lowering.finish(&steps[..count])
     }
 
     /// Packed weights are found by their row, and may be more.

@@ -65,8 +65,16 @@ impl Planner {
             plan.slots.push(slot);
         }
         let uses = grouping::count_uses(schedule);
-        for Loop { steps, trips } in sections(schedule) {
+        for Loop { steps, mut trips } in sections(schedule) {
             let (first_stage, mut position, mut launches) = (plan.stages.len(), steps.start, 0);
+            let body = &schedule.steps[steps.clone()];
+            if schedule.loops.iter().any(|repeated| repeated.steps == steps)
+                && let Some(lowered) = Lowering::lower_loop(body, trips, schedule, &self.target, &mut self.kernels, choose)?
+            {
+                plan.lowered_bytes += lowered.host_bytes();
+                add_stage(&mut plan, lowered.into(), position, body);
+                (position, launches, trips) = (steps.end, 1, 1);
+            }
             while position < steps.end {
                 let end = if forwarded.contains_key(&(position + 1)) { position + 1 } else { steps.end };
                 let group = grouping::next_group(&schedule.steps[position..end], schedule, &uses);

@@ -131,7 +131,7 @@ impl Lowering<'_> {
                 Api::Cuda => &MATRIX_GEMM,
             },
             label: format!("{}_{}x{}", type_name(a.dtype), tile.rows, tile.columns),
-            block: Block { threads, shared_bytes, resident: tile.resident },
+            block: Block { shared_bytes, resident: tile.resident, ..Block::of(threads) },
             configuration,
             arguments,
             grid: [tiles, tiling.splits],

@@ -5,13 +5,13 @@ use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Un
 use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
 
 use super::cases::{Case, Maker, case, window};
-use super::{decoding, random};
+use super::{decoding, random, recurrent};
 use crate::Result;
 
 type Build = fn(&mut Maker) -> Result<()>;
 
 pub(super) fn all() -> Result<Vec<Case>> {
-    let families: [(&str, Build, &[DType]); 24] = [
+    let families: [(&str, Build, &[DType]); 25] = [
         ("modes", modes, &DType::ALL),
         ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
         ("layouts", layouts, &[U8, F16, F64]),
@@ -30,6 +30,7 @@ pub(super) fn all() -> Result<Vec<Case>> {
         ("few rows", decoding::few_rows, &[F32, F16]),
         ("packed weights", decoding::packed_weights, &[F32, F16]),
         ("few queries", decoding::few_queries, &[F32, F16]),
+        ("recurrence", recurrent::cells, &[F32, F16]),
         ("denormals", denormals, &[F16]),
         ("random conv", random::conv, &[F32, F16]),
         ("random matmul", random::matmul, &[F32, F16]),

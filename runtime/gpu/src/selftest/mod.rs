@@ -4,6 +4,7 @@ mod cases;
 mod decoding;
 mod families;
 mod random;
+mod recurrent;
 mod tilings;
 mod workloads;
 

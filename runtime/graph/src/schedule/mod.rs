@@ -78,7 +78,8 @@ impl Moving {
     }
 }
 
-/// Steps that are repeated. No kernel may span either end, and no buffer that they touch is reused among them.
+/// Steps that are repeated. No kernel may span either end, and no buffer that they touch is reused among them. Only
+/// [`Moving`] buffers take what they write to the next trip, or out of the loop.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loop {
     pub steps: Range<usize>,
