@@ -8,6 +8,7 @@ use megenginelite_graph::{Result, Schedule};
 use crate::executable::{Executable, PlannedStep, Slot, Stage};
 use crate::memory::ALIGNMENT;
 use crate::planner::{Context, Planner, Source, StepPlan, Zeros};
+use crate::steps::compact::experts;
 use crate::steps::{self, chain};
 use crate::threads::ThreadPool;
 use crate::weights::{Store, Stored};
@@ -37,6 +38,8 @@ struct Note {
     extent: check::Extent,
     /// Whether it is the same constant as in `like`, or a constant in neither.
     as_before: bool,
+    /// Whether it holds only the numbers of chosen matrices.
+    holds_choices: bool,
     /// Whether a ReLU wrote it last.
     rectified: bool,
 }
@@ -55,10 +58,11 @@ pub fn compile(
     });
     check::loops(&schedule)?;
     let store = Store::new(cpu.set, &mut caches.weights, schedule.limits);
+    let stacks = experts::find(cpu.set, &schedule);
     let mut compiler = Compiler {
         schedule: &schedule,
         like,
-        planner: Planner::new(cpu, &schedule, store, &mut caches.programs, threads),
+        planner: Planner::new(cpu, &schedule, &stacks, store, &mut caches.programs, threads),
         steps: Vec::with_capacity(schedule.steps.len()),
         slots: Vec::with_capacity(like.map_or(0, |like| like.slots.len())),
         stored: Vec::with_capacity(buffers),
@@ -67,6 +71,11 @@ pub fn compile(
         own_bytes: 0,
     };
     (0..buffers).try_for_each(|buffer| compiler.add_buffer(buffer))?;
+    // The plans of steps that choose weights, and multiply by them, serve no other step.
+    stacks.keys().for_each(|&buffer| compiler.notes[buffer].holds_choices = true);
+    for &buffer in stacks.keys().chain(like.iter().flat_map(|like| &like.choices)) {
+        compiler.notes[buffer].as_before = false;
+    }
     for (position, step) in schedule.steps.iter().enumerate() {
         compiler.add_step(position).map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
     }
@@ -89,6 +98,7 @@ pub fn compile(
         stages,
         stored,
         offsets,
+        choices: stacks.into_keys().collect(),
         arena_bytes,
         // Two lines apart, since cores fetch them in pairs.
         scratch_bytes: scratch.next_multiple_of(2 * ALIGNMENT),
@@ -114,7 +124,12 @@ impl Compiler<'_> {
             self.own_bytes += table.bytes().len();
         }
         self.stored.push(kept);
-        self.notes.push(Note { extent: check::extent(self.schedule, buffer)?, as_before, rectified: false });
+        self.notes.push(Note {
+            extent: check::extent(self.schedule, buffer)?,
+            as_before,
+            holds_choices: false,
+            rectified: false,
+        });
         Ok(())
     }
 
@@ -158,8 +173,8 @@ impl Compiler<'_> {
         let (schedule, spread) = (self.schedule, self.steps.last().is_some_and(|last| last.spread));
         let step = &*schedule.steps[position];
         step.operands().try_for_each(|operand| check::end(schedule, operand).map(drop))?;
-        let shareable =
-            !steps::reads_constants(&step.op) || step.inputs.iter().all(|input| schedule.constant(input).is_none());
+        let is_data = |input: &Operand| schedule.constant(input).is_none() && !self.notes[input.buffer].holds_choices;
+        let shareable = !steps::reads_constants(&step.op) || step.inputs.iter().all(is_data);
         let mut recent = self.recent.iter().rev().take(if shareable { RECENT } else { 0 });
         if let Some(&(twin, _)) = recent.find(|&&(at, then)| then == spread && are_twins(step, &schedule.steps[at])) {
             return Ok(self.steps[twin].clone());

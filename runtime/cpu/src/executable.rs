@@ -99,6 +99,8 @@ pub struct Executable {
     /// By buffer: the constants that are read as they are, and where temporaries are in the arena.
     pub(crate) stored: Vec<Option<Arc<Stored>>>,
     pub(crate) offsets: Vec<usize>,
+    /// The buffers that hold only the numbers of chosen matrices.
+    pub(crate) choices: Vec<usize>,
     /// Of one stage.
     pub(crate) most_slots: usize,
     pub(crate) arena_bytes: usize,

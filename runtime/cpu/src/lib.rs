@@ -17,6 +17,7 @@ mod packing;
 mod planner;
 mod simd;
 mod steps;
+mod strips;
 mod threads;
 mod weights;
 
@@ -47,6 +48,7 @@ pub struct Cpu {
     set: InstructionSet,
     floats: &'static Gemm,
     bytes: &'static Gemm,
+    widens_bytes: bool,
     /// Tells its executables from another's.
     serial: u64,
     caches: Mutex<Caches>,
@@ -66,7 +68,8 @@ impl Cpu {
         let floats = if options.bf16 { Gemm::bf16(set).ok_or_else(no_bf16)? } else { Gemm::f32(set) };
         let bytes = Gemm::bytes(set).filter(|_| !options.widen_bytes).unwrap_or_else(|| Gemm::i16(set));
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Ok(Self { set, floats, bytes, serial: MADE.fetch_add(1, Ordering::Relaxed), caches: Mutex::default() })
+        let serial = MADE.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { set, floats, bytes, widens_bytes: options.widen_bytes, serial, caches: Mutex::default() })
     }
 
     pub fn instruction_set(&self) -> InstructionSet {

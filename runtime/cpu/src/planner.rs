@@ -1,5 +1,6 @@
 //! Plans one step: what operators use to get addresses, temporaries and packed weights.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use megenginelite_graph::schedule::{Layout, Operand, Step};
@@ -14,7 +15,7 @@ use crate::memory::ALIGNMENT;
 use crate::simd::InstructionSet;
 use crate::steps::blocking::Blockings;
 use crate::steps::{self, Kernel};
-use crate::weights::{Store, Stored};
+use crate::weights::{Compact, Store, Stored};
 
 /// A task shorter than this many cycles gains nothing from another core.
 const SHORTEST_TASK: usize = 8000;
@@ -68,6 +69,8 @@ pub struct Planner<'a> {
     pub blockings: Blockings,
     /// All of the schedule that the step is from.
     pub schedule: &'a Schedule,
+    /// By buffer: the stack of matrices that it holds a [choice](steps::compact::experts) from.
+    stacks: &'a HashMap<usize, Compact>,
     cpu: &'a Cpu,
     programs: &'a mut Programs,
     context: Context,
@@ -75,7 +78,8 @@ pub struct Planner<'a> {
     sources: Vec<Source>,
     /// By slot.
     constants: Vec<Option<Constant>>,
-    operands: usize,
+    /// The buffers of the step's operands.
+    operands: Vec<usize>,
     temporary_bytes: usize,
 }
 
@@ -83,6 +87,7 @@ impl<'a> Planner<'a> {
     pub fn new(
         cpu: &'a Cpu,
         schedule: &'a Schedule,
+        stacks: &'a HashMap<usize, Compact>,
         store: Store<'a>,
         programs: &'a mut Programs,
         threads: usize,
@@ -93,22 +98,25 @@ impl<'a> Planner<'a> {
             store,
             blockings: Blockings::default(),
             schedule,
+            stacks,
             cpu,
             programs,
             context: Context { spread: false, rectified: false },
             kernels: Vec::new(),
             sources: Vec::new(),
             constants: Vec::new(),
-            operands: 0,
+            operands: Vec::new(),
             temporary_bytes: 0,
         }
     }
 
     pub fn plan(&mut self, step: &Step, context: Context) -> Result<StepPlan> {
-        (self.context, self.operands, self.temporary_bytes) = (context, step.inputs.len() + 1, 0);
-        self.sources = Vec::with_capacity(self.operands + 2);
+        (self.context, self.temporary_bytes) = (context, 0);
+        self.operands.clear();
+        self.operands.extend(step.operands().map(|operand| operand.buffer));
+        self.sources = Vec::with_capacity(self.operands.len() + 2);
         self.constants.clear();
-        let mut operands = Vec::with_capacity(self.operands);
+        let mut operands = Vec::with_capacity(self.operands.len());
         for operand in step.operands() {
             let buffer = self.add_slot(Source::Unread, self.schedule.constant(operand).cloned());
             operands.push(Operand {
@@ -149,6 +157,15 @@ impl<'a> Planner<'a> {
         if dtype == DType::F32 { self.cpu.floats } else { self.cpu.bytes }
     }
 
+    pub fn widens_bytes(&self) -> bool {
+        self.cpu.widens_bytes
+    }
+
+    /// The stack of matrices, if `operand` holds only the numbers of some.
+    pub fn stack_behind(&self, operand: &Operand) -> Option<&'a Compact> {
+        self.stacks.get(self.operands.get(operand.buffer)?)
+    }
+
     /// `strides` are those of each input, and then of the output.
     pub fn interpreter(&mut self, expr: &Expr, strides: Vec<Strides>) -> Interpreter {
         self.programs.interpreter(self.set, expr, strides)
@@ -178,7 +195,7 @@ impl<'a> Planner<'a> {
     /// The first element of `operand`, which stays alive until the end of this step.
     pub fn address(&mut self, operand: &Operand) -> Result<Address> {
         let slot = operand.buffer;
-        if slot < self.operands {
+        if slot < self.operands.len() {
             self.sources[slot] = Source::Operand;
         } else if let Some(constant) = &self.constants[slot] {
             self.sources[slot] = Source::Stored(self.store.plain(constant)?);

@@ -87,7 +87,7 @@ pub struct BlockMatrix {
 
 impl BlockMatrix {
     /// Checks that `data` has the bytes of a matrix `[outputs, depth]`, in any shapes. Its scales and zero points may be
-    /// floats of any width.
+    /// floats of any width, and its zero points also a u8 each.
     pub(crate) fn new([outputs, depth]: [usize; 2], format: BlockFormat, data: BlockData<Constant>) -> Result<Self> {
         ensure!(format.is_valid(), Unsupported, "blocks of {} weights of {} bits", format.block, format.bits);
         ensure!(format.has_zero_points == data.zero_points.is_some(), Internal, "zero points do not fit their format");
@@ -95,16 +95,28 @@ impl BlockMatrix {
         let bytes = blocks.saturating_mul(format.block_bytes());
         let fits = codes.dtype() == DType::U8 && codes.count() == bytes && bytes > 0;
         ensure!(fits, InvalidModel, "{outputs} by {depth} weights take {bytes} bytes, but they are {codes}");
-        for ty in [&data.scales].into_iter().chain(&data.zero_points).map(Constant::ty) {
-            let fits = ty.dtype().is_float() && ty.count() == blocks;
-            ensure!(fits, InvalidModel, "{blocks} blocks need a float each as scale or zero point, not {ty}");
+        let scales = data.scales.ty();
+        ensure!(
+            scales.dtype().is_float() && scales.count() == blocks,
+            InvalidModel,
+            "{blocks} blocks have the scales {scales}"
+        );
+        if let Some(ty) = data.zero_points.as_ref().map(Constant::ty) {
+            let fits = (ty.dtype().is_float() || ty.dtype() == DType::U8) && ty.count() == blocks;
+            ensure!(fits, InvalidModel, "{blocks} blocks have the zero points {ty}");
         }
+        // So that a table and a product that share their data are seen to.
+        let data = BlockData {
+            codes: data.codes.before_reshape().clone(),
+            scales: data.scales.before_reshape().clone(),
+            zero_points: data.zero_points.map(|zero_points| zero_points.before_reshape().clone()),
+        };
         Ok(Self { matrices: 1, outputs, depth, format, transposed: false, parts: vec![data] })
     }
 
-    /// Equal for equal data, whatever the constant's orientation, shape and dtype.
+    /// Equal for equal data, whatever the constant's orientation, shape and dtype, and whether it allows int8.
     pub fn key(&self) -> u128 {
-        digest((self.depth, self.format, &self.parts))
+        digest((self.depth, BlockFormat { allows_int8: false, ..self.format }, &self.parts))
     }
 
     /// In a row.
@@ -125,6 +137,12 @@ impl BlockMatrix {
         } else {
             DType::F32
         }
+    }
+
+    /// U8 if all zero points are codes, and else F32.
+    pub fn zero_point_dtype(&self) -> Option<DType> {
+        let mut dtypes = self.parts.iter().flat_map(|part| &part.zero_points).map(|part| part.ty().dtype());
+        self.format.has_zero_points.then(|| if dtypes.all(|dtype| dtype == DType::U8) { DType::U8 } else { DType::F32 })
     }
 
     /// Reads the weights, on every call.
@@ -183,15 +201,16 @@ impl BlockMatrix {
     }
 }
 
-fn widened(floats: Tensor) -> Result<Tensor> {
-    if floats.dtype() == DType::F32 {
-        return Ok(floats);
+fn widened(numbers: Tensor) -> Result<Tensor> {
+    if numbers.dtype() == DType::F32 {
+        return Ok(numbers);
     }
-    Tensor::build(TensorType::new(DType::F32, floats.shape())?, |wide: &mut [f32]| {
-        match floats.dtype() {
-            DType::F16 => floats.as_slice::<f16>()?.convert_to_f32_slice(wide),
-            DType::BF16 => floats.as_slice::<bf16>()?.convert_to_f32_slice(wide),
-            _ => wide.copy_from_slice(&floats.to_vec()?),
+    Tensor::build(TensorType::new(DType::F32, numbers.shape())?, |wide: &mut [f32]| {
+        match numbers.dtype() {
+            DType::U8 => wide.iter_mut().zip(numbers.bytes()).for_each(|(wide, &byte)| *wide = byte.into()),
+            DType::F16 => numbers.as_slice::<f16>()?.convert_to_f32_slice(wide),
+            DType::BF16 => numbers.as_slice::<bf16>()?.convert_to_f32_slice(wide),
+            _ => wide.copy_from_slice(&numbers.to_vec()?),
         }
         Ok(())
     })

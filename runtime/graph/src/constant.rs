@@ -90,7 +90,7 @@ impl Constant {
     pub fn from_blocks(dtype: DType, shape: [usize; 2], format: BlockFormat, data: BlockData<Self>) -> Result<Self> {
         ensure!(dtype.is_float(), InvalidModel, "quantized weights stand for floats, not {dtype}");
         let (ty, blocks) = (TensorType::new(dtype, shape)?, BlockMatrix::new(shape, format, data)?);
-        Ok(Self::from_source(digest((blocks.key(), dtype)), ty.clone(), ty.count(), Source::Blocks(blocks)))
+        Ok(Self::from_source(digest((blocks.key(), format, dtype)), ty.clone(), ty.count(), Source::Blocks(blocks)))
     }
 
     /// A constant that the runtime makes anew for each plan, so that it is known by its content at any size.
@@ -173,6 +173,29 @@ impl Constant {
         match &self.0.source {
             Source::Data(_) | Source::Deferred { .. } | Source::Blocks(_) => None,
             Source::Recipe { op, inputs, .. } => Some((op, inputs)),
+        }
+    }
+
+    /// What it is a reshape of, or else itself.
+    pub fn before_reshape(&self) -> &Self {
+        match self.recipe() {
+            Some((Op::Reshape(_), [input])) => input.before_reshape(),
+            _ => self,
+        }
+    }
+
+    /// The same values as f16 or bf16, if they are f32 that was widened from that.
+    pub fn before_widening(&self) -> Option<Self> {
+        match self.recipe()? {
+            (Op::Map(expr), [input]) if input.ty().dtype().is_half() => {
+                (*expr == Expr::conversion(input.ty().dtype(), DType::F32)).then(|| input.clone())
+            }
+            (op @ (Op::Reshape(_) | Op::Transpose(_) | Op::Concat { .. }), inputs) => {
+                let inputs = inputs.iter().map(Self::before_widening).collect::<Option<Vec<_>>>()?;
+                let ty = op.infer(&inputs.iter().map(Self::ty).collect::<Vec<_>>()).ok()?;
+                Self::derive(op.clone(), inputs, ty).ok()
+            }
+            _ => None,
         }
     }
 

@@ -164,7 +164,7 @@ mod x86 {
 }
 
 #[cfg(target_arch = "aarch64")]
-mod arm {
+pub(super) mod arm {
     use std::arch::aarch64::*;
 
     use super::Dot;

@@ -31,6 +31,7 @@ pub mod loops;
 pub mod rows;
 pub mod sequence;
 pub mod sparse;
+pub mod strips;
 pub mod transpose;
 pub mod typed;
 pub mod winograd;

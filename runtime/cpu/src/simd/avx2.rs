@@ -1,4 +1,4 @@
-//! AVX2 with FMA.
+//! AVX2 with FMA and F16C.
 
 use std::arch::x86_64::*;
 
@@ -10,11 +10,12 @@ pub struct Avx2(__m256);
 pub fn detected() -> bool {
     is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("popcnt")
 }
 
-#[target_feature(enable = "avx2,fma,bmi1,popcnt")]
+#[target_feature(enable = "avx2,fma,f16c,bmi1,popcnt")]
 pub unsafe fn run(kernel: &impl Vectorized) {
     // SAFETY: the caller's promise.
     unsafe { kernel.run::<Avx2>() }
@@ -63,6 +64,10 @@ impl Vector for Avx2 {
         unsafe fn load_widened(from: *const i8) -> Self {
             Self::from_ints(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())))
         }
+        unsafe fn load_f16(from: *const u16) -> Self { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+        unsafe fn load_bf16(from: *const u16) -> Self {
+            Self::from_ints(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))))
+        }
         unsafe fn store_bytes(self, to: *mut u8) {
             let low_bytes = _mm256_shuffle_epi8(self.ints(), _mm256_set1_epi32(0x0c08_0400));
             let upper = _mm256_extracti128_si256::<1>(low_bytes);
@@ -87,6 +92,14 @@ impl Vector for Avx2 {
         fn subtract_ints(self, other: Self) -> Self { Self::from_ints(_mm256_sub_epi32(self.ints(), other.ints())) }
         fn dot_pairs(self, other: Self) -> Self { Self::from_ints(_mm256_madd_epi16(self.ints(), other.ints())) }
         fn shift_to_exponent(self) -> Self { Self::from_ints(_mm256_slli_epi32::<23>(self.ints())) }
+        fn shift_right(self, count: u32) -> Self {
+            Self::from_ints(_mm256_srlv_epi32(self.ints(), _mm256_set1_epi32(count as i32)))
+        }
+        fn look_up(self, table: &[f32; 16]) -> Self {
+            let low = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table.as_ptr()), self.ints());
+            let high = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table.as_ptr().add(8)), self.ints());
+            Self(_mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32::<28>(self.ints()))))
+        }
         fn ints_to_floats(self) -> Self { Self(_mm256_cvtepi32_ps(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(_mm256_cvttps_epi32(self.0)) }
         fn zip(self, other: Self) -> (Self, Self) {
@@ -95,6 +108,11 @@ impl Vector for Avx2 {
         }
         fn nonzero_bits(self) -> u32 {
             _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpgt_epi32(self.abs().ints(), _mm256_setzero_si256()))) as u32
+        }
+        fn greatest(self) -> f32 {
+            let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         }
         fn sum(self) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));

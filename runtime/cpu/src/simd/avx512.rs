@@ -52,6 +52,10 @@ impl Vector for Avx512 {
         unsafe fn load_widened(from: *const i8) -> Self {
             Self::from_ints(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())))
         }
+        unsafe fn load_f16(from: *const u16) -> Self { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
+        unsafe fn load_bf16(from: *const u16) -> Self {
+            Self::from_ints(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))))
+        }
         unsafe fn store_bytes(self, to: *mut u8) {
             to.cast::<__m128i>().write_unaligned(_mm512_cvtepi32_epi8(self.ints()))
         }
@@ -73,6 +77,12 @@ impl Vector for Avx512 {
         fn subtract_ints(self, other: Self) -> Self { Self::from_ints(_mm512_sub_epi32(self.ints(), other.ints())) }
         fn dot_pairs(self, other: Self) -> Self { Self::from_ints(_mm512_madd_epi16(self.ints(), other.ints())) }
         fn shift_to_exponent(self) -> Self { Self::from_ints(_mm512_slli_epi32::<23>(self.ints())) }
+        fn shift_right(self, count: u32) -> Self {
+            Self::from_ints(_mm512_srlv_epi32(self.ints(), _mm512_set1_epi32(count as i32)))
+        }
+        fn look_up(self, table: &[f32; 16]) -> Self {
+            Self(_mm512_permutexvar_ps(self.ints(), _mm512_loadu_ps(table.as_ptr())))
+        }
         fn ints_to_floats(self) -> Self { Self(_mm512_cvtepi32_ps(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(_mm512_cvttps_epi32(self.0)) }
         fn zip(self, other: Self) -> (Self, Self) {
@@ -81,6 +91,7 @@ impl Vector for Avx512 {
             (Self(_mm512_permutex2var_ps(self.0, low, other.0)), Self(_mm512_permutex2var_ps(self.0, high, other.0)))
         }
         fn nonzero_bits(self) -> u32 { _mm512_test_epi32_mask(self.ints(), _mm512_set1_epi32(i32::MAX)).into() }
+        fn greatest(self) -> f32 { _mm512_reduce_max_ps(self.0) }
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
     }
 }

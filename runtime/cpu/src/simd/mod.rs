@@ -64,6 +64,9 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     unsafe fn load_bytes(from: *const u8, signed: bool) -> Self;
     /// Widens `2 * LANES` bytes to `i16`, two in each lane.
     unsafe fn load_widened(from: *const i8) -> Self;
+    /// Widens `LANES` values of `f16`.
+    unsafe fn load_f16(from: *const u16) -> Self;
+    unsafe fn load_bf16(from: *const u16) -> Self;
     /// Stores the low byte of each `i32` lane.
     unsafe fn store_bytes(self, to: *mut u8);
 
@@ -90,12 +93,18 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn dot_pairs(self, other: Self) -> Self;
     /// Moves the low nine bits of each lane to the sign and exponent.
     fn shift_to_exponent(self) -> Self;
+    /// Of `u32` lanes. The count should be a constant.
+    fn shift_right(self, count: u32) -> Self;
+    /// The entry that the low four bits of each lane name.
+    fn look_up(self, table: &[f32; 16]) -> Self;
     fn ints_to_floats(self) -> Self;
     /// Truncates lanes that are within the range of `i32`.
     fn floats_to_ints(self) -> Self;
     /// Interleaves the lanes of the two: the first halves, then the second halves.
     fn zip(self, other: Self) -> (Self, Self);
     fn sum(self) -> f32;
+    /// A NaN may or may not be ignored.
+    fn greatest(self) -> f32;
 
     /// Bit `i` is set where lane `i` has a bit other than its sign: it is a float, or two widened bytes, other than 0.
     #[inline(always)]

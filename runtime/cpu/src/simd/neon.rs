@@ -40,6 +40,17 @@ impl Vector for Neon {
         unsafe fn load_widened(from: *const i8) -> Self {
             Self::from_ints(vreinterpretq_s32_s16(vmovl_s8(vld1_s8(from))))
         }
+        // Assembly, because the intrinsic is not stable.
+        unsafe fn load_f16(from: *const u16) -> Self {
+            let floats: float32x4_t;
+            std::arch::asm!(
+                "fcvtl {0:v}.4s, {1:v}.4h",
+                lateout(vreg) floats, in(vreg) vld1_u16(from),
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            Self(floats)
+        }
+        unsafe fn load_bf16(from: *const u16) -> Self { Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from)))) }
         unsafe fn store_bytes(self, to: *mut u8) {
             let halves = vmovn_s32(self.ints());
             let bytes = vmovn_s16(vcombine_s16(halves, halves));
@@ -67,11 +78,20 @@ impl Vector for Neon {
             Self::from_ints(vpaddq_s32(low, high))
         }
         fn shift_to_exponent(self) -> Self { Self::from_ints(vshlq_n_s32::<23>(self.ints())) }
+        fn shift_right(self, count: u32) -> Self {
+            Self(vreinterpretq_f32_u32(vshlq_u32(vreinterpretq_u32_f32(self.0), vdupq_n_s32(-(count as i32)))))
+        }
+        fn look_up(self, table: &[f32; 16]) -> Self {
+            let entries = vandq_s32(self.ints(), vdupq_n_s32(15));
+            let bytes = vreinterpretq_u8_s32(vmlaq_n_s32(vdupq_n_s32(0x0302_0100), entries, 0x0404_0404));
+            Self(vreinterpretq_f32_u8(vqtbl4q_u8(vld1q_u8_x4(table.as_ptr().cast()), bytes)))
+        }
         fn ints_to_floats(self) -> Self { Self(vcvtq_f32_s32(self.ints())) }
         fn floats_to_ints(self) -> Self { Self::from_ints(vcvtq_s32_f32(self.0)) }
         fn zip(self, other: Self) -> (Self, Self) {
             (Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0)))
         }
+        fn greatest(self) -> f32 { vmaxvq_f32(self.0) }
         fn sum(self) -> f32 { vaddvq_f32(self.0) }
     }
 }

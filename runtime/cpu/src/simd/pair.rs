@@ -47,6 +47,8 @@ impl<V: Vector> Vector for Pair<V> {
         unsafe fn load_widened(from: *const i8) -> Self {
             Self(V::load_widened(from), V::load_widened(from.add(2 * V::LANES)))
         }
+        unsafe fn load_f16(from: *const u16) -> Self { Self(V::load_f16(from), V::load_f16(from.add(V::LANES))) }
+        unsafe fn load_bf16(from: *const u16) -> Self { Self(V::load_bf16(from), V::load_bf16(from.add(V::LANES))) }
         unsafe fn store_bytes(self, to: *mut u8) {
             self.0.store_bytes(to);
             self.1.store_bytes(to.add(V::LANES))
@@ -62,6 +64,21 @@ impl<V: Vector> Vector for Pair<V> {
     fn zip(self, other: Self) -> (Self, Self) {
         let (first, second) = (self.0.zip(other.0), self.1.zip(other.1));
         (Self(first.0, first.1), Self(second.0, second.1))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, count: u32) -> Self {
+        Self(self.0.shift_right(count), self.1.shift_right(count))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[f32; 16]) -> Self {
+        Self(self.0.look_up(table), self.1.look_up(table))
+    }
+
+    #[inline(always)]
+    fn greatest(self) -> f32 {
+        self.0.at_least(self.1).greatest()
     }
 
     #[inline(always)]

@@ -80,6 +80,18 @@ impl Vector for Scalar {
     }
 
     #[inline(always)]
+    unsafe fn load_f16(from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { *from.cast::<[half::f16; 4]>() }.map(f32::from))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { *from.cast::<[u16; 4]>() }.map(|bits| f32::from_bits(u32::from(bits) << 16)))
+    }
+
+    #[inline(always)]
     unsafe fn store_bytes(self, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { *to.cast() = self.0.map(|lane| lane.to_bits() as u8) }
@@ -159,6 +171,16 @@ impl Vector for Scalar {
     }
 
     #[inline(always)]
+    fn shift_right(self, count: u32) -> Self {
+        Self::each(|lane| f32::from_bits(self.0[lane].to_bits() >> count))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[f32; 16]) -> Self {
+        Self::each(|lane| table[self.int(lane) as usize % 16])
+    }
+
+    #[inline(always)]
     fn ints_to_floats(self) -> Self {
         Self::each(|lane| self.int(lane) as f32)
     }
@@ -172,6 +194,11 @@ impl Vector for Scalar {
     fn zip(self, other: Self) -> (Self, Self) {
         let (a, b) = (self.0, other.0);
         (Self([a[0], b[0], a[1], b[1]]), Self([a[2], b[2], a[3], b[3]]))
+    }
+
+    #[inline(always)]
+    fn greatest(self) -> f32 {
+        self.0[0].max(self.0[1]).max(self.0[2].max(self.0[3]))
     }
 
     #[inline(always)]

@@ -2,16 +2,14 @@
 
 use megenginelite_graph::op::MatMul;
 use megenginelite_graph::schedule::{Layout, Operand};
-use megenginelite_graph::{Op, Result, shape};
+use megenginelite_graph::{Constant, DType, Op, Result, shape};
 
+use super::compact::{self, NARROW_WEIGHTS};
 use super::product::{Operands, Product, Source};
 use super::{left, right};
 use crate::kernels::dots::Words;
 use crate::packing::Packing;
 use crate::planner::Planner;
-
-/// From this many on, weights are worth more as bytes than ready to multiply.
-const NARROW_WEIGHTS: usize = 64 << 10;
 
 /// `operand` with its broadcast batch axes back at size 1.
 fn distinct(operand: &Operand) -> Operand {
@@ -22,7 +20,16 @@ fn distinct(operand: &Operand) -> Operand {
 
 pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     let (a, b, gemm) = (distinct(&inputs[0]), distinct(&inputs[1]), planner.gemm(inputs[0].dtype));
+    if let Some(stack) = planner.stack_behind(&b) {
+        return compact::product::plan(planner, op, (stack, true), inputs, output);
+    }
     let rank = a.layout.shape.len() - 2;
+    let is_as_stored =
+        |right: &Constant| b.layout.is_contiguous() && right.ty().shape().ends_with(&b.layout.shape[rank..]);
+    let constant = planner.whole_constant(&b).filter(|right| b.dtype == DType::F32 && is_as_stored(right));
+    if let Some(weights) = constant.and_then(|right| compact::weights(planner, &right)) {
+        return compact::product::plan(planner, op, (&weights, false), inputs, output);
+    }
     let (mut batch, mut rows) = (output.layout.shape[..rank].to_vec(), a.layout.shape[rank]);
     let (b_batch, depth, columns) = (&b.layout.shape[..rank], b.layout.shape[rank], b.layout.shape[rank + 1]);
 

@@ -3,6 +3,7 @@
 mod attention;
 pub mod blocking;
 pub mod chain;
+pub mod compact;
 mod conv;
 mod depthwise;
 mod epilogue;
@@ -118,7 +119,14 @@ pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand
         &Op::Reduce { mode, axis } => reduce::plan(planner, mode, axis, &inputs[0], output),
         &Op::Cumulative { product, axis } => reduce::cumulative(planner, product, axis, &inputs[0], output),
         &Op::Argsort { descending } => indexing::argsort(planner, descending, &inputs[0], output),
-        Op::Gather { axis: 0 } if tied::is_tied(planner, &inputs[0]) => tied::gather(planner, inputs, output),
+        Op::Gather { .. } if planner.stack_behind(output).is_some() => {
+            compact::experts::choose(planner, inputs, output)
+        }
+        Op::Gather { axis: 0 } => match compact::lookup::table(planner, &inputs[0]) {
+            Some(table) => compact::lookup::plan(planner, &table, inputs, output),
+            None if tied::is_tied(planner, &inputs[0]) => tied::gather(planner, inputs, output),
+            None => indexing::gather(planner, 0, inputs, output),
+        },
         &Op::Gather { axis } => indexing::gather(planner, axis, inputs, output),
         &Op::Scatter(combine) => indexing::scatter(planner, combine, inputs, output),
         _ => fallback::plan(planner, op, inputs, output),

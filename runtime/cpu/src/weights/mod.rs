@@ -1,5 +1,6 @@
 //! Constants in the form that kernels read, made once for all of a model's plans.
 
+mod compact;
 mod folding;
 mod recipe;
 
@@ -10,6 +11,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use megenginelite_graph::schedule::Layout;
 use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, TensorType, shape};
 
+pub use self::compact::Compact;
 pub use self::recipe::are_transposes;
 use self::recipe::{Scaled, View};
 use crate::frame::Address;
@@ -19,6 +21,7 @@ use crate::kernels::winograd;
 use crate::memory::{ALIGNMENT, Aligned, Pointer};
 use crate::packing::{Packing, Unpacked};
 use crate::simd::InstructionSet;
+use crate::strips::Strips;
 use crate::threads::ThreadPool;
 
 /// A constant in memory, as it is or packed.
@@ -69,8 +72,23 @@ pub struct Form {
     pub winograd: bool,
 }
 
-/// The forms in which each constant is held, by its key.
-type Forms<T> = HashMap<u128, Vec<(Option<Form>, T)>>;
+/// How a constant is held.
+#[derive(Clone, PartialEq, Eq)]
+enum Held {
+    Plain,
+    Panels(Form),
+    /// With the view of it, unless it is blocks.
+    Strips(Strips, Option<Layout>),
+}
+
+/// The ways in which each constant is held, by its key.
+type Forms<T> = HashMap<u128, Vec<(Held, T)>>;
+
+/// Weights that are yet to be packed.
+enum Job {
+    Panels(Constant, Form),
+    Strips(Compact),
+}
 
 /// Holds no weights alive: they go when the last executable that reads them does.
 #[derive(Default)]
@@ -95,7 +113,7 @@ pub struct Store<'a> {
 pub struct Added {
     set: InstructionSet,
     forms: Forms<Arc<Stored>>,
-    jobs: Vec<(Constant, Form, Arc<Stored>)>,
+    jobs: Vec<(Job, Arc<Stored>)>,
     packed_bytes: usize,
     plain_bytes: usize,
 }
@@ -106,33 +124,34 @@ impl<'a> Store<'a> {
         Self { limits, cache, added, block: None }
     }
 
-    fn held(&self, key: u128) -> impl Iterator<Item = (Option<&Form>, Arc<Stored>)> {
+    fn held(&self, key: u128) -> impl Iterator<Item = (&Held, Arc<Stored>)> {
         let added = self.added.forms.get(&key).into_iter().flatten();
         let cached = self.cache.forms.get(&key).into_iter().flatten();
-        let cached = cached.filter_map(|(form, stored)| Some((form.as_ref(), stored.upgrade()?)));
-        cached.chain(added.map(|(form, stored)| (form.as_ref(), stored.clone())))
+        let cached = cached.filter_map(|(form, stored)| Some((form, stored.upgrade()?)));
+        cached.chain(added.map(|(form, stored)| (form, stored.clone())))
     }
 
-    fn find(&self, key: u128, form: Option<&Form>) -> Option<Arc<Stored>> {
+    fn find(&self, key: u128, form: &Held) -> Option<Arc<Stored>> {
         self.held(key).find(|(held, _)| *held == form).map(|(_, stored)| stored)
     }
 
     /// The ways in which `constant`, or another view of the same data, is packed already.
     pub fn packings(&self, constant: &Constant) -> impl Iterator<Item = Packing> {
-        self.held(recipe::root(constant).key()).filter_map(|(form, _)| Some(form?.packing))
+        self.held(recipe::root(constant).key()).filter_map(|(held, _)| match held {
+            Held::Panels(form) => Some(form.packing),
+            Held::Plain | Held::Strips(..) => None,
+        })
     }
 
-    pub fn plain(&mut self, mut constant: &Constant) -> Result<Arc<Stored>> {
-        while let Some((Op::Reshape(_), [input])) = constant.recipe() {
-            constant = input;
-        }
-        if let Some(stored) = self.find(constant.key(), None) {
+    pub fn plain(&mut self, constant: &Constant) -> Result<Arc<Stored>> {
+        let constant = constant.before_reshape();
+        if let Some(stored) = self.find(constant.key(), &Held::Plain) {
             return Ok(stored);
         }
         let tensor = folding::tensor(self.added.set, constant)?;
         self.added.plain_bytes += tensor.bytes().len();
         let stored = Stored::new(tensor.bytes().as_ptr().cast_mut(), tensor);
-        self.added.forms.entry(constant.key()).or_default().push((None, stored.clone()));
+        self.added.forms.entry(constant.key()).or_default().push((Held::Plain, stored.clone()));
         Ok(stored)
     }
 
@@ -147,15 +166,25 @@ impl<'a> Store<'a> {
     ) -> Result<Arc<Stored>> {
         let (root, layout) = recipe::arranged(constant, arrangement)?;
         let form = Form { layout, packing, winograd };
-        if let Some(stored) = self.find(root.key(), Some(&form)) {
+        let bytes = packing.matrix_words().saturating_mul(4 * form.matrices());
+        self.reserve(root.key(), Held::Panels(form.clone()), bytes, || Job::Panels(root.clone(), form))
+    }
+
+    /// As [`Self::packed`], for strips.
+    pub fn compact(&mut self, weights: &Compact) -> Result<Arc<Stored>> {
+        let (key, view) = weights.identity();
+        self.reserve(key, Held::Strips(weights.strips, view.cloned()), weights.bytes(), || Job::Strips(weights.clone()))
+    }
+
+    fn reserve(&mut self, key: u128, held: Held, bytes: usize, job: impl FnOnce() -> Job) -> Result<Arc<Stored>> {
+        if let Some(stored) = self.find(key, &held) {
             return Ok(stored);
         }
-        let bytes = packing.matrix_words().saturating_mul(4 * form.matrices());
         self.limits.check_memory(bytes)?;
         let (memory, offset) = self.allocate(bytes.next_multiple_of(ALIGNMENT))?;
         let stored = Stored::new(memory.start().wrapping_add(offset), memory);
-        self.added.forms.entry(root.key()).or_default().push((Some(form.clone()), stored.clone()));
-        self.added.jobs.push((root.clone(), form, stored.clone()));
+        self.added.forms.entry(key).or_default().push((held, stored.clone()));
+        self.added.jobs.push((job(), stored.clone()));
         Ok(stored)
     }
 
@@ -209,8 +238,14 @@ impl Added {
         }
         let (set, jobs, failure) = (self.set, &self.jobs, OnceLock::new());
         let job = |index: usize, _| {
-            let (constant, form, stored) = &jobs[index];
-            if let Err(error) = fill(set, constant, form, stored) {
+            let packed = match &jobs[index] {
+                (Job::Panels(constant, form), stored) => fill(set, constant, form, stored),
+                (Job::Strips(weights), stored) => {
+                    // SAFETY: the memory was reserved with this size, and nothing else uses it until it is in the cache.
+                    weights.pack(set, unsafe { std::slice::from_raw_parts_mut(stored.start(), weights.bytes()) })
+                }
+            };
+            if let Err(error) = packed {
                 failure.get_or_init(|| error);
             }
         };

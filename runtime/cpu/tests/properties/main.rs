@@ -1,6 +1,7 @@
 //! Seeded random operators, on every instruction set that this processor has, against the reference.
 
 mod case;
+mod compact;
 mod elementwise;
 mod products;
 mod rows;

@@ -9,7 +9,7 @@ use crate::case::{Case, EXACT, SUMS, Tolerance, check, check_with, on_each_set};
 type Product = fn(&mut Case, DType) -> Result<Value>;
 
 /// A random chain after the sums, and its operands.
-fn epilogue(case: &mut Case, sums: DType, shape: &[usize]) -> Result<(Expr, Vec<Value>)> {
+pub fn epilogue(case: &mut Case, sums: DType, shape: &[usize]) -> Result<(Expr, Vec<Value>)> {
     let (mut expr, mut operands, columns) = (Expr::identity(sums), Vec::new(), &shape[shape.len() - 1..]);
     let mut value = 0;
     for _ in 0..case.size(0..=4) {

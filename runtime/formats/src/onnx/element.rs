@@ -8,7 +8,7 @@ pub enum ElementType {
     Narrow(Narrow),
 }
 
-/// A type that the runtime has no dtype for. Stored weights of it are widened at load, without loss.
+/// A type that the runtime has no dtype for. Stored weights of it are widened, without loss.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Narrow {
     pub name: &'static str,

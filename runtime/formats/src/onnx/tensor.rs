@@ -16,27 +16,43 @@ pub struct Stored {
 }
 
 pub fn load(proto: &proto::Tensor, options: &ReadOptions) -> Result<Stored> {
+    /// A smaller tensor may be a parameter whose values lowerings look at.
+    const WIDENED_LATE: usize = 64 << 10;
     let narrow = match ElementType::from_number(proto.element)? {
         ElementType::Narrow(narrow) => narrow,
         ElementType::Plain(dtype) => {
             let ty = checked_type(dtype, &proto.dims, options)?;
-            let in_file = proto.raw.filter(|_| dtype != DType::Bool && proto.external.is_none());
-            if let Some(constant) = in_file.and_then(|raw| options.file.as_ref()?.constant(&ty, raw)) {
-                return Ok(Stored { constant, narrow: None });
-            }
-            let mut bytes = read_bytes(proto, dtype, ty.bytes(), options)?;
-            if dtype == DType::Bool {
-                bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-            }
-            return Ok(Stored { constant: Constant::new(Tensor::new(ty, bytes)?), narrow: None });
+            return Ok(Stored { constant: plain(proto, ty, options)?, narrow: None });
         }
     };
     let ty = checked_type(narrow.widened(), &proto.dims, options)?;
-    let (bits, per_byte) = (narrow.bits as usize, 8 / narrow.bits as usize);
-    let packed = read_bytes(proto, DType::U8, ty.count().div_ceil(per_byte), options)?;
-    let values: Vec<_> = (0..1 << bits).map(|code| narrow.decode(code)).collect();
-    let value = |at: usize| values[usize::from(packed[at / per_byte] >> (at % per_byte * bits)) % values.len()];
-    Ok(Stored { constant: Constant::new(Tensor::from_fn(ty, value)?), narrow: Some(narrow) })
+    let (bits, size) = (narrow.bits as usize, ty.dtype().size());
+    let packed = plain(proto, TensorType::new(DType::U8, [ty.count().div_ceil(8 / bits)])?, options)?;
+    let of_each_byte = TensorType::new(ty.dtype(), [256, 8 / bits])?;
+    let is_large = ty.count() >= WIDENED_LATE;
+    let widened = Constant::converted(narrow.name, [packed], ty, move |[packed], widened| {
+        let code = |at: usize| (at / (8 / bits)) >> (at % (8 / bits) * bits) & ((1 << bits) - 1);
+        let (values, run) =
+            (Tensor::from_fn(of_each_byte.clone(), |at| narrow.decode(code(at) as u32))?, 8 / bits * size);
+        for (to, &byte) in widened.chunks_mut(run).zip(packed.bytes()) {
+            to.iter_mut().zip(&values.bytes()[usize::from(byte) * run..]).for_each(|(to, from)| *to = *from);
+        }
+        Ok(())
+    });
+    Ok(Stored { constant: if is_large { widened } else { Constant::new(widened.tensor()?) }, narrow: Some(narrow) })
+}
+
+/// The bytes of `proto` as a tensor of type `ty`.
+fn plain(proto: &proto::Tensor, ty: TensorType, options: &ReadOptions) -> Result<Constant> {
+    let in_file = proto.raw.filter(|_| ty.dtype() != DType::Bool && proto.external.is_none());
+    if let Some(constant) = in_file.and_then(|raw| options.file.as_ref()?.constant(&ty, raw)) {
+        return Ok(constant);
+    }
+    let mut bytes = read_bytes(proto, ty.dtype(), ty.bytes(), options)?;
+    if ty.dtype() == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    Ok(Constant::new(Tensor::new(ty, bytes)?))
 }
 
 pub fn load_sparse(proto: &proto::SparseTensor, options: &ReadOptions) -> Result<Stored> {

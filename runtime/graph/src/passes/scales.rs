@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::rewrite::{Rewrite, rewrite};
 use super::sensitivity::{Sensitivity, has_whole_weights, sensitivities};
-use crate::{Builder, DType, Graph, Mode, Node, Op, Result, Value};
+use crate::{Builder, Constant, DType, Graph, Mode, Node, Op, Result, Value};
 
 /// `op(inputs) + bias`, in the new graph.
 #[derive(Clone)]
@@ -43,13 +43,16 @@ pub(super) fn fold(graph: &Graph) -> Result<Graph> {
 }
 
 /// Half-precision weights are left alone, as scaling them could overflow or lose their small values. So are
-/// quantized ones, which would have to be expanded.
+/// those of a matrix product that are quantized or were widened, since a back end keeps them as they are stored.
 fn has_foldable_weights(graph: &Graph, node: &Node) -> bool {
     let are_constants = node.inputs.iter().skip(1).all(|&input| graph[input].constant().is_some());
     match node.op {
         Op::Conv(_) | Op::MatMul(_) => {
-            let is_packed = graph[node.inputs[1]].constant().is_some_and(|weights| weights.stacked_blocks().is_some());
-            are_constants && node.ty.dtype() == DType::F32 && !is_packed
+            let stays_small = |weights: &Constant| {
+                matches!(node.op, Op::MatMul(_))
+                    && (weights.stacked_blocks().is_some() || weights.before_widening().is_some())
+            };
+            are_constants && node.ty.dtype() == DType::F32 && !graph[node.inputs[1]].constant().is_some_and(stays_small)
         }
         Op::Norm(_) => are_constants && node.inputs.len() == 3,
         _ => false,

@@ -13,11 +13,13 @@ pub fn widen(graph: &Graph) -> Result<Graph> {
 }
 
 fn widen_as(graph: &Graph, signature: &Signature) -> Result<Graph> {
-    rewrite_as(graph, signature, |frame, _, node| {
+    let readers = graph.readers();
+    rewrite_as(graph, signature, |frame, value, node| {
         let (inputs, new) = (frame.inputs(node), &mut frame.new);
         let op = match &node.op {
-            // A table of embeddings stays small; the rows taken from it are widened by their readers.
-            Op::Gather { .. } => return Ok(None),
+            // A table of embeddings stays small; the rows taken from it are widened by their readers. But no cast
+            // comes between a product and the choice of its weights, which a back end does in one.
+            Op::Gather { .. } if !is_right_operand(graph, &readers, value) => return Ok(None),
             _ if node.cast_source().is_some() => return new.cast(inputs[0], node.ty.dtype()).map(Some),
             Op::Scan(scan) => {
                 let Signature { inputs, outputs } = Signature::of(&scan.body);
@@ -36,6 +38,16 @@ fn widen_as(graph: &Graph, signature: &Signature) -> Result<Graph> {
         let inputs = inputs.into_iter().map(|input| widen_value(new, input)).collect::<Result<Vec<_>>>()?;
         new.push(op, &inputs).map(Some)
     })
+}
+
+/// Whether `value` is only read as the right operand of a product, perhaps transposed.
+fn is_right_operand(graph: &Graph, readers: &[Vec<Option<Value>>], value: Value) -> bool {
+    let [Some(reader)] = readers[value.index()][..] else { return false };
+    match graph[reader].op {
+        Op::Transpose(_) => is_right_operand(graph, readers, reader),
+        Op::MatMul(_) => graph[reader].inputs[1] == value,
+        _ => false,
+    }
 }
 
 fn wide(dtype: DType) -> DType {

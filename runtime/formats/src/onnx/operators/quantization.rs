@@ -7,7 +7,7 @@ use megenginelite_graph::{BlockData, Builder, Constant, DType, Mode, Result, Sca
 use super::convolution::Convolution;
 use super::matrix::add_bias;
 use super::small_floats::round_to;
-use super::{Operator, op};
+use super::{Operator, codes, op};
 use crate::lower::formula::{formula, formulas};
 use crate::onnx::element::ElementType;
 use crate::onnx::qdq::QUANTIZED_INPUTS;
@@ -214,6 +214,16 @@ impl Granularity {
         Ok(Self { axis: site.int_or("axis", 1)?, block: site.count_unless_zero("block_size")? })
     }
 
+    /// What `stored` stands for, as a constant that stays packed, if it is a stored matrix of integers of `bits` bits in
+    /// blocks that kernels take.
+    pub fn packed(self, builder: &mut Builder, stored: Quantized, bits: usize, dtype: DType) -> Result<Option<Value>> {
+        let (Some(block), Some(data)) = (self.block, stored.constants(builder)) else { return Ok(None) };
+        let axis = builder.axis(stored.values, self.axis)?;
+        let Some(matrix) = codes::matrix(data, bits, block, axis, dtype)? else { return Ok(None) };
+        let matrix = builder.constant(matrix)?;
+        builder.move_axis(matrix, 1, axis).map(Some)
+    }
+
     /// Makes the scale and the zero point broadcast against the values.
     pub fn spread(self, builder: &mut Builder, Quantized { values, scale, zero }: Quantized) -> Result<Quantized> {
         let mut spread = |parameter: Value| {
@@ -266,14 +276,18 @@ pub fn quantize_linear(site: &mut Site) -> Result<Action> {
 }
 
 pub fn dequantize_linear(site: &mut Site) -> Result<Action> {
-    site.accept_narrow(0);
+    let bits = site.accept_narrow(0).map_or(8, |narrow| narrow.bits as usize);
     site.accept_narrow(1);
     site.accept_narrow(2);
     let (granularity, dtype) = (Granularity::read(site)?, site.dtype("output_dtype")?);
     Ok(Action::lower(move |builder, args| {
-        let x = granularity.spread(builder, Quantized::at(args, 0)?)?;
-        let real = x.real(builder)?;
-        builder.cast(real, dtype.unwrap_or(builder.dtype(x.scale)))
+        let stored = Quantized::at(args, 0)?;
+        let dtype = dtype.unwrap_or(builder.dtype(stored.scale));
+        if let Some(matrix) = granularity.packed(builder, stored, bits, dtype)? {
+            return Ok(matrix);
+        }
+        let real = granularity.spread(builder, stored)?.real(builder)?;
+        builder.cast(real, dtype)
     }))
 }
 

@@ -1,7 +1,9 @@
 //! Operators on weights of a few bits, with a scale for each block of them.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{BlockFormat, Builder, Constant, DType, Mode, Result, Value, bail, ensure};
+use megenginelite_graph::{
+    BlockData, BlockFormat, Builder, Codebook, Constant, DType, Mode, Result, Value, bail, ensure,
+};
 
 use crate::lower::formula::formula;
 use crate::lower::recurrent::linear;
@@ -22,7 +24,7 @@ fn bit_width(site: &mut Site) -> Result<usize> {
 }
 
 /// The first `count` numbers of `bits` bits along the last axis of the u8 `x`, lowest bits first.
-fn unpack(builder: &mut Builder, x: Value, bits: usize, count: usize) -> Result<Value> {
+pub fn unpack(builder: &mut Builder, x: Value, bits: usize, count: usize) -> Result<Value> {
     let last = builder.axis(x, -1)?;
     let shifts = builder.generate(DType::U8, &[8 / bits], |at| ((at * bits) as u8).into())?;
     let bytes = builder.unsqueeze(x, last + 1)?;
@@ -53,7 +55,7 @@ impl NBits {
         let format = BlockFormat { bits, block, has_zero_points: stored.zero.is_some(), codebook: None, allows_int8 };
         let Some(mut data) = stored.constants(builder).filter(|_| format.is_valid()) else { return Ok(None) };
         if let Some(zero_points) = data.zero_points.as_mut().filter(|zero| zero.ty().dtype() == DType::U8) {
-            *zero_points = codes::as_floats(zero_points, [outputs, self.blocks()], bits)?;
+            *zero_points = codes::unpacked(zero_points, [outputs, self.blocks()], bits)?;
         }
         builder.constant(Constant::from_blocks(dtype, [outputs, depth], format, data)?).map(Some)
     }
@@ -121,16 +123,19 @@ impl NBits {
     }
 }
 
+/// The other levels allow floats of 32 or 16 bits.
+pub fn allows_int8(site: &mut Site) -> Result<bool> {
+    Ok(site.int_or("accuracy_level", 0)? == 4)
+}
+
 fn matmul_n_bits(site: &mut Site) -> Result<Action> {
-    /// The `accuracy_level` from which the data may be int8. Those below allow floats, of which f32 is the best.
-    const INT8: i64 = 4;
     site.only("weight_prepacked", 0)?;
     let matrix = NBits {
         outputs: site.required("N", Site::count)?,
         depth: site.required("K", Site::count)?,
         bits: bit_width(site)?,
         block: site.required("block_size", Site::count)?,
-        allows_int8: site.int_or("accuracy_level", 0)? == INT8,
+        allows_int8: allows_int8(site)?,
     };
     Ok(Action::lower(move |builder, args| {
         let (x, stored) = (args.get(0)?, Quantized::at(args, 1)?);
@@ -170,14 +175,35 @@ fn matmul_codebook(site: &mut Site) -> Result<Action> {
     site.without_effect(&["training_mode"]);
     site.only("transB", 1)?;
     let (depth, outputs) = (site.required("K", Site::count)?, site.required("N", Site::count)?);
-    let granularity = Granularity { axis: 0, block: Some(site.required("block_size", Site::count)?) };
+    let block = site.required("block_size", Site::count)?;
     let codebook = match site.required("quant_type", Site::int)? {
-        0 => [FP4, FP4.map(|value| -value)].concat(),
-        1 => NF4.to_vec(),
+        0 => std::array::from_fn(|code| if code < 8 { FP4[code] } else { -FP4[code - 8] }),
+        1 => NF4,
         other => bail!(Unsupported, "quant_type = {other}"),
     };
     Ok(Action::lower(move |builder, args| {
         let [x, packed, scale] = args.first()?;
+        // The longest blocks that also start anew with each row.
+        let part = 1 << block.trailing_zeros().min(depth.trailing_zeros());
+        let format = BlockFormat {
+            bits: 4,
+            block: part,
+            has_zero_points: false,
+            codebook: Some(Codebook::new(codebook)),
+            allows_int8: false,
+        };
+        if let Some(codes) = builder.as_constant(packed).filter(|_| format.is_valid()).map(codes::lowest_first) {
+            let scales = builder.along_axis(scale, 0, 1)?;
+            let scales = builder.repeat_each(scales, 0, block / part)?;
+            let scales = builder.narrow(scales, 0, 0, outputs * depth / part)?;
+            if let Some(scales) = builder.as_constant(scales).cloned() {
+                let data = BlockData { codes, scales, zero_points: None };
+                let weights =
+                    builder.constant(Constant::from_blocks(builder.dtype(x), [outputs, depth], format, data)?)?;
+                return linear(builder, x, weights, None);
+            }
+        }
+        let granularity = Granularity { axis: 0, block: Some(block) };
         let pairs = builder.generate(DType::F32, &[256, 2], |at| codebook[[at / 32, at / 2 % 16][at % 2]].into())?;
         let bytes = builder.cast(packed, DType::I32)?;
         let values = builder.gather(pairs, bytes, 0)?;
@@ -191,20 +217,33 @@ fn matmul_codebook(site: &mut Site) -> Result<Action> {
 }
 
 fn gather_blocks(site: &mut Site) -> Result<Action> {
-    let is_packed = site.accept_narrow(0).is_none();
+    let narrow_bits = site.accept_narrow(0).map(|narrow| narrow.bits as usize);
+    let is_packed = narrow_bits.is_none();
     site.accept_narrow(3);
     let (bits, gather_axis) = (bit_width(site)?, site.int_or("gather_axis", 0)?);
-    let granularity =
-        Granularity { axis: site.int_or("quantize_axis", 1)?, block: Some(site.count("block_size")?.unwrap_or(128)) };
+    let block = site.count("block_size")?.unwrap_or(128);
+    let granularity = Granularity { axis: site.int_or("quantize_axis", 1)?, block: Some(block) };
     Ok(Action::lower(move |builder, args| {
         let [mut values, indices, scale] = args.first()?;
         let (axis, blocked, last) =
             (builder.axis(values, gather_axis)?, builder.axis(values, granularity.axis)?, builder.axis(values, -1)?);
         ensure!(axis < blocked && (!is_packed || blocked == last), Unsupported, "these gathered and quantized axes");
-        // Gathering first leaves the table packed.
+        let (stored, dtype) = (Quantized { values, scale, zero: args.optional(3)? }, builder.dtype(scale));
+        let table = match (narrow_bits, &builder.pinned_shape(values)[..]) {
+            (Some(bits), [_, _]) => granularity.packed(builder, stored, bits, dtype)?,
+            (None, &[outputs, bytes]) if bytes > 0 && (bytes * 8 / bits).is_multiple_of(block) => {
+                NBits { outputs, depth: bytes * 8 / bits, bits, block, allows_int8: false }
+                    .packed(builder, stored, dtype)?
+            }
+            _ => None,
+        };
+        if let Some(table) = table {
+            return builder.gather(table, indices, axis);
+        }
+        // Gathering first leaves any other table packed too.
         let (scale, mut zero) = (
             builder.gather(scale, indices, axis)?,
-            args.optional(3)?.map(|zero| builder.gather(zero, indices, axis)).transpose()?,
+            stored.zero.map(|zero| builder.gather(zero, indices, axis)).transpose()?,
         );
         let count = builder.pinned_size(values, last)?.saturating_mul(8 / bits);
         values = builder.gather(values, indices, axis)?;
@@ -217,6 +256,6 @@ fn gather_blocks(site: &mut Site) -> Result<Action> {
         }
         let from_end = Granularity { axis: blocked as i64 - last as i64 - 1, ..granularity };
         let real = from_end.spread(builder, Quantized { values, scale, zero })?.real(builder)?;
-        builder.cast(real, builder.dtype(scale))
+        builder.cast(real, dtype)
     }))
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod blocks;
 mod embedding;
+mod experts;
 mod fused;
 mod precursors;
 mod quantized;
@@ -13,6 +14,7 @@ pub const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
     blocks::OPERATORS,
     embedding::OPERATORS,
+    experts::OPERATORS,
     fused::OPERATORS,
     precursors::OPERATORS,
     quantized::OPERATORS,
