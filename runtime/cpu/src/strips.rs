@@ -1,5 +1,6 @@
 //! The packed form of weights that stay as small as the model stores them: quantized, or in 16 bits.
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use megenginelite_graph::{BlockData, BlockMatrix, Codebook, DType, Result, Tensor, shape};
 
@@ -82,7 +83,7 @@ impl Strips {
         let blocks = Blocks {
             bits: matrix.format.bits,
             length: matrix.format.block,
-            scales: matrix.scale_dtype(),
+            scales: matrix.exact_scale_dtype(),
             zero_points: matrix.zero_point_dtype(),
             codebook: matrix.format.codebook,
         };
@@ -134,25 +135,33 @@ impl Strips {
         Ok(())
     }
 
-    /// As [`Self::pack_blocks`], for floats.
+    /// As [`Self::pack_blocks`], for floats that become `dtype`.
     ///
     /// # Safety
-    /// `source` is valid, and has these strips' dtype and sizes, for as many matrices as `packed` has room for.
-    pub unsafe fn pack_floats(&self, set: InstructionSet, source: Unpacked<'_>, packed: &mut [u8]) {
+    /// `source` is valid, and is f32 or has that dtype. It has these strips' sizes, for as many matrices as `packed` has
+    /// room for.
+    pub unsafe fn pack_floats(&self, set: InstructionSet, source: Unpacked<'_>, dtype: DType, packed: &mut [u8]) {
         let (sizes, strides, size) = (&source.layout.shape, &source.layout.strides, source.dtype.size());
         let axis = sizes.len() - 4;
+        let mut wide = vec![0.0_f32; if source.dtype == dtype { 0 } else { self.lanes * self.depth }];
         for (index, strip) in packed.chunks_exact_mut(self.strip_bytes()).enumerate() {
             let (matrix, column) = (index / self.count(), index % self.count() * self.lanes);
             let offset = shape::offset_of(matrix, &sizes[..axis], &strides[..axis]) + column * strides[axis];
             let first = source.first.wrapping_add(offset * size).cast_mut();
+            let target = if wide.is_empty() { strip.as_mut_ptr() } else { wide.as_mut_ptr().cast() };
             let block = Block {
                 rows: self.depth,
                 columns: self.lanes.min(self.columns - column),
                 sources: [Plane { first, row: strides[axis + 3], column: strides[axis] }; 3],
-                target: Plane { first: strip.as_mut_ptr(), row: self.lanes, column: 1 },
+                target: Plane { first: target, row: self.lanes, column: 1 },
             };
-            // SAFETY: the caller's promise, and the block fits the strip.
+            // SAFETY: the caller's promise, and the block fits its target.
             unsafe { copy(set, size, &block) };
+            match dtype {
+                _ if wide.is_empty() => {}
+                DType::F16 => bytemuck::cast_slice_mut::<u8, f16>(strip).convert_from_f32_slice(&wide),
+                _ => strip.as_chunks_mut().0.iter_mut().zip(&wide).for_each(|(to, &from)| *to = top_half(from)),
+            }
         }
     }
 
@@ -184,13 +193,19 @@ impl Strips {
     }
 }
 
+/// The bytes of a bf16, with no rounding.
+#[inline]
+fn top_half(value: f32) -> [u8; 2] {
+    ((value.to_bits() >> 16) as u16).to_ne_bytes()
+}
+
 /// `value` is one that `dtype` holds exactly.
 #[inline]
 fn write(dtype: DType, numbers: &mut [u8], at: usize, value: f32) {
     match dtype {
         DType::U8 => numbers[at] = value as u8,
         DType::F16 => numbers.as_chunks_mut().0[at] = f16::from_f32(value).to_ne_bytes(),
-        DType::BF16 => numbers.as_chunks_mut().0[at] = bf16::from_f32(value).to_ne_bytes(),
+        DType::BF16 => numbers.as_chunks_mut().0[at] = top_half(value),
         _ => numbers.as_chunks_mut().0[at] = value.to_ne_bytes(),
     }
 }

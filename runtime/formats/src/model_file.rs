@@ -1,5 +1,6 @@
 //! A model file that large weights are read from when they are packed, so that memory never holds them twice.
 
+use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::Path;
@@ -11,12 +12,16 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Smaller files and tensors are simply copied: they would save little memory.
 const LARGE_FILE: usize = 16 << 20;
 const LARGE_TENSOR: usize = 64 << 10;
+/// Each stays open, and a model may have one for every tensor.
+const MOST_EXTERNAL_FILES: usize = 32;
 
 pub struct ModelFile {
     file: File,
     opened: Metadata,
     /// Until [`Self::release`].
     contents: Mutex<Option<Arc<AlignedBytes>>>,
+    /// The large files of external data, by the name that the model gives them.
+    external: Mutex<HashMap<String, Arc<Self>>>,
 }
 
 fn unreadable(cause: io::Error) -> Error {
@@ -48,7 +53,11 @@ impl ModelFile {
         }
         let contents = Arc::new(contents);
         let kept = (opened.is_file() && len >= LARGE_FILE).then(|| contents.clone());
-        Ok((Arc::new(Self { file, opened, contents: Mutex::new(kept) }), contents))
+        Ok((Self::new(file, opened, kept), contents))
+    }
+
+    fn new(file: File, opened: Metadata, contents: Option<Arc<AlignedBytes>>) -> Arc<Self> {
+        Arc::new(Self { file, opened, contents: Mutex::new(contents), external: Mutex::default() })
     }
 
     fn contents(&self) -> MutexGuard<'_, Option<Arc<AlignedBytes>>> {
@@ -68,22 +77,34 @@ impl ModelFile {
         let contents = self.contents().clone().filter(|_| bytes.len() >= LARGE_TENSOR && bytes.len() == ty.bytes())?;
         let start = bytes.as_ptr().addr().checked_sub(contents.as_ptr().addr())?;
         contents.get(start..)?.get(..bytes.len())?;
-        let (file, hash) = (self.clone(), xxh3_64(bytes));
-        let head = TensorType::new(ty.dtype(), [32])
-            .and_then(|head| Tensor::from_bytes(head.clone(), &bytes[..head.bytes()]))
-            .ok();
-        Some(Constant::deferred(ty.clone(), head, move |ty| {
-            Tensor::build(ty.clone(), |data| file.fetch(start, hash, data))
-        }))
+        Some(self.deferred(ty, start as u64, bytes))
     }
 
-    fn fetch(&self, start: usize, hash: u64, data: &mut [u8]) -> Result<()> {
+    /// The same for `bytes` that were read from `start` on in `file`, which the model calls `name`.
+    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+    pub(crate) fn external(&self, name: &str, file: File, start: u64, ty: &TensorType, bytes: &[u8]) -> Option<Constant> {
+        let opened = file.metadata().ok().filter(|it| it.len() >= LARGE_FILE as u64 && bytes.len() >= LARGE_TENSOR)?;
+        let mut files = self.external.lock().unwrap_or_else(PoisonError::into_inner);
+        if files.len() < MOST_EXTERNAL_FILES {
+            files.entry(name.into()).or_insert_with(|| Self::new(file, opened, None));
+        }
+        Some(files.get(name)?.deferred(ty, start, bytes))
+    }
+
+    fn deferred(self: &Arc<Self>, ty: &TensorType, start: u64, bytes: &[u8]) -> Constant {
+        let (file, hash) = (self.clone(), xxh3_64(bytes));
+        Constant::deferred(ty.clone(), Some(bytes), move |ty| {
+            Tensor::build(ty.clone(), |data| file.fetch(start, hash, data))
+        })
+    }
+
+    fn fetch(&self, start: u64, hash: u64, data: &mut [u8]) -> Result<()> {
         let contents = self.contents().clone();
         if let Some(contents) = contents {
-            data.copy_from_slice(&contents[start..][..data.len()]);
+            data.copy_from_slice(&contents[start as usize..][..data.len()]);
             return Ok(());
         }
-        let read = self.read_at(start as u64, data);
+        let read = self.read_at(start, data);
         let is_cut = read.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof);
         ensure!(
             !is_cut && (read.is_err() || xxh3_64(data) == hash),
@@ -143,5 +164,22 @@ mod tests {
         file.release();
         std::fs::remove_file(&path).unwrap();
         assert_eq!(weight.tensor().unwrap().bytes(), [7; LARGE_TENSOR]);
+    }
+
+    #[test]
+    fn an_external_weight_is_read_again_from_its_place() {
+        let path = std::env::temp_dir().join(format!("megenginelite-external-file-{}", std::process::id()));
+        let contents: Vec<_> = (0..LARGE_FILE).map(|at| (at % 251) as u8).collect();
+        std::fs::write(&path, &contents).unwrap();
+        let (model, _) = ModelFile::read(&path, &Limits::default()).unwrap();
+        let (ty, bytes) = (TensorType::new(DType::U8, [LARGE_TENSOR]).unwrap(), &contents[3..][..LARGE_TENSOR]);
+        let external = |name: usize| model.external(&name.to_string(), File::open(&path).unwrap(), 3, &ty, bytes);
+        assert_eq!((0..100).filter_map(external).count(), MOST_EXTERNAL_FILES);
+
+        let weight = external(0).unwrap();
+        assert_eq!(weight.tensor().unwrap().bytes(), bytes);
+        std::fs::write(&path, &contents[1..]).unwrap();
+        assert_eq!(weight.tensor().unwrap_err().kind(), ErrorKind::Io);
+        std::fs::remove_file(&path).unwrap();
     }
 }

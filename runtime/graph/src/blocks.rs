@@ -7,6 +7,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::constant::digest;
+use crate::halves::Halves;
 use crate::schedule::Layout;
 use crate::{Constant, DType, Element, Expr, Op, Result, Tensor, TensorType, ensure, with_element};
 
@@ -137,6 +138,12 @@ impl BlockMatrix {
         } else {
             DType::F32
         }
+    }
+
+    /// The narrowest dtype that holds all scales exactly, however the model stores them.
+    pub fn exact_scale_dtype(&self) -> DType {
+        let halves = self.parts.iter().map(|part| part.scales.halves()).fold(Halves::BOTH, Halves::and);
+        halves.dtype().unwrap_or(DType::F32)
     }
 
     /// U8 if all zero points are codes, and else F32.

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::blocks::{BlockData, BlockFormat, BlockMatrix};
+use crate::halves::Halves;
 use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Term, ensure, reference};
 
 /// Up to this many elements, a constant is computed at once and known by its content.
@@ -27,6 +28,7 @@ struct Inner {
     weights: usize,
     magnitude: OnceLock<f64>,
     is_whole: OnceLock<bool>,
+    halves: OnceLock<Halves>,
 }
 
 type Fetch = dyn Fn(&TensorType) -> Result<Tensor> + Send + Sync;
@@ -58,14 +60,20 @@ impl Constant {
     }
 
     /// A weight that is not held in memory. `fetch` must give the same tensor, of type `ty`, every time.
-    /// `head` is its first few elements, if they are at hand.
+    /// `contents` are its bytes, if they are at hand now: a look at them saves fetching them to learn their kind.
     pub fn deferred(
         ty: TensorType,
-        head: Option<Tensor>,
+        contents: Option<&[u8]>,
         fetch: impl Fn(&TensorType) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
+        let head = TensorType::new(ty.dtype(), [32]).ok();
+        let head = head.and_then(|head| Tensor::from_bytes(head.clone(), contents?.get(..head.bytes())?).ok());
         let source = Source::Deferred { fetch: Box::new(fetch), head, kept: OnceLock::new() };
-        Self::from_source(serial(), ty.clone(), ty.count(), source)
+        let constant = Self::from_source(serial(), ty.clone(), ty.count(), source);
+        if let Some(bytes) = contents {
+            constant.0.halves.get_or_init(|| Halves::of(ty.dtype(), bytes));
+        }
+        constant
     }
 
     /// What `convert` makes of `inputs`, whenever it is needed: for rearranging weights with a direct loop. `method`
@@ -121,7 +129,8 @@ impl Constant {
     }
 
     fn from_source(key: u128, ty: TensorType, weights: usize, source: Source) -> Self {
-        Self(Arc::new(Inner { key, ty, source, weights, magnitude: OnceLock::new(), is_whole: OnceLock::new() }))
+        let (magnitude, is_whole, halves) = Default::default();
+        Self(Arc::new(Inner { key, ty, source, weights, magnitude, is_whole, halves }))
     }
 
     /// A table that parts are taken from, such as one of positions, is needed again for every new input shape.
@@ -197,6 +206,23 @@ impl Constant {
             }
             _ => None,
         }
+    }
+
+    /// A 16-bit float type that holds every element exactly. Stored weights are scanned once at most, and a recipe with
+    /// arithmetic is taken to need its own dtype.
+    pub fn exact_half(&self) -> Option<DType> {
+        self.halves().dtype()
+    }
+
+    pub(crate) fn halves(&self) -> Halves {
+        let dtype = self.ty().dtype();
+        *self.0.halves.get_or_init(|| match &self.0.source {
+            Source::Data(tensor) => Halves::of(dtype, tensor.bytes()),
+            Source::Recipe { op, inputs, .. } if op.is_view() || matches!(op, Op::Concat { .. }) => {
+                inputs.iter().map(Self::halves).fold(Halves::BOTH, Halves::and)
+            }
+            _ => Halves::of_dtype(self.before_widening().map_or(dtype, |narrow| narrow.ty().dtype())),
+        })
     }
 
     pub(crate) fn stored_blocks(&self) -> Option<&BlockMatrix> {

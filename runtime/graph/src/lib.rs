@@ -15,6 +15,7 @@ mod dtype;
 mod error;
 mod expr;
 mod graph;
+mod halves;
 mod infer;
 mod limits;
 mod mode;

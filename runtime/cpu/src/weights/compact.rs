@@ -34,10 +34,11 @@ impl Compact {
         })
     }
 
-    /// The same for floats, which stay in 16 bits if `constant` is widened from that.
+    /// The same for floats, which take 16 bits if that loses nothing.
     pub fn of_floats(set: InstructionSet, constant: &Constant, transposed: bool) -> Option<Self> {
         let constant = constant.before_widening().unwrap_or_else(|| constant.clone());
-        let (dtype, (batch, &[down, across])) = (constant.ty().dtype(), constant.ty().shape().split_last_chunk()?);
+        let dtype = constant.exact_half().unwrap_or(constant.ty().dtype());
+        let (batch, &[down, across]) = constant.ty().shape().split_last_chunk()?;
         let (mut order, rank): (Vec<_>, _) = ((0..batch.len() + 2).collect(), batch.len());
         if transposed {
             order.swap(rank, rank + 1);
@@ -76,11 +77,12 @@ impl Compact {
             (Source::Blocks(matrix), Encoding::Blocks(blocks)) => {
                 self.strips.pack_blocks(blocks, &matrix.data()?, packed)
             }
-            (Source::Floats(root, layout), &Encoding::Floats(dtype)) => {
+            (Source::Floats(root, layout), &Encoding::Floats(packed_as)) => {
                 let View { tensor, layout } = &Scaled::new(set, root, layout, false)?.data;
-                let first = tensor.bytes()[layout.offset * dtype.size()..].as_ptr();
+                let dtype = tensor.dtype();
+                let source = Unpacked { first: tensor.bytes()[layout.offset * dtype.size()..].as_ptr(), dtype, layout };
                 // SAFETY: the strips were made for this view, and the memory for the strips.
-                unsafe { self.strips.pack_floats(set, Unpacked { first, dtype, layout }, packed) };
+                unsafe { self.strips.pack_floats(set, source, packed_as, packed) };
                 Ok(())
             }
             _ => unreachable!("each constructor pairs a source with its encoding"),

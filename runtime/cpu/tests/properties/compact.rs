@@ -122,10 +122,27 @@ fn data_is_rounded_to_the_nearest_byte_and_keeps_its_nans() {
     });
 }
 
-/// Large enough to stay in 16 bits, and stored either way round.
+/// Large enough to stay in 16 bits, stored either way round, and sometimes as f32.
 fn halves(case: &mut Case) -> Result<Value> {
     let (dtype, shape) = (case.pick(&[DType::F16, DType::BF16]), [case.size(260..=300), case.size(260..=300)]);
-    case.shuffled(dtype, &shape, true)
+    let halves = case.shuffled(dtype, &shape, true)?;
+    if case.one_in(2) {
+        return Ok(halves);
+    }
+    let values = case.builder.as_constant(halves).unwrap().tensor()?.to_vec::<f32>()?;
+    let stored = case.builder.tensor(Tensor::from_slice(&shape, &values)?)?;
+    if case.one_in(2) { case.builder.transpose_matrix(stored) } else { Ok(stored) }
+}
+
+#[test]
+fn one_weight_that_needs_32_bits_keeps_them() {
+    check(4, EXACT, &[], |case| {
+        let mut values = vec![0.5; 300 * 300];
+        values[case.size(2000..=300 * 300 - 1)] = 0.5 + 1.0 / 4096.0;
+        let data = case.feed(Tensor::from_slice(&[1, 300], &[1.0_f32; 300])?)?;
+        let weights = case.builder.tensor(Tensor::from_slice::<f32>(&[300, 300], &values)?)?;
+        case.builder.matmul(data, weights)
+    });
 }
 
 #[test]
@@ -162,7 +179,7 @@ fn lookups_in_quantized_tables() {
 #[test]
 fn a_tied_table_is_held_once_and_stays_small() {
     let pool = ThreadPool::new(1, None).unwrap();
-    for seed in 0..6 {
+    for seed in 0..16 {
         let mut case = Case::new(seed);
         let mut build = || {
             let format = BlockFormat { bits: 4, block: 32, ..any_format(&mut case) };

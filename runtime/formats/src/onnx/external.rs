@@ -5,15 +5,15 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
-use megenginelite_graph::{Error, Result, error};
+use megenginelite_graph::{AlignedBytes, Error, Result, error};
 
 use super::proto::{External, Tensor};
 use super::wire::fields;
 use crate::quoted;
 
-/// Opens the bytes that `external` names, after checking that the file really has `length` of them there.
-pub fn open(folder: Option<&Path>, external: &External, length: u64) -> Result<impl Read + use<>> {
-    let (location, shown) = (external.location, quoted(external.location));
+/// The `count` bytes that `external` names, and their file. Allocates only once that has shown that it has them.
+pub fn read(folder: Option<&Path>, external: &External, count: usize) -> Result<(AlignedBytes, File)> {
+    let (location, shown, length) = (external.location, quoted(external.location), count as u64);
     let Some(folder) = folder else {
         return Err(error!(
             InvalidModel,
@@ -33,7 +33,9 @@ pub fn open(folder: Option<&Path>, external: &External, length: u64) -> Result<i
         ));
     }
     file.seek(SeekFrom::Start(external.offset)).map_err(|error| unreadable(location, &error))?;
-    Ok(file.take(length))
+    let mut bytes = AlignedBytes::zeroed(count)?;
+    file.read_exact(&mut bytes).map_err(|error| unreadable(location, &error))?;
+    Ok((bytes, file))
 }
 
 /// The messages that can lead to a tensor.
@@ -79,7 +81,7 @@ pub fn external_files(model: &[u8]) -> Result<Vec<PathBuf>> {
     Ok(locations.into_iter().map(PathBuf::from).collect())
 }
 
-pub fn unreadable(location: &str, error: &std::io::Error) -> Error {
+fn unreadable(location: &str, error: &std::io::Error) -> Error {
     error!(Io, "cannot read external data {}, expected beside the model: {error}", quoted(location))
 }
 

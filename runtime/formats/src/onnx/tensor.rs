@@ -1,7 +1,5 @@
 //! Stored tensors, in each of ONNX's forms. The bytes go straight from the file to their final place.
 
-use std::io::Read;
-
 use megenginelite_graph::{AlignedBytes, Constant, DType, Result, Tensor, TensorType, ensure, error, shape};
 
 use super::element::{ElementType, Narrow};
@@ -44,11 +42,18 @@ pub fn load(proto: &proto::Tensor, options: &ReadOptions) -> Result<Stored> {
 
 /// The bytes of `proto` as a tensor of type `ty`.
 fn plain(proto: &proto::Tensor, ty: TensorType, options: &ReadOptions) -> Result<Constant> {
-    let in_file = proto.raw.filter(|_| ty.dtype() != DType::Bool && proto.external.is_none());
-    if let Some(constant) = in_file.and_then(|raw| options.file.as_ref()?.constant(&ty, raw)) {
+    let model = options.file.as_ref().filter(|_| ty.dtype() != DType::Bool);
+    let mut bytes = if let Some(place) = &proto.external {
+        let (bytes, file) = external::read(options.folder.as_deref(), place, ty.bytes())?;
+        if let Some(constant) = model.and_then(|model| model.external(place.location, file, place.offset, &ty, &bytes)) {
+            return Ok(constant);
+        }
+        bytes
+    } else if let Some(constant) = model.and_then(|model| model.constant(&ty, proto.raw?)) {
         return Ok(constant);
-    }
-    let mut bytes = read_bytes(proto, ty.dtype(), ty.bytes(), options)?;
+    } else {
+        read_bytes(proto, ty.dtype(), ty.bytes())?
+    };
     if ty.dtype() == DType::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
@@ -85,13 +90,7 @@ fn checked_type(dtype: DType, dims: &[i64], options: &ReadOptions) -> Result<Ten
 }
 
 /// Allocates only once the file has shown that it can fill `length` bytes.
-fn read_bytes(proto: &proto::Tensor, dtype: DType, length: usize, options: &ReadOptions) -> Result<AlignedBytes> {
-    if let Some(place) = &proto.external {
-        let mut file = external::open(options.folder.as_deref(), place, length as u64)?;
-        let mut bytes = AlignedBytes::zeroed(length)?;
-        file.read_exact(&mut bytes).map_err(|error| external::unreadable(place.location, &error))?;
-        return Ok(bytes);
-    }
+fn read_bytes(proto: &proto::Tensor, dtype: DType, length: usize) -> Result<AlignedBytes> {
     let mut found = 0;
     for_each_piece(proto, dtype, &mut |piece| found += piece.len())?;
     ensure!(found == length, InvalidModel, "{dtype}{:?} takes {length} bytes, but the file holds {found}", proto.dims);

@@ -8,13 +8,13 @@ use crate::steps::indexing::Indices;
 use crate::steps::{Split, map};
 use crate::weights::Compact;
 
-/// `data` if it is quantized, or has 16 bits and is packed for a product anyway.
+/// `data` if it is quantized, or fits 16 bits and is packed for a product anyway.
 pub fn table(planner: &Planner, data: &Operand) -> Option<Compact> {
     let constant = planner.whole_constant(data).filter(|constant| constant.ty().shape() == data.layout.shape)?;
     if let Some(table) = Compact::of_blocks(planner.set, &constant, false) {
         return Some(table);
     }
-    let table = data.dtype.is_half().then(|| Compact::of_floats(planner.set, &constant, false))??;
+    let table = constant.exact_half().and_then(|_| Compact::of_floats(planner.set, &constant, false))?;
     let shares = |step: &Step| {
         let right = step.inputs.get(1).filter(|_| matches!(step.op, Op::MatMul(_)));
         let Some(Buffer::Constant(right)) = right.and_then(|right| planner.schedule.buffers.get(right.buffer)) else {

@@ -18,7 +18,7 @@ pub fn weights(planner: &Planner, right: &Constant) -> Option<Compact> {
     // With bf16 as the precision, the usual panels have 16 bits too.
     let keeps_halves = || {
         let is_large = right.ty().count() >= NARROW_WEIGHTS;
-        is_large && planner.gemm(right.ty().dtype()).words == Words::F32 && right.before_widening().is_some()
+        is_large && planner.gemm(right.ty().dtype()).words == Words::F32 && right.exact_half().is_some()
     };
     Compact::of_blocks(planner.set, right, true)
         .or_else(|| keeps_halves().then(|| Compact::of_floats(planner.set, right, true))?)
