@@ -82,7 +82,14 @@ impl ModelFile {
 
     /// The same for `bytes` that were read from `start` on in `file`, which the model calls `name`.
     #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
-    pub(crate) fn external(&self, name: &str, file: File, start: u64, ty: &TensorType, bytes: &[u8]) -> Option<Constant> {
+    pub(crate) fn external(
+        &self,
+        name: &str,
+        file: File,
+        start: u64,
+        ty: &TensorType,
+        bytes: &[u8],
+    ) -> Option<Constant> {
         let opened = file.metadata().ok().filter(|it| it.len() >= LARGE_FILE as u64 && bytes.len() >= LARGE_TENSOR)?;
         let mut files = self.external.lock().unwrap_or_else(PoisonError::into_inner);
         if files.len() < MOST_EXTERNAL_FILES {

@@ -7,7 +7,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::constant::digest;
-use crate::halves::Halves;
+use crate::half_floats::Halves;
 use crate::schedule::Layout;
 use crate::{Constant, DType, Element, Expr, Op, Result, Tensor, TensorType, ensure, with_element};
 

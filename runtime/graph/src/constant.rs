@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::blocks::{BlockData, BlockFormat, BlockMatrix};
-use crate::halves::Halves;
+use crate::half_floats::Halves;
 use crate::{DType, Element, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Term, ensure, reference};
 
 /// Up to this many elements, a constant is computed at once and known by its content.

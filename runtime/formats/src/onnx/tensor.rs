@@ -45,7 +45,8 @@ fn plain(proto: &proto::Tensor, ty: TensorType, options: &ReadOptions) -> Result
     let model = options.file.as_ref().filter(|_| ty.dtype() != DType::Bool);
     let mut bytes = if let Some(place) = &proto.external {
         let (bytes, file) = external::read(options.folder.as_deref(), place, ty.bytes())?;
-        if let Some(constant) = model.and_then(|model| model.external(place.location, file, place.offset, &ty, &bytes)) {
+        if let Some(constant) = model.and_then(|model| model.external(place.location, file, place.offset, &ty, &bytes))
+        {
             return Ok(constant);
         }
         bytes
