@@ -17,7 +17,7 @@ import onnx.parser
 import onnxruntime
 from cases import save_case, save_index
 from ml_cases import feature_operators, linear_models, support_vector_machines, tree_ensembles
-from packed_cases import blocked_weights, experts, grouped_columns, quantized_experts
+from packed_cases import accuracy_levels, blocked_weights, experts, grouped_columns, quantized_experts
 from rare_cases import batch_statistics, packed_formats, precursors, retired, small_floats
 from small_models import (
     MICROSOFT,
@@ -543,6 +543,7 @@ def main(root: Path) -> None:
         support_vector_machines,
         tree_ensembles,
         grouped_columns,
+        accuracy_levels,
         blocked_weights,
         experts,
         quantized_experts,
