@@ -212,8 +212,11 @@ impl Kernel {
 
     fn new(specification: &Specification) -> Self {
         let Specification { family, ref label, block, ref configuration, argument_bytes, is_indirect } = *specification;
-        let (parameter, argument) =
-            if is_indirect { ("* __restrict__ args", "megenginelite::fetch_arguments(args)") } else { (" args", "args") };
+        let (parameter, argument) = if is_indirect {
+            ("* __restrict__ args", "megenginelite::fetch_arguments(args)")
+        } else {
+            (" args", "args")
+        };
         let Family { name: function, arguments, .. } = family;
         let Block { threads, shared_bytes, resident, cluster } = block;
         let cluster = if cluster > 1 { format!("__cluster_dims__({cluster}, 1, 1) ") } else { String::new() };
@@ -263,7 +266,8 @@ pub(crate) fn preamble(target: Option<&Target>, headers: impl IntoIterator<Item 
     // The namespace keeps our names apart from those that the compilers predeclare.
     let mut text = definitions(target) + "\nnamespace megenginelite {\n";
     for Header { name, text: body } in included {
-        let body = std::env::var("KERNELS").map_or(body.into(), |dir| std::fs::read_to_string(format!("{dir}/{name}")).unwrap()); // TEMPORARY
+        let body = std::env::var("KERNELS")
+            .map_or(body.into(), |dir| std::fs::read_to_string(format!("{dir}/{name}")).unwrap()); // TEMPORARY
         let _ = write!(text, "\n// ---- {name}\n{body}");
     }
     text + "\n}\n"

@@ -62,8 +62,9 @@ impl Lowering<'_> {
             let copy = expr.is_identity().then(|| {
                 (Expr::identity(bits), [&inputs[0], output].map(|operand| Operand { dtype: bits, ..operand.clone() }))
             });
-            let (expr, inputs, output) =
-                copy.as_ref().map_or((expr, inputs, output), |(expr, [from, to])| (expr, std::slice::from_ref(from), to));
+            let (expr, inputs, output) = copy
+                .as_ref()
+                .map_or((expr, inputs, output), |(expr, [from, to])| (expr, std::slice::from_ref(from), to));
             let walk = Walk::flat([output].into_iter().chain(inputs).collect());
             let widest = walk.operands.iter().map(|operand| operand.dtype.size()).max().unwrap_or(1);
             // A width that followed the cache's length would take another kernel, and so another graph, at each token.
@@ -78,8 +79,10 @@ impl Lowering<'_> {
         // Two runs at a time keep enough loads in flight, where there is work to spare.
         let runs = if most_runs >= 8 * self.full_load() { 2 } else { 1 };
         let parts = format!("MapParts<{}>", EXPRESSION_NAMES[..maps.len()].join(", "));
-        let threads = if self.decodes { most_runs.div_ceil(runs).next_power_of_two() } else { most_runs.div_ceil(runs) };
-        let mut call = Call::flat(&MAP, dtype, threads, configuration.alias("Parts", parts).number("RUNS", runs), arguments);
+        let threads =
+            if self.decodes { most_runs.div_ceil(runs).next_power_of_two() } else { most_runs.div_ceil(runs) };
+        let mut call =
+            Call::flat(&MAP, dtype, threads, configuration.alias("Parts", parts).number("RUNS", runs), arguments);
         call.grid[1] = maps.len();
         self.launch(call);
     }

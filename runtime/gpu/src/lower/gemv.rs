@@ -12,12 +12,8 @@ use crate::compile::{Block, Configuration, Family, header};
 use crate::target::Unit;
 use crate::{Result, Target};
 
-static GEMV: Family = Family {
-    name: "gemv",
-    arguments: "GemvArguments",
-    headers: &[header!("blocks.h"), header!("gemv.h")],
-    cost: 4,
-};
+static GEMV: Family =
+    Family { name: "gemv", arguments: "GemvArguments", headers: &[header!("blocks.h"), header!("gemv.h")], cost: 4 };
 
 /// That one block multiplies.
 const BLOCK_ROWS: usize = 4;
@@ -101,13 +97,22 @@ impl FewRows {
         let loads = if multiplier != Multiplier::Dense { knob("QLOADS", 8) } else { knob("LOADS", 8) };
         let lanes = (3..).map(|power| 1 << power).take_while(|&lanes| lanes <= threads / wave * most_wave_lanes);
         let candidates = lanes.flat_map(|lanes| {
-            let teams = move |&columns| Teams { lanes, wave_lanes: most_wave_lanes.min(lanes), columns, depth: loads / columns };
+            let teams = move |&columns| Teams {
+                lanes,
+                wave_lanes: most_wave_lanes.min(lanes),
+                columns,
+                depth: loads / columns,
+            };
             widths.iter().map(teams).filter(|teams| teams.columns * self.rows_per_block <= teams.lanes)
         });
         let time = |teams: &Teams| {
             let rounds = columns.div_ceil(threads / teams.lanes * teams.columns);
             let steps = self.chunks.div_ceil(teams.lanes * teams.depth);
-            let chunks = if multiplier == Multiplier::Unit { steps * teams.depth } else { self.chunks.div_ceil(teams.wave_lanes).min(steps * teams.depth) };
+            let chunks = if multiplier == Multiplier::Unit {
+                steps * teams.depth
+            } else {
+                self.chunks.div_ceil(teams.wave_lanes).min(steps * teams.depth)
+            };
             let waiting = 16 * steps + if teams.lanes > teams.wave_lanes { 6 } else { 0 };
             rounds * (waiting + chunks * (teams.columns + 1) * chunk_time + teams.columns)
         };
@@ -123,7 +128,9 @@ impl Lowering<'_> {
         let copy = Expr::identity(a.dtype);
         let (expr, inputs, norm) = match feed {
             Some(Step { op: Op::Map(expr), inputs, .. }) => (expr, &inputs[..], None),
-            Some(Step { op: Op::Norm(norm), inputs, .. }) => (&copy, &inputs[..1], Some((norm, &inputs[1], &inputs[2]))),
+            Some(Step { op: Op::Norm(norm), inputs, .. }) => {
+                (&copy, &inputs[..1], Some((norm, &inputs[1], &inputs[2])))
+            }
             _ => (&copy, &step.inputs[..1], None),
         };
         let walk = Walk::along_last([a].into_iter().chain(inputs).collect());
@@ -138,13 +145,17 @@ impl Lowering<'_> {
         };
         let multiplier = match blocks {
             None => Multiplier::Dense,
-            Some(blocks) if a.dtype == DType::F16 && self.target.cuda_arch >= 80 && codes_pair_up(blocks) => Multiplier::Unit,
+            Some(blocks) if a.dtype == DType::F16 && self.target.cuda_arch >= 80 && codes_pair_up(blocks) => {
+                Multiplier::Unit
+            }
             Some(_) => Multiplier::Quantized,
         };
-        let is_paired = multiplier == Multiplier::Unit || (self.multiplies_pairs(a.dtype) && blocks.is_none_or(codes_pair_up));
+        let is_paired =
+            multiplier == Multiplier::Unit || (self.multiplies_pairs(a.dtype) && blocks.is_none_or(codes_pair_up));
         let columns_per_block = n.div_ceil((per_unit * self.target.compute_units).div_ceil(row_blocks));
         let columns_per_block = columns_per_block.next_multiple_of(if multiplier == Multiplier::Unit { 16 } else { 1 });
-        let Teams { lanes, wave_lanes, columns, depth } = product.teams(threads, columns_per_block, multiplier, self.target.wave);
+        let Teams { lanes, wave_lanes, columns, depth } =
+            product.teams(threads, columns_per_block, multiplier, self.target.wave);
 
         let (configuration, arguments) = match &blocks {
             Some(blocks) => {
@@ -175,8 +186,15 @@ impl Lowering<'_> {
             .pointer(norm.map(|(.., bias)| bias))
             .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block]);
         let label = blocks.map_or(String::new(), |blocks| format!("q{}_", blocks.format.bits)) + type_name(a.dtype);
-        let resident = if rows_per_block > 1 { 2 } else if blocks.is_some() { knob("QRESIDENT", 2) } else { knob("RESIDENT", 3) };
-        let (block, grid) = (Block { shared_bytes, resident, ..Block::of(threads) }, [n.div_ceil(columns_per_block), row_blocks]);
+        let resident = if rows_per_block > 1 {
+            2
+        } else if blocks.is_some() {
+            knob("QRESIDENT", 2)
+        } else {
+            knob("RESIDENT", 3)
+        };
+        let (block, grid) =
+            (Block { shared_bytes, resident, ..Block::of(threads) }, [n.div_ceil(columns_per_block), row_blocks]);
         self.launch(Call { family: &GEMV, label, block, configuration, arguments, grid });
         Ok(())
     }

@@ -33,7 +33,8 @@ pub(super) fn count_uses(schedule: &Schedule) -> Vec<u32> {
 
 /// The start of `steps`: one step, a step and the one that it may feed, or small maps that are independent.
 pub(super) fn next_group<'a>(steps: &'a [Arc<Step>], schedule: &Schedule, uses: &[u32]) -> &'a [Arc<Step>] {
-    let feeds = |position: usize| steps.get(position + 1).is_some_and(|next| may_feed(&steps[position], next, schedule, uses));
+    let feeds =
+        |position: usize| steps.get(position + 1).is_some_and(|next| may_feed(&steps[position], next, schedule, uses));
     if feeds(0) {
         return &steps[..2];
     }

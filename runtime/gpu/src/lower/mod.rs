@@ -123,7 +123,13 @@ impl<'a> Lowering<'a> {
 
     fn finish(self, steps: &[Step]) -> Result<Lowered> {
         let (Self { locals, launches, problem, .. }, last) = (self, &steps[steps.len() - 1].output);
-        Ok(Lowered { steps: steps.len(), output: TensorType::new(last.dtype, &last.layout.shape[..])?, locals, launches, problem })
+        Ok(Lowered {
+            steps: steps.len(),
+            output: TensorType::new(last.dtype, &last.layout.shape[..])?,
+            locals,
+            launches,
+            problem,
+        })
     }
 
     /// All the trips of a loop as one launch, if that is possible and quicker.
@@ -177,7 +183,8 @@ impl<'a> Lowering<'a> {
     /// Packed weights are found by their row, and may be more.
     fn check_sizes(&self, steps: &[Step]) -> Result<()> {
         let is_packed = |operand: &&Operand| {
-            self.blocks.is_some_and(|blocks| self.is_constant(operand) && operand.layout.end() == blocks.rows * blocks.depth)
+            self.blocks
+                .is_some_and(|blocks| self.is_constant(operand) && operand.layout.end() == blocks.rows * blocks.depth)
         };
         let mut operands = steps.iter().flat_map(Step::operands).filter(|operand| !is_packed(operand));
         operands.try_for_each(|operand| check_size(operand.layout.end()))?;
@@ -240,7 +247,8 @@ impl<'a> Lowering<'a> {
         let Call { family, label, block, configuration, arguments, grid } = call;
         let (words, pointers) = arguments.finish();
         let argument_bytes = 8 * words.len();
-        let kernel = self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
+        let kernel =
+            self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
         Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
     }
 

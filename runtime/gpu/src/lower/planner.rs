@@ -69,7 +69,8 @@ impl Planner {
             let (first_stage, mut position, mut launches) = (plan.stages.len(), steps.start, 0);
             let body = &schedule.steps[steps.clone()];
             if schedule.loops.iter().any(|repeated| repeated.steps == steps)
-                && let Some(lowered) = Lowering::lower_loop(body, trips, schedule, &self.target, &mut self.kernels, choose)?
+                && let Some(lowered) =
+                    Lowering::lower_loop(body, trips, schedule, &self.target, &mut self.kernels, choose)?
             {
                 plan.lowered_bytes += lowered.host_bytes();
                 add_stage(&mut plan, lowered.into(), position, body);
@@ -237,8 +238,9 @@ fn for_each_use(plan: &Plan, mut touch: impl FnMut(usize, usize)) {
 fn list_weights(plan: &mut Plan) {
     let mut is_read = vec![false; plan.slots.len()];
     for_each_use(plan, |_, slot| is_read[slot] = true);
-    let is_weight =
-        |&slot: &usize| is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. });
+    let is_weight = |&slot: &usize| {
+        is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. })
+    };
     plan.weights = (0..plan.slots.len()).filter(is_weight).collect();
 }
 

@@ -80,7 +80,10 @@ impl Recurrence {
                 let is_float = left.dtype == weights.dtype && left.dtype.accumulator() == DType::F32;
                 let are_whole_chunks = [weights.layout.shape[0], left.layout.offset].map(|n| n % chunk_of(left.dtype));
                 let is_plain = schedule.constant(weights).is_some_and(|weights| weights.blocks().is_none());
-                is_float && is_plain && are_whole_chunks == [0; 2] && left.layout.shape == [batch, weights.layout.shape[0]]
+                is_float
+                    && is_plain
+                    && are_whole_chunks == [0; 2]
+                    && left.layout.shape == [batch, weights.layout.shape[0]]
             }
             _ => false,
         };
@@ -100,7 +103,9 @@ impl Recurrence {
                 return None;
             }
         }
-        (!this.states.is_empty() && this.local_bytes <= MOST_LOCAL_BYTES).then_some(this)?.spread(steps, schedule, target)
+        (!this.states.is_empty() && this.local_bytes <= MOST_LOCAL_BYTES)
+            .then_some(this)?
+            .spread(steps, schedule, target)
     }
 
     /// Gives each buffer that the steps write a local row.
@@ -128,8 +133,10 @@ impl Recurrence {
         let motion = moving.map_or(Some([0; 2]), |moving| motion(moving, self.trips))?;
         i32::try_from(batch_stride.max(columns * column_stride)).ok()?;
 
-        let shares_bytes = |(buffer, _): &&(usize, Local)| holder(*buffer, schedule) == holder(operand.buffer, schedule);
-        let found = written.iter().find(|(buffer, _)| *buffer == operand.buffer).or_else(|| written.iter().find(shares_bytes));
+        let shares_bytes =
+            |(buffer, _): &&(usize, Local)| holder(*buffer, schedule) == holder(operand.buffer, schedule);
+        let found =
+            written.iter().find(|(buffer, _)| *buffer == operand.buffer).or_else(|| written.iter().find(shares_bytes));
         let Some(&(writer, mut local)) = found else {
             return Some(Row { batch_stride, column_stride, motion, local: None, is_global: true });
         };
@@ -158,11 +165,14 @@ impl Recurrence {
             let total: usize = held_bytes.iter().sum();
             let holds = 2 * self.local_bytes + total + (2 << 10) <= target.shared_bytes;
             let waiting = 100 * steps.len() + if cluster > 1 { 200 * held_bytes.len() } else { 0 };
-            let time = (self.batch * cluster).div_ceil(target.compute_units) * (waiting + total / if holds { 150 } else { 80 });
+            let time = (self.batch * cluster).div_ceil(target.compute_units)
+                * (waiting + total / if holds { 150 } else { 80 });
             (time, cluster, holds.then_some(held_bytes))
         };
         // A block that is ahead would overwrite a state that another's later steps still read.
-        let writes_state = |step: &Arc<Step>| matches!((&step.op, &schedule.buffers[step.output.buffer]), (Op::MatMul(_), Buffer::Moving(_)));
+        let writes_state = |step: &Arc<Step>| {
+            matches!((&step.op, &schedule.buffers[step.output.buffer]), (Op::MatMul(_), Buffer::Moving(_)))
+        };
         let can_share = target.cuda_arch == 90 && !steps[..steps.len() - 1].iter().any(writes_state);
         let clusters: &[usize] = if can_share { &[1, 2, 4, LANES] } else { &[1] };
         let (time, cluster, held_bytes) = clusters.iter().copied().map(with_cluster).min()?;
@@ -173,7 +183,8 @@ impl Recurrence {
 
 /// Appends a `LoopOperand`.
 fn bind(arguments: Arguments, operand: &Operand, row: Row) -> Arguments {
-    let [start, parity] = row.local.map_or([0; 2], |local| [local.start + operand.layout.offset * operand.dtype.size(), local.parity]);
+    let [start, parity] =
+        row.local.map_or([0; 2], |local| [local.start + operand.layout.offset * operand.dtype.size(), local.parity]);
     let [trip_stride, trip_mask] = row.motion.map(|number| number as usize);
     let numbers = [row.batch_stride, trip_stride, trip_mask, row.column_stride, start, parity];
     arguments.pointer(row.is_global.then_some(operand)).ints(&numbers)
@@ -181,7 +192,8 @@ fn bind(arguments: Arguments, operand: &Operand, row: Row) -> Arguments {
 
 impl Lowering<'_> {
     pub(super) fn recurrence(&mut self, plan: &Recurrence, steps: &[Step]) -> Result<()> {
-        let (mut configuration, mut arguments, mut types) = (Configuration::default(), Arguments::default(), Vec::new());
+        let (mut configuration, mut arguments, mut types) =
+            (Configuration::default(), Arguments::default(), Vec::new());
         let all: Vec<_> = steps.iter().flat_map(Step::operands).collect();
         let (mut held_bytes, mut shared_bytes) = (plan.held_bytes.iter().flatten(), 2 * plan.local_bytes);
         for (step, name) in steps.iter().zip(EXPRESSION_NAMES) {
@@ -193,7 +205,11 @@ impl Lowering<'_> {
             };
             let (output, is_epilogue) = (&step.output, step.op.epilogue().is_some());
             let columns = output.layout.count() / plan.batch;
-            let walk = Walk::new([output].into_iter().chain(inputs).collect(), &[1, columns], vec![vec![0, 2]; 1 + inputs.len()]);
+            let walk = Walk::new(
+                [output].into_iter().chain(inputs).collect(),
+                &[1, columns],
+                vec![vec![0, 2]; 1 + inputs.len()],
+            );
             let expression = Expression { expr, walk, width: 1, is_epilogue };
             configuration = configuration.nested(name, expression.members());
             // C++ has no empty arrays.
@@ -206,8 +222,13 @@ impl Lowering<'_> {
                 continue;
             }
             let (left, weights) = (&step.inputs[0], self.packed_columns(&step.inputs[1])?);
-            types.push(format!("ProductStep<{name}, {local}, {}, {}>", type_name(left.dtype), self.multiplies_pairs(left.dtype)));
-            let (row_bytes, chunks) = (weights.layout.strides[0] * left.dtype.size(), left.layout.shape[1] / chunk_of(left.dtype));
+            types.push(format!(
+                "ProductStep<{name}, {local}, {}, {}>",
+                type_name(left.dtype),
+                self.multiplies_pairs(left.dtype)
+            ));
+            let (row_bytes, chunks) =
+                (weights.layout.strides[0] * left.dtype.size(), left.layout.shape[1] / chunk_of(left.dtype));
             let numbers = [row_bytes, chunks, columns.div_ceil(plan.cluster), shared_bytes];
             arguments = bind(arguments, left, row(left)).pointer(&weights).ints(&numbers);
             shared_bytes += held_bytes.next().unwrap_or(&0);
@@ -215,7 +236,13 @@ impl Lowering<'_> {
         for &(position, local) in &plan.states {
             let mut whole = all[position].clone();
             whole.layout.offset = 0;
-            let row = Row { batch_stride: local.bytes, column_stride: local.bytes, motion: [0; 2], local: Some(local), is_global: true };
+            let row = Row {
+                batch_stride: local.bytes,
+                column_stride: local.bytes,
+                motion: [0; 2],
+                local: Some(local),
+                is_global: true,
+            };
             arguments = bind(arguments, &whole, row);
         }
         let configuration = configuration
