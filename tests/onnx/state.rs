@@ -20,14 +20,16 @@ fn best(row: &[f64]) -> i64 {
 
 /// Checks each step, and returns how often the model was traced.
 fn decode(folder: &Path, with_state: bool) -> usize {
-    let device = std::env::var("MEGENGINELITE_TEST_DEVICE").map_or(Device::Cpu, |name| Device::open(name.parse().unwrap()).unwrap());
+    let device = std::env::var("MEGENGINELITE_TEST_DEVICE")
+        .map_or(Device::Cpu, |name| Device::open(name.parse().unwrap()).unwrap());
     let mut options = Options { device, ..Options::default() };
     if with_state {
         (options.state.usual_names, options.state.last_position) = (true, vec!["logits".into()]);
     }
     let model = Model::open(&folder.join("model.onnx"), None, options).unwrap();
     let mut session = Session::new(model.clone(), Some(1), None).unwrap();
-    let [prompt, mask, expected] = ["prompt", "mask", "logits"].map(|name| read_npy(&folder.join(format!("{name}.npy"))));
+    let [prompt, mask, expected] =
+        ["prompt", "mask", "logits"].map(|name| read_npy(&folder.join(format!("{name}.npy"))));
     let [_, batch, vocabulary] = expected.shape()[..] else { panic!("the logits are {}", expected.ty()) };
     let mut tokens = prompt.to_vec::<i64>().unwrap();
     let mut mask: Vec<_> = mask.to_vec::<i64>().unwrap().chunks(prompt.shape()[1]).map(<[_]>::to_vec).collect();
@@ -35,7 +37,8 @@ fn decode(folder: &Path, with_state: bool) -> usize {
 
     for (step, expected) in expected.to_vec::<f64>().unwrap().chunks(batch * vocabulary).enumerate() {
         let (new, total) = (tokens.len() / batch, mask[0].len());
-        let positions: Vec<i64> = mask.iter().flat_map(|row| (total - new..total).map(|at| row[..at].iter().sum())).collect();
+        let positions: Vec<i64> =
+            mask.iter().flat_map(|row| (total - new..total).map(|at| row[..at].iter().sum())).collect();
         let input = |name: &str| match name {
             "input_ids" => integers(DType::I64, &[batch, new], &tokens),
             "attention_mask" => integers(DType::I64, &[batch, total], &mask.concat()),

@@ -29,7 +29,10 @@ const LARGE_TABLES: usize = 16 << 10;
 enum Run {
     Direct(Identity, Addresses),
     /// Any plan that decodes with these launches, and has its arguments at this address.
-    Indirect { launches: u128, arguments: u64 },
+    Indirect {
+        launches: u128,
+        arguments: u64,
+    },
 }
 
 impl Run {

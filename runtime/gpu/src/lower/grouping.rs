@@ -5,7 +5,8 @@ use std::sync::Arc;
 use megenginelite_graph::schedule::{Buffer, Step};
 use megenginelite_graph::{Op, Schedule};
 
-use super::elementwise::{MOST_MAPS, SMALL_MAP};
+use super::elementwise::SMALL_MAP;
+use super::expression::EXPRESSION_NAMES;
 use super::gemv::MOST_ROWS;
 
 /// As [`Plan::decodes`](crate::plan::Plan::decodes). The trips of a loop would each need arguments of their own.
@@ -14,7 +15,7 @@ pub(super) fn decodes(schedule: &Schedule) -> bool {
 }
 
 /// The buffer that holds the bytes of `buffer`.
-fn holder(buffer: usize, schedule: &Schedule) -> usize {
+pub(super) fn holder(buffer: usize, schedule: &Schedule) -> usize {
     match &schedule.buffers[buffer] {
         Buffer::Moving(moving) => moving.within,
         _ => buffer,
@@ -32,12 +33,13 @@ pub(super) fn count_uses(schedule: &Schedule) -> Vec<u32> {
 
 /// The start of `steps`: one step, a step and the one that it may feed, or small maps that are independent.
 pub(super) fn next_group<'a>(steps: &'a [Arc<Step>], schedule: &Schedule, uses: &[u32]) -> &'a [Arc<Step>] {
-    let feeds = |position: usize| steps.get(position + 1).is_some_and(|next| may_feed(&steps[position], next, schedule, uses));
+    let feeds =
+        |position: usize| steps.get(position + 1).is_some_and(|next| may_feed(&steps[position], next, schedule, uses));
     if feeds(0) {
         return &steps[..2];
     }
     // Elsewhere, which maps are small would follow the shape, and each combination would be a kernel to compile.
-    let candidates = if decodes(schedule) { steps.len().min(MOST_MAPS) } else { 0 };
+    let candidates = if decodes(schedule) { steps.len().min(EXPRESSION_NAMES.len()) } else { 0 };
     let joins = |&position: &usize| {
         let step = &steps[position];
         let is_read = |earlier: &Arc<Step>| step.inputs.iter().any(|input| input.buffer == earlier.output.buffer);

@@ -76,13 +76,7 @@ impl Lowering<'_> {
     }
 
     /// `output` is `[picks, rows of each, depth]`.
-    fn dequantize(
-        &mut self,
-        constant: &Operand,
-        blocks: &BlockLayout,
-        indices: Option<&Operand>,
-        output: &Operand,
-    ) {
+    fn dequantize(&mut self, constant: &Operand, blocks: &BlockLayout, indices: Option<&Operand>, output: &Operand) {
         let layout = &output.layout;
         let is_aligned = layout.strides[2] == 1 && blocks.depth.is_multiple_of(8) && layout.offset.is_multiple_of(8);
         let width = if is_aligned { 8 } else { 1 };
@@ -92,7 +86,8 @@ impl Lowering<'_> {
             .number("V", width);
         let arguments = Arguments::default().view(output, &layout.strides);
         let arguments = self.bind_blocks(arguments, constant, blocks).pointer(indices);
-        let arguments = if indices.is_some() { arguments.slot(self.add_slot(Local::Fault), 0) } else { arguments.word(0) };
+        let arguments =
+            if indices.is_some() { arguments.slot(self.add_slot(Local::Fault), 0) } else { arguments.word(0) };
         let (count, rows) = (layout.count() / width, layout.shape[1]);
         let arguments = arguments.divisors(&[blocks.depth / width, rows]).ints(&[blocks.rows / rows, count]);
         self.launch(Call::flat(&DEQUANTIZE, output.dtype, count, configuration, arguments));

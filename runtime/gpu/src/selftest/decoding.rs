@@ -29,18 +29,27 @@ pub(super) fn few_rows(m: &mut Maker) -> Result<()> {
 }
 
 /// `[rows, depth]`, with zero points of this dtype.
-pub(super) fn quantized(m: &mut Maker, shape: [usize; 2], format: BlockFormat, zero_points: Option<DType>) -> Result<Value> {
+pub(super) fn quantized(
+    m: &mut Maker,
+    shape: [usize; 2],
+    format: BlockFormat,
+    zero_points: Option<DType>,
+) -> Result<Value> {
     let blocks = shape[0] * shape[1].div_ceil(format.block);
     let spread = 1.7 / (shape[1] as f64).sqrt() / if format.codebook.is_some() { 1.0 } else { format.middle().into() };
-    let (codes, scales) = (m.constant(U8, &[blocks * format.block_bytes()], 1.0)?, m.constant(m.dtype, &[blocks], spread)?);
+    let (codes, scales) =
+        (m.constant(U8, &[blocks * format.block_bytes()], 1.0)?, m.constant(m.dtype, &[blocks], spread)?);
     let zero_point = |dtype: DType| {
         let fraction = if dtype.is_float() { 0.3 } else { 0.0 };
         m.b.generate(dtype, &[blocks], |at| Scalar::Float((at * 7 % (1 << format.bits)) as f64 + fraction))
     };
     let zero_points = zero_points.map(zero_point).transpose()?;
     let constant = |value| m.b.as_constant(value).cloned().ok_or_else(|| error!(Internal, "a weight is not constant"));
-    let data =
-        BlockData { codes: constant(codes)?, scales: constant(scales)?, zero_points: zero_points.map(constant).transpose()? };
+    let data = BlockData {
+        codes: constant(codes)?,
+        scales: constant(scales)?,
+        zero_points: zero_points.map(constant).transpose()?,
+    };
     m.b.constant(Constant::from_blocks(m.dtype, shape, format, data)?)
 }
 
@@ -74,7 +83,11 @@ pub(super) fn packed_weights(m: &mut Maker) -> Result<()> {
 
 pub(super) fn few_queries(m: &mut Maker) -> Result<()> {
     // The batch, queries, heads, key heads, keys, and the sizes of a key and a value.
-    let shapes = [([1, 1, 2, 1, 70, 64, 64], None), ([2, 2, 6, 2, 1100, 40, 56], Some(1098)), ([1, 1, 3, 1, 600, 256, 256], None)];
+    let shapes = [
+        ([1, 1, 2, 1, 70, 64, 64], None),
+        ([2, 2, 6, 2, 1100, 40, 56], Some(1098)),
+        ([1, 1, 3, 1, 600, 256, 256], None),
+    ];
     for (shape @ [batch, queries, heads, key_heads, keys, depth, width], causal) in shapes {
         m.output(format!("{shape:?}"), |m| {
             // The second head sees no key, and the others none of the first ones.
