@@ -5,6 +5,10 @@
 DEVICE bool arrives_last(u32* counters, u32* shared) {
     // From gfx90a on, a barrier does not wait for a wave's stores, and thread 0's fence waits only for its own.
     if (API == API_HIP) __threadfence();
+#if API == API_HIP && defined(__clang__)
+    // If the stores are done by then, hiprtc 6.3 drops the fence's wait for gfx942's write-back. It cannot drop this one.
+    if (WAVE == 64) asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
     __syncthreads();
     if (threadIdx.x == 0) {
         __threadfence();
