@@ -5,7 +5,7 @@
 With RAY_ADDRESS set it joins that cluster, whose nodes must all reach both folders; otherwise it starts one here.
 Ray Data splits the work, restarts a worker that dies, and repeats only the batches that were lost.
 
-Needs, on every node: megenginelite-hip 'ray[data]' tokenizers huggingface_hub
+Needs, on every node: megenginelite-hip 'ray[data]' 'tokenizers>=1' huggingface_hub
 """
 
 import argparse
@@ -16,7 +16,7 @@ import pyarrow as pa
 import ray
 from huggingface_hub import snapshot_download
 from megenginelite.onnxruntime import InferenceSession, SessionOptions
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 MODEL_FILES = ["onnx/model.onnx", "tokenizer.json"]
 MAX_TOKENS = 256
@@ -32,14 +32,13 @@ class Embedder:
         # CUDA's name also selects an AMD GPU.
         providers = ["CUDAExecutionProvider" if use_gpu else "CPUExecutionProvider"]
         self.session = InferenceSession(folder / MODEL_FILES[0], options, providers)
-        self.tokenizer = Tokenizer.from_file(str(folder / MODEL_FILES[1]))
-        self.tokenizer.enable_truncation(MAX_TOKENS)
-        self.tokenizer.enable_padding()
+        self.tokenizer = Tokenizer.from_file(str(folder / MODEL_FILES[1])).compile()
         self.column = column
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         """Adds the column `embedding`: the mean of each sentence's tokens, of length 1. No text counts as empty."""
-        sentences = self.tokenizer.encode_batch([text or "" for text in rows[self.column].to_pylist()])
+        texts = [text or "" for text in rows[self.column].to_pylist()]
+        sentences = self.tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(MAX_TOKENS))
         mask = np.array([sentence.attention_mask for sentence in sentences])
         feed = {
             "input_ids": np.array([sentence.ids for sentence in sentences]),

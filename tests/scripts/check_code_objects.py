@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-HOT = ("gemm_", "gemv_", "tiled_attention_", "split_attention_", "portable_attention_", "depthwise_", "norm_", "softmax_")
+HOT = ("gemm_", "gemv_", "tiled_attention_", "split_attention_", "portable_attention_", "recurrence_", "depthwise_", "norm_", "softmax_")
 
 
 def output_of(*command: str) -> str:
