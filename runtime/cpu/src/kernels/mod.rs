@@ -28,6 +28,7 @@ pub mod fold;
 pub mod gemm;
 pub mod lines;
 pub mod loops;
+pub mod masked;
 pub mod rows;
 pub mod sequence;
 pub mod sparse;

@@ -2,7 +2,7 @@
 
 use super::gemm::Rows;
 use crate::simd::math::exp_of_negative;
-use crate::simd::{MAX_LANES, Vector, Vectorized};
+use crate::simd::{MAX_LANES, Vector, Vectorized, prefetch_words};
 
 /// Loads `count` lanes and fills the rest from `filler`.
 #[inline(always)]
@@ -223,37 +223,59 @@ unsafe fn moment<V: Vector, const SQUARED: bool>(from: *const f32, length: usize
     (total / length as f64) as f32
 }
 
-/// Writes the dot product of `vector` with each of `rows` rows of `matrix`, all `length` long.
+/// Writes the dot product of each of `rows` rows of `queries` with each of `count` rows of `keys`, all `length` long.
+#[derive(Clone, Copy)]
 pub struct Dots {
-    pub vector: *const f32,
-    pub matrix: Rows,
+    pub queries: Rows,
     pub rows: usize,
+    pub keys: Rows,
+    pub count: usize,
     pub length: usize,
-    pub output: *mut f32,
+    /// A row of so many floats for each key, which are needed next, and so are prefetched.
+    pub values: (Rows, usize),
+    pub output: Rows,
 }
 
 impl Vectorized for Dots {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        const TOGETHER: usize = 4;
-        // Rows that lie far apart come from memory faster than neighbours do.
-        let groups = self.rows.div_ceil(TOGETHER);
-        let Self { vector, matrix, rows, length, output } = *self;
-        // SAFETY: within the rows that the type documents; the last is repeated to fill a group.
-        unsafe {
-            for first in 0..groups {
-                let mut sums = [V::splat(0.0); TOGETHER];
-                for_each_vector!(V, length, |start, count| {
-                    let value = V::load_up_to(vector.add(start), count);
-                    for (index, sum) in sums.iter_mut().enumerate() {
-                        let row = matrix.row((first + index * groups).min(rows - 1));
-                        *sum = V::load_up_to(row.add(start), count).mul_add(value, *sum);
-                    }
-                });
-                for (index, sum) in sums.iter().enumerate() {
-                    *output.add((first + index * groups).min(rows - 1)) = sum.sum();
+        /// How many keys ahead they are prefetched: their rows may lie too far apart for the hardware to guess.
+        const AHEAD: usize = 16;
+        let Self { queries, rows, keys, count, length, values: (values, width), output } = *self;
+        for first in (0..count).step_by(V::LANES) {
+            for row in 0..rows {
+                // Spread over the queries, so that memory is busy while they are computed.
+                for key in (first + row..count.min(first + V::LANES)).step_by(rows) {
+                    prefetch_words(keys.row(key + AHEAD), length);
+                    prefetch_words(values.row(key), width);
+                }
+                // SAFETY: within the rows that the type documents; the last key is repeated to fill a vector.
+                unsafe {
+                    let mut sums = [V::splat(0.0); MAX_LANES];
+                    for_each_vector!(V, length, |start, lanes| {
+                        let query = V::load_up_to(queries.row(row).add(start), lanes);
+                        for (index, sum) in sums[..V::LANES].iter_mut().enumerate() {
+                            let key = keys.row((first + index).min(count - 1));
+                            *sum = V::load_up_to(key.add(start), lanes).mul_add(query, *sum);
+                        }
+                    });
+                    totals(sums).store_up_to(output.row(row).add(first).cast_mut(), count - first);
                 }
             }
         }
     }
+}
+
+/// The vector whose lane `i` is the sum of the lanes of `vectors[i]`.
+#[inline(always)]
+fn totals<V: Vector>(mut vectors: [V; MAX_LANES]) -> V {
+    for round in 1..=V::LANES.ilog2() {
+        for index in 0..MAX_LANES / 2 {
+            if index < V::LANES >> round {
+                let (low, high) = vectors[index].zip(vectors[index + (V::LANES >> round)]);
+                vectors[index] = low + high;
+            }
+        }
+    }
+    vectors[0]
 }

@@ -1,5 +1,6 @@
 //! Attention, a block of queries at a time, so that scores stay in cache and memory is linear in the length.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use megenginelite_graph::schedule::{Layout, Operand};
@@ -11,6 +12,7 @@ use crate::kernels::copy::copy;
 use crate::kernels::elementwise::{Block, Plane};
 use crate::kernels::few_rows::Panels;
 use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows, TILE_ROWS};
+use crate::kernels::masked::{self, Floor, Trim};
 use crate::kernels::rows::{Dots, Softmax};
 use crate::packing::Packing;
 use crate::planner::Planner;
@@ -18,8 +20,6 @@ use crate::simd::{InstructionSet, prefetch_words};
 
 /// With no more queries than this, as in decoding, keys are read where they are rather than packed.
 const FEW_QUERIES: usize = 2;
-/// So many keys stay in the first-level cache while each query meets them.
-const KEYS_AT_A_TIME: usize = 32;
 
 /// An operand of rank 4, with strides for batch, head and row.
 struct Heads(Address, [usize; 3]);
@@ -150,6 +150,22 @@ impl Attention {
         self.causal.map_or(keys, |offset| (query as i64 + offset + 1).clamp(0, keys as i64) as usize)
     }
 
+    /// The keys that some of `queries` need, given their rows of the mask.
+    unsafe fn unmasked(&self, mask: Rows, queries: Range<usize>, floor: &Floor) -> usize {
+        let needed = &Cell::new(0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if floor.found.get().is_none() {
+                self.set.run(floor);
+            }
+            let floor = floor.found.get().unwrap_or(f32::NAN);
+            for (row, query) in queries.enumerate() {
+                self.set.run(&Trim { mask: mask.row(row), keys: self.visible(query), floor, needed });
+            }
+        }
+        needed.get()
+    }
+
     /// Packs a matrix whose strides along the depth and across the columns are given.
     unsafe fn pack<'a>(
         &self,
@@ -231,6 +247,9 @@ impl Attention {
         let scores = Rows::new(self.scores.0.within(scratch), self.scores.1);
         let (depth, width) = (self.keys.0.depth, self.values.0.columns);
         let few = self.reads_keys_in_place || queries.len() <= FEW_QUERIES;
+        let count = self.keys.0.columns;
+        let operands = [(q.from(queries.start, 0), queries.len(), depth), (k, count, depth), (v, count, width)];
+        let floor = Floor { operands, scale: self.scale, found: Cell::new(None) };
         // SAFETY: all rows are within the operands, the scratch was sized for them, and these queries are the caller's.
         unsafe {
             let keys = (!few).then(|| self.pack(&self.keys.0, k.first, [1, k.stride], self.keys.1.within(scratch)));
@@ -242,28 +261,33 @@ impl Attention {
             let blocks = queries.len().div_ceil(self.block);
             for block in (0..blocks).map(|index| part(queries.len(), blocks, index)) {
                 let (first, rows) = (queries.start + block.start, block.len());
-                let seen = self.visible(first + rows - 1);
+                let (q, mask, mut seen) = (q.from(first, 0), mask.from(first, 0), self.visible(first + rows - 1));
                 if let Some(keys) = keys {
-                    self.multiply(q.from(first, 0), keys, [rows, depth, seen], scores);
-                }
-                for key in (0..if few { seen } else { 0 }).step_by(KEYS_AT_A_TIME) {
-                    let (matrix, keys) = (k.from(key, 0), KEYS_AT_A_TIME.min(seen - key));
-                    // The values are needed next, and their rows lie too far apart for the hardware to guess.
-                    (key..key + keys).for_each(|key| prefetch_words(v.row(key), width));
-                    for row in 0..rows {
-                        let output = scores.from(row, key).first.cast_mut();
-                        self.set.run(&Dots { vector: q.row(first + row), matrix, rows: keys, length: depth, output });
+                    if masked::ends_hidden(mask, seen) {
+                        seen = self.unmasked(mask, first..first + rows, &floor);
                     }
+                    self.multiply(q, keys, [rows, depth, seen], scores);
+                } else {
+                    let values = (v, width);
+                    self.set.run(&Dots {
+                        queries: q,
+                        rows,
+                        keys: k,
+                        count: seen,
+                        length: depth,
+                        values,
+                        output: scores,
+                    });
                 }
-                let alike = if self.visible(first) == seen { rows } else { 1 };
+                let alike = if self.visible(first) >= seen { rows } else { 1 };
                 for row in (0..rows).step_by(alike) {
-                    let (length, output) = (self.visible(first + row), scores.row(row).cast_mut());
+                    let (length, output) = (self.visible(first + row).min(seen), scores.row(row).cast_mut());
                     self.set.run(&Softmax {
                         input: scores.from(row, 0),
                         rows: alike,
                         length,
                         scale: self.scale,
-                        mask: mask.from(first + row, 0),
+                        mask: mask.from(row, 0),
                         logarithm: false,
                         empty_rows_are_zero: self.unseen == op::Unseen::Zero,
                         output,

@@ -84,6 +84,34 @@ fn attention() {
     });
 }
 
+/// A mask of any strength whose rows end in hidden keys, which may have large scores or values that are not finite.
+#[test]
+fn attention_with_the_last_keys_hidden() {
+    check(120, SUMS, &[], |case| {
+        let (queries, keys) = (case.size(3..=60), case.size(2..=120));
+        let hidden = case.pick(&[f32::NEG_INFINITY, f32::MIN, -65504.0, -2048.0]);
+        // A row with only such keys has its greatest scores among them.
+        let (blind, most) = (case.one_in(4) && hidden < -1e30, case.size(1..=keys - 1));
+        let seen = |query: usize| if blind && query == 1 { 0 } else { most.min(query + 1) };
+        let mask: Vec<_> =
+            (0..queries * keys).map(|at| if at % keys < seen(at / keys) { 0.0 } else { hidden }).collect();
+        let mut operands =
+            [queries, keys, keys].map(|rows| (0..rows * 8).map(|_| case.random.f32() + 0.5).collect::<Vec<_>>());
+        if let Some((operand, spike)) =
+            case.pick(&[None, None, Some((1, 1e8)), Some((1, f32::NAN)), Some((2, f32::NAN))])
+        {
+            operands[operand][keys * 8 - 1] = spike;
+        }
+        let mut inputs = Vec::new();
+        for values in &operands {
+            inputs.push(case.feed(Tensor::from_slice(&[1, values.len() / 8, 1, 8], values)?)?);
+        }
+        inputs.push(case.feed(Tensor::from_slice(&[1, 1, queries, keys], &mask)?)?);
+        let op = Attention { scale: Scalar::Float(0.25), causal: None, unseen: megenginelite_graph::op::Unseen::Zero };
+        case.builder.push(Op::Attention(op).sized(), &inputs)
+    });
+}
+
 fn around_axis(case: &mut Case) -> [usize; 3] {
     let (size, inner) = case.pick(&[(1, 5), (9, 1), (40, 1), (700, 1), (20000, 1), (6, 70), (600, 3), (5, 300)]);
     [case.size(1..=3), size, inner]

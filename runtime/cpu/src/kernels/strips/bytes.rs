@@ -33,6 +33,7 @@ pub type Multiply = unsafe fn(&Tile, &Blocks, *const Group);
 pub type ByteTiles = [(usize, Multiply); 3];
 
 /// The elements of data that share a scale, for weights in such blocks.
+#[inline]
 pub fn group_length(blocks: &Blocks) -> usize {
     if blocks.length.is_multiple_of(LONGEST_GROUP) { LONGEST_GROUP } else { LONGEST_GROUP / 2 }
 }
@@ -59,7 +60,11 @@ unsafe fn multiply<D: ByteDot, const BITS: usize, const ROWS: usize, const STRIP
                     for (row, sums) in sums.iter_mut().enumerate() {
                         *sums = [D::first::<BITS>(D::Vector::splat((*data)[row].start)); STRIPS];
                     }
-                    for word in 0..length * BITS / 32 {
+                    // A constant bound, so that the loop is unrolled.
+                    for word in 0..LONGEST_GROUP * BITS / 32 {
+                        if word == LONGEST_GROUP * BITS / 64 && length < LONGEST_GROUP {
+                            break;
+                        }
                         add_word::<D, BITS, ROWS, STRIPS>(&mut sums, &weights, offset, tile.ahead, data, word);
                         offset += 4 * lanes;
                     }
@@ -210,14 +215,15 @@ mod x86 {
                 #[inline]
                 #[target_feature(enable = $features)]
                 fn add_pairs(sum: $vector, codes: $vector, data: $vector) -> $vector {
-                    let mut sum = sum.ints();
+                    // An output with no type would be taken for an `i32`, and could be given no vector register.
+                    let (mut sum, mut _products) = (sum.ints(), sum.ints());
                     // SAFETY: the instructions touch only these registers, and the arguments prove them supported.
                     unsafe {
                         std::arch::asm!(
                             "vpmaddubsw {products}, {codes}, {data}",
                             "vpaddw {sum}, {sum}, {products}",
                             sum = inout($register) sum, codes = in($register) codes.ints(),
-                            data = in($register) data.ints(), products = out($register) _,
+                            data = in($register) data.ints(), products = out($register) _products,
                             options(pure, nomem, nostack, preserves_flags),
                         );
                         $vector::from_ints(sum)

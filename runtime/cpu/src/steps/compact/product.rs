@@ -18,20 +18,22 @@ use crate::steps::epilogue::Epilogue;
 use crate::strips::{Blocks, Encoding, Strips};
 use crate::weights::Compact;
 
-/// The most depth that is expanded at once, so that a panel stays in the first-level cache.
-const EXPANDED_DEPTH: usize = 128;
+/// With fewer rows, a panel must stay in the first-level cache. With more, long sums matter more.
+const ROWS_FOR_DEEP_PANELS: usize = 32;
 /// How many bytes ahead of a row or two the weights are prefetched.
 const STREAM_AHEAD: usize = 1024;
 /// The strips that every tile of many rows goes through, before any goes on to the next.
 const STRIPS_AT_ONCE: usize = 2;
 
+static AHEAD: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("AHEAD").map_or(STREAM_AHEAD, |x| x.parse().unwrap()));
 enum Method {
     /// The data is quantized too, into `groups` groups a row.
     Bytes { tiles: ByteTiles, blocks: Blocks, groups: usize },
     /// Weights become f32 in registers.
     FewRows,
-    /// Weights become f32 a panel at a time.
-    Panels(&'static Gemm),
+    /// Weights become f32 a panel of this depth at a time.
+    Panels(&'static Gemm, usize),
 }
 
 struct Product {
@@ -87,7 +89,7 @@ pub fn plan(
     let (groups, panel) = match method {
         Method::Bytes { groups, .. } => (groups, 0),
         Method::FewRows => (0, 0),
-        Method::Panels(gemm) => (0, EXPANDED_DEPTH * gemm.width()),
+        Method::Panels(gemm, depth) => (0, depth * gemm.width()),
     };
     // A task's quantized rows stay in the second-level cache. Expanding weights costs more, so it is done for more rows.
     let most_rows = (CACHE_BYTES / 2).checked_div(groups * size_of::<Group>()).map_or(256, |rows| rows.clamp(12, 192));
@@ -145,7 +147,10 @@ fn method(planner: &Planner, weights: &Compact, rows: usize) -> (&'static str, M
     if rows <= floats::MOST_ROWS && strips.depth.is_multiple_of(floats::depth_step(strips)) {
         ("packed, few rows", Method::FewRows)
     } else {
-        ("packed", Method::Panels(Gemm::f32(planner.set)))
+        let gemm = Gemm::f32(planner.set);
+        let deepest = if rows < ROWS_FOR_DEEP_PANELS { 128 } else { (10 * gemm.width()).max(256) };
+        let depth = strips.depth.div_ceil(strips.depth.div_ceil(deepest)).next_multiple_of(floats::depth_step(strips));
+        ("packed", Method::Panels(gemm, depth))
     }
 }
 
@@ -169,7 +174,7 @@ impl Product {
             unsafe { self.set.run(&Quantize { input, rows, depth, groups: *groups, length, middle, output }) };
         }
         let (step, ahead) = match each_tile().count() {
-            1 => (tile.columns, STREAM_AHEAD),
+            1 => (tile.columns, *AHEAD),
             _ => (STRIPS_AT_ONCE * self.strips.lanes, STRIPS_AT_ONCE * self.strips.strip_bytes()),
         };
         for column in (0..tile.columns).step_by(step) {
@@ -184,11 +189,12 @@ impl Product {
     }
 
     /// # Safety
-    /// `tile` and `left` are valid for `rows` rows, and `panel` has room for the widest one of [`EXPANDED_DEPTH`].
-    unsafe fn multiply_panels(&self, gemm: &Gemm, tile: &Tile, left: Rows, rows: usize, panel: *mut f32) {
-        let strips = &self.strips;
-        for start in (0..strips.depth).step_by(EXPANDED_DEPTH) {
-            let depth = start..strips.depth.min(start + EXPANDED_DEPTH);
+    /// `tile` and `left` are valid for `rows` rows, and `panel` has room for the widest one of the method's depth.
+    unsafe fn multiply_panels(&self, tile: &Tile, left: Rows, rows: usize, panel: *mut f32) {
+        let (strips, Method::Panels(gemm, at_once)) = (&self.strips, &self.method) else { return };
+        let is_large = |columns: usize| self.rows * columns * 4 > CACHE_BYTES / 3;
+        for start in (0..strips.depth).step_by(*at_once) {
+            let depth = start..strips.depth.min(start + at_once);
             let finish = if depth.end == strips.depth { tile.finish } else { Finish::NONE };
             let finish = Finish { start: if start == 0 { tile.finish.start } else { tile.output }, ..finish };
             for column in (0..tile.columns).step_by(gemm.width()) {
@@ -206,8 +212,8 @@ impl Product {
                     output_stride: tile.output.stride,
                     finish: finish.from(0, column),
                     upcoming: panel,
-                    destination: Rows::NONE,
-                    left_is_cold: false,
+                    destination: if is_large(strips.columns) { tile.output.from(0, column) } else { Rows::NONE },
+                    left_is_cold: column == 0 && is_large(strips.depth),
                 };
                 // SAFETY: the panel is within the tile, and is written before it is read.
                 unsafe {
@@ -253,7 +259,7 @@ impl Kernel for Product {
             match self.method {
                 Method::Bytes { .. } => self.multiply_bytes(&tile, left, rows.len(), self.groups.within(scratch)),
                 Method::FewRows => floats::multiply(self.set, &tile, left, rows.len()),
-                Method::Panels(gemm) => self.multiply_panels(gemm, &tile, left, rows.len(), self.panel.within(scratch)),
+                Method::Panels(..) => self.multiply_panels(&tile, left, rows.len(), self.panel.within(scratch)),
             }
             epilogue.complete(frame, sums.first, [row, column], [rows.len(), columns.len()], self.rest.within(scratch));
         }
