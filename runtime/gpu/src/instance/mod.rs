@@ -131,7 +131,19 @@ impl Instance {
         // SAFETY: the stream is alive.
         queued.and(unsafe { driver.drain(stream.handle) }).inspect_err(|_| arena.distrust_counters())?;
 
-        if crate::lower::knob("TIMES", 0) == 1 { static N: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0); if N.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 50 == 49 { eprintln!("launches {} queued {:?} planned {:?} done {:?} graph {}", plan.launch_count, t1.get() - t0, t2.get() - t0, t0.elapsed(), recording.is_some()); } } // TEMPORARY
+        if crate::lower::knob("TIMES", 0) == 1 {
+            static N: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+            if N.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 50 == 49 {
+                eprintln!(
+                    "launches {} queued {:?} planned {:?} done {:?} graph {}",
+                    plan.launch_count,
+                    t1.get() - t0,
+                    t2.get() - t0,
+                    t0.elapsed(),
+                    recording.is_some()
+                );
+            }
+        } // TEMPORARY
         if reads_arena_tables && plan.table_bytes > 0 {
             self.tables_of = Arc::downgrade(executable);
         }

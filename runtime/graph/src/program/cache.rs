@@ -116,7 +116,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<C: Footprint, P: Footprint> PlanCache<C, P> {
     pub fn new(budget: usize, opens_axes: OpenAxes) -> Self {
         let plans = LruCache::unbounded_with_hasher(FxBuildHasher);
-        let contents = Mutex::new(Contents { by_start: FxHashMap::default(), plans, transient: VecDeque::new(), plan_bytes: 0 });
+        let contents =
+            Mutex::new(Contents { by_start: FxHashMap::default(), plans, transient: VecDeque::new(), plan_bytes: 0 });
         Self { contents, histories: Mutex::default(), lifetimes: OnceLock::new(), opens_axes, budget, clock: 0.into() }
     }
 
