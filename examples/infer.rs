@@ -5,7 +5,7 @@
 //! cargo run --release --example infer -- MODEL PHOTO        the top five ImageNet labels, with a .mge or ONNX model
 //! ```
 //!
-//! Either takes `--device auto|cpu|hip:N|cuda:N` and `--precision f32|f16|bf16`.
+//! Either takes `--device auto|cpu|hip:N|cuda:N` and `--precision f32|tf32|f16|bf16`.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -109,7 +109,7 @@ pub struct Model {
     pub shapes: Vec<NamedShape>,
 
     /// The precision of the arithmetic [default: as the file says]
-    #[arg(long, value_parser = ["f32", "f16", "bf16"])]
+    #[arg(long, value_parser = ["f32", "tf32", "f16", "bf16"])]
     pub precision: Option<String>,
 
     /// Use no faster method by which a huge or infinite value can touch results that do not depend on it

@@ -20,7 +20,12 @@ pub fn save(path: &Path, session: &Session, args: &args::Session) -> Result<()> 
     };
     let program = session::with_plain_model(&args.model, |bytes| formats::read(bytes, &read))?;
     let device = Device::open(session.network.device().to_string().parse()?)?;
-    let options = Options { device, precision: session::precision(&args.model), ..Options::default() };
+    let options = Options {
+        device,
+        precision: session::precision(&args.model),
+        allows_tf32: session::allows_tf32(&args.model),
+        ..Options::default()
+    };
     let model = Model::from_program(program, options)?;
 
     let inputs = session.inputs.iter().map(|input| Array::from_tensor(input)?.to_runtime());

@@ -151,12 +151,17 @@ pub fn open_model(args: &args::Model, options: engine::Options) -> Result<Arc<Mo
     Ok(Model::open(
         &args.path,
         args.cryption.as_deref(),
-        engine::Options { precision, local_errors: args.local_errors, ..options },
+        engine::Options { precision, allows_tf32: allows_tf32(args), local_errors: args.local_errors, ..options },
     )?)
 }
 
 pub fn precision(args: &args::Model) -> Option<DType> {
-    DType::ALL.into_iter().find(|dtype| Some(dtype.name()) == args.precision.as_deref())
+    let named = DType::ALL.into_iter().find(|dtype| Some(dtype.name()) == args.precision.as_deref());
+    named.or(allows_tf32(args).then_some(DType::F32))
+}
+
+pub fn allows_tf32(args: &args::Model) -> bool {
+    args.precision.as_deref() == Some("tf32")
 }
 
 /// The type of each input, with the shapes that `--shape` gives or implies.

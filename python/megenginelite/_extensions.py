@@ -13,7 +13,9 @@ ShapeRanges = Mapping[str, Sequence[Union[int, range]]]
 
 OPTION_PRECISION, OPTION_CPU_FALLBACK = range(2)
 OPTION_STATE_CAPACITY = 9
+_OPTION_TF32 = 10
 _PRECISIONS = {"f32": LiteDataType.LITE_FLOAT, "f16": LiteDataType.LITE_HALF, "bf16": LiteDataType.LITE_BFLOAT16}
+_PRECISIONS["tf32"] = LiteDataType.LITE_FLOAT
 
 
 class Device(NamedTuple):
@@ -99,8 +101,9 @@ def missing_devices() -> str:
 
 def set_precision(network: int, precision: str) -> None:
     if precision not in _PRECISIONS:
-        raise ValueError(f"{precision!r} is not a precision; use f32, f16 or bf16")
+        raise ValueError(f"{precision!r} is not a precision; use f32, tf32, f16 or bf16")
     lite.ext_set_option(network, OPTION_PRECISION, _PRECISIONS[precision])
+    lite.ext_set_option(network, _OPTION_TF32, int(precision == "tf32"))
 
 
 def prepare(network: int, shapes: ShapeRanges) -> None:

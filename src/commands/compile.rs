@@ -50,6 +50,7 @@ fn compile_for(args: &Compile, target: &Target, in_own_folder: bool) -> Result<(
     let largest = session::input_types(&model, &args.model)?;
     let largest: Vec<_> = largest.iter().map(|ty| (ty.dtype(), Some(ty.shape().to_vec()))).collect();
     let ranges = InputRange::complete(model.inputs(), &args.model.shapes, &largest)?;
+    let target = &if session::allows_tf32(&args.model) { target.clone().allowing_tf32() } else { target.clone() };
     let (mut compiler, precision) = (offline::Compiler::new(target), session::precision(&args.model));
     Session::new(model, Some(1), None)?
         .gpu_schedules(&ranges, precision, &mut |schedule| compiler.require(schedule).map(drop))?;

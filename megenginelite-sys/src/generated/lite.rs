@@ -291,6 +291,8 @@ pub const LITE_EXT_OPTION_PLAN_CACHE_BYTES: LiteExtOption = 7;
 pub const LITE_EXT_OPTION_LOCAL_ERRORS: LiteExtOption = 8;
 #[doc = " The most positions that a cache in the state may hold. A run that would add more fails."]
 pub const LITE_EXT_OPTION_STATE_CAPACITY: LiteExtOption = 9;
+#[doc = " 1 lets a GPU's products of f32 keep only 10 bits of each operand's mantissa, where that is faster."]
+pub const LITE_EXT_OPTION_TF32: LiteExtOption = 10;
 pub type LiteExtOption = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

@@ -113,6 +113,7 @@ impl NetworkBuilder {
         let &RawNetwork { library, handle, .. } = raw;
         let extensions = (self.limits.iter().map(|&(limit, value)| ("limits", limit.to_lite(), value)))
             .chain(self.precision.map(|it| ("a precision", LITE_EXT_OPTION_PRECISION, it.dtype().to_lite() as u64)))
+            .chain((self.precision == Some(crate::Precision::TF32)).then_some(("tf32", LITE_EXT_OPTION_TF32, 1)))
             .chain(self.local_errors.map(|local| ("`local_errors`", LITE_EXT_OPTION_LOCAL_ERRORS, local.into())))
             .chain(self.cpu_fallback.map(|allowed| ("`cpu_fallback`", LITE_EXT_OPTION_CPU_FALLBACK, allowed.into())));
         let threads = self.threads.unwrap_or_else(cores);

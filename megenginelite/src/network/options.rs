@@ -24,12 +24,14 @@ pub enum Precision {
     F16,
     /// `bf16`
     BF16,
+    /// `f32`, but products and attention keep only 10 bits of each operand's mantissa on GPUs where that is faster.
+    TF32,
 }
 
 impl Precision {
     pub(super) fn dtype(self) -> DType {
         match self {
-            Self::F32 => DType::F32,
+            Self::F32 | Self::TF32 => DType::F32,
             Self::F16 => DType::F16,
             Self::BF16 => DType::BF16,
         }
@@ -38,7 +40,7 @@ impl Precision {
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dtype().fmt(f)
+        if *self == Self::TF32 { f.pad("tf32") } else { self.dtype().fmt(f) }
     }
 }
 
@@ -46,8 +48,10 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let named = [Self::F32, Self::F16, Self::BF16].into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text));
-        named.ok_or_else(|| Error::invalid(format!("{text:?} is not a precision; use f32, f16 or bf16")))
+        let named = [Self::F32, Self::F16, Self::BF16, Self::TF32]
+            .into_iter()
+            .find(|it| it.to_string().eq_ignore_ascii_case(text));
+        named.ok_or_else(|| Error::invalid(format!("{text:?} is not a precision; use f32, tf32, f16 or bf16")))
     }
 }
 

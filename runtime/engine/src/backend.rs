@@ -89,8 +89,11 @@ impl Backend {
             (Device::Cpu, precision) => {
                 Self::Cpu(Cpu::new(cpu::Options { bf16: precision == Some(DType::BF16), ..Default::default() })?)
             }
-            (Device::Gpu(gpu), _) if options.tune => Self::Gpu(gpu::Compiler::new(gpu).with_tuning().into()),
-            (Device::Gpu(gpu), _) => Self::Gpu(gpu::Compiler::new(gpu).into()),
+            (Device::Gpu(gpu), _) => {
+                let compiler =
+                    if options.allows_tf32 { gpu::Compiler::allowing_tf32(gpu) } else { gpu::Compiler::new(gpu) };
+                Self::Gpu(if options.tune { compiler.with_tuning() } else { compiler }.into())
+            }
         })
     }
 

@@ -24,6 +24,8 @@ pub struct Options {
     pub device: Device,
     /// The float type to compute in; `None` for what the file says.
     pub precision: Option<DType>,
+    /// Whether a GPU may multiply f32 as tf32.
+    pub allows_tf32: bool,
     /// Whether a GPU model may run host functions on the CPU.
     pub cpu_fallback: bool,
     /// Whether a GPU times several tilings of each product, and keeps the fastest.
@@ -51,6 +53,7 @@ impl Default for Options {
         Self {
             device,
             precision,
+            allows_tf32: false,
             cpu_fallback: true,
             tune: false,
             local_errors: false,
@@ -228,6 +231,9 @@ impl Model {
         }
         let schedule = compiled.schedule.evaluate(member)?;
         let executable = self.backend.compile(&schedule, pool, like.as_ref().map(|like| &like.executable))?;
+        if std::env::var_os("PLANS").is_some() {
+            eprint!("plan {:?} ", began.elapsed());
+        } // TEMPORARY
         let compiling = executable.compile_time();
         let planning = began.elapsed().saturating_sub(compiling);
         self.log.add(Work::Planning, began, planning);

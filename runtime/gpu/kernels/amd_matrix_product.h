@@ -6,6 +6,9 @@
 
 template <class T, int COUNT> struct VectorOf { typedef T Type __attribute__((vector_size(COUNT * sizeof(T)))); };
 
+// f32 of which the instruction drops the last 13 bits.
+struct tf32 { u32 bits; };
+
 // 16 rows of an operand, and 16x16 sums, as a wave holds them.
 struct Unit {
     // On gfx11 both halves of the wave hold the same two chunks. Elsewhere each 16 lanes hold a different one.
@@ -39,7 +42,7 @@ struct Unit {
 #elif defined(__gfx908__) || defined(__gfx90a__)
         return sizeof(T) == 2 ? 2 : 4;
 #else
-        return sizeof(T) == 4 ? 4 : 2;
+        return Same<T, f32>::value ? 4 : 2;
 #endif
     }
 
@@ -57,6 +60,9 @@ struct Unit {
 #if defined(__gfx908__) || defined(__gfx90a__)
         else c = MFMA(i32_16x16x16i8, bits_as<i32>(a), bits_as<i32>(b));
 #else
+#if AMD_HAS(mfma_f32_16x16x8_xf32)
+        else if constexpr (Same<A, tf32>::value) c = MFMA(f32_16x16x8_xf32, AS(f32, a), AS(f32, b));
+#endif
         else c = MFMA(i32_16x16x32_i8, bits_as<i64>(a), bits_as<i64>(b));
 #endif
 #else

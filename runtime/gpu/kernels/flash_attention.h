@@ -1,10 +1,11 @@
-// Attention on NVIDIA's matrix unit, for f16 and bf16 rows that are whole, aligned chunks, and a positive scale.
+// Attention on NVIDIA's matrix unit, for f16, bf16 and tf32 rows that are whole, aligned chunks, and a positive scale.
 // K gives: GROUPED, and as `tile_softmax.h`.
 
 template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args) {
     typedef typename K::T T;
-    typedef Tile<K::QUERIES, K::PADDED / 8> QueryTile;
-    typedef Tile<K::KEYS, K::PADDED / 8> KeyTile;
+    constexpr int V = 16 / sizeof(T);
+    typedef Tile<K::QUERIES, K::PADDED / V> QueryTile;
+    typedef Tile<K::KEYS, K::PADDED / V> KeyTile;
     typedef MatrixProduct<T, K::QUERIES, K::KEYS, K::THREADS / WAVE, 1, K::GROUPED> Scores;
     typedef MatrixProduct<T, K::QUERIES, K::PADDED, K::THREADS / WAVE, 1, K::GROUPED> Output;
     constexpr int DOWN = Scores::DOWN, SLOTS = Unit::LANE_ROWS;
@@ -66,14 +67,14 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
                 const u32 column = j * 16 + Unit::column(e);
                 Pack<f32, Unit::RUN> run;
                 UNROLL for (int r = 0; r < Unit::RUN; r++) run.at[r] = output.sums[i][j].at[e + r] * factors[slot];
-                store((T*)query_tile.chunk(Scores::row(i * SLOTS + slot), column / 8) + column % 8, cast_all<T>(run));
+                store((T*)query_tile.chunk(Scores::row(i * SLOTS + slot), column / V) + column % V, cast_all<T>(run));
             }
         }
     }
     __syncthreads();
     UNROLL for (int pass = 0; pass < query_copy.PASSES; pass++) {
         UNROLL for (int panel = 0; panel < query_copy.PANELS; panel++) {
-            const i32 query = block.first_query + query_copy.row(pass), column = query_copy.chunk(panel) * 8;
+            const i32 query = block.first_query + query_copy.row(pass), column = query_copy.chunk(panel) * V;
             if (!query_copy.inside(pass) || query >= args.queries || column >= args.width) continue;
             *(Chunk*)(block.out + query * args.out.strides[2] + column) =
                 *(Chunk*)query_copy.place(query_tile, pass, panel);

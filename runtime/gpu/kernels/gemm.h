@@ -3,7 +3,7 @@
 // Both operands have k along their rows, in whole, aligned 16-byte chunks. A convolution's left operand is gathered
 // from the image on the way to shared memory. The configuration K gives: A, B, Product, Epilogue, THREADS, ROWS,
 // COLUMNS, CHUNKS (of k, per tile), STAGES, SPILL_ROWS, SHARED_BYTES, BATCH_RANK, WINDOWED, B_IS_CONSTANT, READS_EARLY,
-// and Offset (which holds any offset in bytes within an operand).
+// IS_ALONE (on its compute unit), and Offset (which holds any offset in bytes within an operand).
 
 template <class K> struct GemmArguments {
     View<K::BATCH_RANK> a, b;  // The "rows" of these views are batches or groups, their "columns" our rows.
@@ -189,7 +189,9 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
     if (API == API_HIP) steps = greater(steps, 1);
 
     // With one stage, the next step waits in registers while this one is multiplied.
-    constexpr int AHEAD = K::STAGES == 1 ? 1 : K::STAGES - 1;
+    // With several, and a block that has the unit to itself, one step is left running while the next is issued.
+    constexpr bool LAGS = K::Product::RUNS_BEHIND && K::IS_ALONE && K::STAGES >= 4;
+    constexpr int AHEAD = K::STAGES == 1 ? 1 : K::STAGES - 1 - LAGS;
     if (!K::B_IS_CONSTANT) await_inputs();
     ROLLED for (int s = 0; s < AHEAD && s < steps; s++) b.start(args, tile_b(s), first_step + s);
     if (K::B_IS_CONSTANT) await_inputs();
@@ -203,7 +205,7 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
     typename K::Product product;
     product.clear();
     Conditioning<A, B, TileCopy<TileB, K::THREADS>> conditioning;
-    int stage = 0, vacant = K::STAGES - 1;
+    int stage = 0, vacant = AHEAD % K::STAGES;
     ROLLED for (i32 step = 0; step < steps; step++) {
         if constexpr (K::STAGES == 1) {
             conditioning.inspect(a.copy, b.copy);
@@ -221,10 +223,12 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
         }
         commit_copies();
         if (!K::Product::RUNS_BEHIND) product.multiply(tile_a(stage), tile_b(stage));
-        product.finish();
-        vacant = stage;
+        if constexpr (LAGS) product.finish_earlier();
+        else product.finish();
+        vacant = vacant + 1 == K::STAGES ? 0 : vacant + 1;
         stage = stage + 1 == K::STAGES ? 0 : stage + 1;
     }
+    if (LAGS) product.finish();
     conditioning.finish(product, shared);
 
     if (gridDim.y > 1 && !gather_splits<K::THREADS>(product, args.partial_sums, args.arrivals, shared)) return;

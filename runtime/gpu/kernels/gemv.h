@@ -13,6 +13,9 @@ template <class K> struct GemvArguments {
     const typename K::Parameter *scale, *bias;
     f32 epsilon;
     i32 m, n, k, chunks, columns_per_block;  // `chunks` are those of a column's weights.
+    // In a step of decoding, the weights of the next such kernel, and how its blocks share them. Else all 0.
+    const char* next_weights;
+    u32 next_block_bytes, next_blocks;
 };
 
 template <class K> struct GemvSizes {
@@ -240,6 +243,12 @@ template <class K> struct GemvTeam {
     }
 };
 
+template <int PIECES> DEVICE void prefetch_start(const char* from, u32 bytes) {
+    constexpr u32 PIECE = 2048;
+    const u32 offset = threadIdx.x * PIECE;
+    if ((i32)threadIdx.x < PIECES && offset < bytes) prefetch(from + offset, lesser(bytes - offset, PIECE));
+}
+
 template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
     typedef GemvTeam<K> Team;
     constexpr int ROUND = K::THREADS / K::LANES * K::COLUMNS, STEP = K::LANES * K::DEPTH;
@@ -261,10 +270,8 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
 
     // Weights are on their way while the kernel before this one still runs.
     read(first, 0);
-    constexpr u32 PREFETCH_BYTES = 2048;
-    const u32 bytes = (end - first) * (u32)matrix.row_bytes, offset = threadIdx.x * PREFETCH_BYTES;
-    if (threadIdx.x < K::PREFETCHES && offset < bytes && (first + ROUND < end || STEP < chunks)) {
-        prefetch(matrix.codes + first * matrix.row_bytes + offset, lesser(bytes - offset, PREFETCH_BYTES));
+    if (first + ROUND < end || STEP < chunks) {
+        prefetch_start<K::PREFETCHES>(matrix.codes + first * matrix.row_bytes, (end - first) * (u32)matrix.row_bytes);
     }
     typename GemvRows<K>::Affine affine;
     if constexpr (K::NORMALISES) affine = rows.affine(threadIdx.x);
@@ -294,6 +301,10 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
         step += STEP;
         if (step >= chunks) step = 0, round += ROUND;
         read(round, step);
+        // Memory would be idle until the next kernel is under way. Its last block may have less, and is left out.
+        if (round >= end && blockIdx.x + 1 < args.next_blocks) {
+            prefetch_start<K::NEXT_PREFETCHES>(args.next_weights + (u64)blockIdx.x * args.next_block_bytes, args.next_block_bytes);
+        }
         if (step > 0) continue;
 
         const f32 total = Team::total(sums, parity ^= 1);

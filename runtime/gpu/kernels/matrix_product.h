@@ -2,13 +2,13 @@
 
 // ROWS x COLUMNS sums, shared among WAVES_DOWN x WAVES_ACROSS waves. GROUPED asks for Hopper's wgmma.
 template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool GROUPED> struct MatrixProduct {
-    typedef f32 Sum;
+    typedef typename Choice<sizeof(T) == 1, i32, f32>::Type Sum;
     static constexpr bool RUNS_BEHIND = GROUPED;
     static constexpr int DOWN = ROWS / WAVES_DOWN / 16, ACROSS = COLUMNS / WAVES_ACROSS / 16;
-    static constexpr int GROUP_SPAN = ACROSS % 8 == 0 ? 8 : 4;
+    static constexpr int GROUP_SPAN = ACROSS % 16 == 0 ? 16 : ACROSS % 8 == 0 ? 8 : 4;
     static constexpr int LANE_ROWS = DOWN * Unit::LANE_ROWS, ROW_PEERS_FROM = 1, ROW_PEERS_TO = 4, SPILL_PADDING = 8;
     static_assert(!GROUPED || (WAVES_DOWN % 4 == 0 && ACROSS % 4 == 0), "wgmma takes 64 rows and 64 columns");
-    Unit::Sums sums[DOWN][ACROSS];
+    Pack<Sum, Unit::SUMS> sums[DOWN][ACROSS];
 
     static DEVICE u32 first_row(int i) { return (i * WAVES_DOWN + threadIdx.x / WAVE % WAVES_DOWN) * 16; }
     static DEVICE u32 first_column(int j) {
@@ -30,7 +30,7 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
 
     DEVICE void clear() {
         UNROLL for (int i = 0; i < DOWN; i++) {
-            UNROLL for (int j = 0; j < ACROSS; j++) sums[i][j] = Unit::Sums{};
+            UNROLL for (int j = 0; j < ACROSS; j++) sums[i][j] = {};
         }
     }
 
@@ -68,6 +68,22 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
 
     // Adds left * right, where `left` is an earlier product's sums and the rows of `right` are k.
     template <class Left, class Right> DEVICE void multiply_held(const Left& left, Right right) {
+        if constexpr (sizeof(T) == 2) multiply_held_halves(left, right);
+        else multiply_held_words(left, right);
+    }
+
+    template <class Left, class Right> DEVICE void multiply_held_words(const Left& left, Right right) {
+        UNROLL for (int k = 0; k < 2 * Left::ACROSS; k++) {
+            Unit::Fragment a[DOWN];
+            UNROLL for (int i = 0; i < DOWN; i++) a[i] = Unit::half_as_left(left.sums[i][k / 2], k % 2);
+            UNROLL for (int j = 0; j < ACROSS; j++) {
+                Unit::Fragment b = Unit::words_transposed(right, first_column(j), k * 8);
+                UNROLL for (int i = 0; i < DOWN; i++) Unit::multiply<T>(sums[i][j], a[i], b);
+            }
+        }
+    }
+
+    template <class Left, class Right> DEVICE void multiply_held_halves(const Left& left, Right right) {
         Unit::Fragment a[Left::ACROSS][DOWN];
         UNROLL for (int k = 0; k < Left::ACROSS; k++) {
             UNROLL for (int i = 0; i < DOWN; i++) a[k][i] = Unit::as_left<T>(left.sums[i][k]);
@@ -99,21 +115,28 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
     DEVICE void finish() {
 #if UNIT == UNIT_WGMMA
         if constexpr (GROUPED) {
-            WaveGroup::finish();
+            WaveGroup::wait<0>();
             pin();
         }
 #endif
     }
 
+    // Waits for all but the latest `multiply`.
+    DEVICE void finish_earlier() {
+#if UNIT == UNIT_WGMMA
+        WaveGroup::wait<1>();
+#endif
+    }
+
     // Writes the sums of rows [FIRST, FIRST + COUNT) to `to`, whose rows are PITCH apart.
-    template <int COUNT, int PITCH> DEVICE void spill(f32* to, int first) const {
+    template <int COUNT, int PITCH> DEVICE void spill(Sum* to, int first) const {
         static_assert(COUNT % (WAVES_DOWN * 16) == 0, "every wave takes part");
         constexpr int RUN = Unit::RUN;
         UNROLL for (int i = 0; i < DOWN; i++) {
             if (i * WAVES_DOWN * 16 / COUNT != first / COUNT) continue;
             UNROLL for (int j = 0; j < ACROSS; j++) {
                 UNROLL for (int e = 0; e < Unit::SUMS; e += RUN) {
-                    Pack<f32, RUN> run;
+                    Pack<Sum, RUN> run;
                     UNROLL for (int r = 0; r < RUN; r++) run.at[r] = sums[i][j].at[e + r];
                     u32 row = first_row(i) - first + Unit::row(Unit::row_slot(e));
                     store(to + row * PITCH + first_column(j) + Unit::column(e), run);

@@ -1,5 +1,6 @@
-// NVIDIA's `mma.sync`: a wave multiplies two 16x16 fragments of f16 or bf16 and adds the
-// product to 16x16 f32 sums, sums[row][column] += left[row][k] * right[column][k].
+// NVIDIA's `mma.sync`: a wave multiplies two fragments of 16 rows and adds the product to 16x16 sums,
+// sums[row][column] += left[row][k] * right[column][k]. A row is 32 bytes of f16, bf16, bytes, or f32 that is taken as
+// tf32. Whatever the type, `k` counts pairs of bytes.
 //
 // A lane holds SUMS of the sums. They lie in LANE_ROWS different rows and come in runs of RUN neighbouring columns.
 // Four neighbouring lanes hold the same rows.
@@ -9,7 +10,7 @@ DEVICE u32 lane_id() { return threadIdx.x % WAVE; }
 
 struct Unit {
     static constexpr int SUMS = 8, LANE_ROWS = 2, RUN = 2;
-    struct Sums { f32 at[SUMS]; };
+    typedef Pack<f32, SUMS> Sums;
     struct Fragment { u32 word[4]; };
 
     static DEVICE int row_slot(int j) { return j / 2 % 2; }
@@ -41,18 +42,38 @@ struct Unit {
         return f;
     }
 
-#define MMA(type)                                                                                \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                           \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                        \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                         \
+    // For tf32, eight of the sums' columns at a time. They come in the order in which lanes hold them, and so do the
+    // rows of the tile.
+    static DEVICE Fragment half_as_left(const Sums& sums, int half) {
+        constexpr u32 ROUNDING = 1 << 12;  // The instruction cuts off 13 bits.
+        Fragment f;
+        UNROLL for (int i = 0; i < 4; i++) f.word[i] = bits_as<u32>(sums.at[4 * half + i % 2 * 2 + i / 2]) + ROUNDING;
+        return f;
+    }
+    template <class Tile> static DEVICE Fragment words_transposed(Tile tile, u32 column, u32 row) {
+        Fragment f;
+        UNROLL for (int i = 0; i < 4; i++) {
+            const u32 own = column + i / 2 * 8 + lane_id() / 4;
+            f.word[i] = ((const u32*)(tile.chunk(lane_id() % 4 * 2 + i % 2, own / 4) + row * Tile::ROW_BYTES))[own % 4];
+        }
+        return f;
+    }
+
+#define MMA(form, sum)                                                                           \
+    asm("mma.sync.aligned.m16n8" form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                             \
         : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]),                        \
           "r"(b.word[2 * half]), "r"(b.word[2 * half + 1]))
 
-    template <class T> static DEVICE void multiply(Sums& sums, const Fragment& a, const Fragment& b) {
+    // T is the left operand's type. Beside bytes, the right one is i8.
+    template <class T, class Sum> static DEVICE void multiply(Pack<Sum, SUMS>& sums, const Fragment& a, const Fragment& b) {
         UNROLL for (int half = 0; half < 2; half++) {
-            f32* d = sums.at + 4 * half;
-            if constexpr (Same<T, f16>::value) MMA("f16");
-            else MMA("bf16");
+            Sum* d = sums.at + 4 * half;
+            if constexpr (Same<T, f16>::value) MMA("k16.row.col.f32.f16.f16.f32", "+f");
+            else if constexpr (Same<T, bf16>::value) MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
+            else if constexpr (Same<T, f32>::value) MMA("k8.row.col.f32.tf32.tf32.f32", "+f");
+            else if constexpr (Same<T, i8>::value) MMA("k32.row.col.s32.s8.s8.s32", "+r");
+            else MMA("k32.row.col.s32.u8.s8.s32", "+r");
         }
     }
 };

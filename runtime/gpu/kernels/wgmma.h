@@ -1,4 +1,4 @@
-// Hopper's matrix instruction: four waves multiply 64 rows by 64 or 128 columns, reading tiles straight from shared
+// Hopper's matrix instruction: four waves multiply 64 rows by 64, 128 or 256 columns, reading tiles straight from shared
 // memory while the waves go on. Each wave's sums lie as in `Unit`.
 
 #if UNIT == UNIT_WGMMA
@@ -9,17 +9,26 @@
 #define SUM_NAMES_128 SUM_NAMES_64 ", " \
     "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
     "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define SUMS_16(i) \
-    "+f"(d[i].at[0]), "+f"(d[i].at[1]), "+f"(d[i].at[2]), "+f"(d[i].at[3]), \
-    "+f"(d[i].at[4]), "+f"(d[i].at[5]), "+f"(d[i].at[6]), "+f"(d[i].at[7])
-#define SUMS_64 SUMS_16(0), SUMS_16(1), SUMS_16(2), SUMS_16(3)
-#define SUMS_128 SUMS_64, SUMS_16(4), SUMS_16(5), SUMS_16(6), SUMS_16(7)
-#define WGMMA_OF(type, n, operands, ...)                                                         \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                 \
-                 " {" SUM_NAMES_##n "}, " operands ";" : SUMS_##n : __VA_ARGS__)
-#define WGMMA(...)                                                                               \
-    if constexpr (Same<T, f16>::value) WGMMA_OF("f16", __VA_ARGS__);                             \
-    else WGMMA_OF("bf16", __VA_ARGS__)
+#define SUM_NAMES_256 SUM_NAMES_128 ", " \
+    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
+    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define SUMS_16(c, i) \
+    c(d[i].at[0]), c(d[i].at[1]), c(d[i].at[2]), c(d[i].at[3]), c(d[i].at[4]), c(d[i].at[5]), c(d[i].at[6]), c(d[i].at[7])
+#define SUMS_64(c, i) SUMS_16(c, i), SUMS_16(c, i + 1), SUMS_16(c, i + 2), SUMS_16(c, i + 3)
+#define SUMS_128(c, i) SUMS_64(c, i), SUMS_64(c, i + 4)
+#define SUMS_256(c, i) SUMS_128(c, i), SUMS_128(c, i + 8)
+#define WGMMA_OF(form, c, n, operands, ...)                                                      \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n form " {" SUM_NAMES_##n "}, " operands ";" \
+                 : SUMS_##n(c, 0) : __VA_ARGS__)
+// Only halves can be transposed, and only floats negated.
+#define WGMMA(n, operands, transposes, ...)                                                                          \
+    if constexpr (Same<T, f16>::value) WGMMA_OF("k16.f32.f16.f16", "+f", n, operands ", 1, 1, " transposes, __VA_ARGS__); \
+    else if constexpr (Same<T, bf16>::value) WGMMA_OF("k16.f32.bf16.bf16", "+f", n, operands ", 1, 1, " transposes, __VA_ARGS__); \
+    else if constexpr (Same<T, f32>::value) WGMMA_OF("k8.f32.tf32.tf32", "+f", n, operands ", 1, 1", __VA_ARGS__);    \
+    else if constexpr (Same<T, i8>::value) WGMMA_OF("k32.s32.s8.s8", "+r", n, operands, __VA_ARGS__);                 \
+    else WGMMA_OF("k32.s32.u8.s8", "+r", n, operands, __VA_ARGS__)
 
 struct WaveGroup {
     // Where the instruction finds the part of `tile` that starts at `row` and `column`.
@@ -31,11 +40,13 @@ struct WaveGroup {
     }
 
     // Both operands in shared memory, with k along their rows. Without ADD the sums are overwritten.
-    template <class T, int COLUMNS, bool ADD> static DEVICE void multiply(Unit::Sums* d, u64 a, u64 b) {
+    template <class T, int COLUMNS, bool ADD, class Sums> static DEVICE void multiply(Sums* d, u64 a, u64 b) {
         if constexpr (COLUMNS == 64) {
-            WGMMA(64, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+            WGMMA(64, "%32, %33, %34", "0, 0", "l"(a), "l"(b), "n"((int)ADD));
+        } else if constexpr (COLUMNS == 128) {
+            WGMMA(128, "%64, %65, %66", "0, 0", "l"(a), "l"(b), "n"((int)ADD));
         } else {
-            WGMMA(128, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"((int)ADD));
+            WGMMA(256, "%128, %129, %130", "0, 0", "l"(a), "l"(b), "n"((int)ADD));
         }
     }
 
@@ -43,18 +54,21 @@ struct WaveGroup {
     template <class T, int COLUMNS> static DEVICE void multiply_held(Unit::Sums* d, const Unit::Fragment& a, u64 b) {
         u32 a0 = a.word[0], a1 = a.word[1], a2 = a.word[2], a3 = a.word[3];
         if constexpr (COLUMNS == 64) {
-            WGMMA(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b));
+            WGMMA(64, "{%32, %33, %34, %35}, %36, 1", "1", "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b));
         } else {
-            WGMMA(128, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1", "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b));
+            WGMMA(128, "{%64, %65, %66, %67}, %68, 1", "1", "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b));
         }
     }
 
     static DEVICE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
     static DEVICE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-    static DEVICE void finish() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
-    // Keeps the compiler from moving uses of the sums across `begin` or `finish`.
+    template <int PENDING> static DEVICE void wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
+    // Keeps the compiler from moving uses of the sums across `begin` or `wait`.
     static DEVICE void pin(Unit::Sums& sums) {
         UNROLL for (int j = 0; j < Unit::SUMS; j++) asm volatile("" : "+f"(sums.at[j]) :: "memory");
+    }
+    static DEVICE void pin(Pack<i32, Unit::SUMS>& sums) {
+        UNROLL for (int j = 0; j < Unit::SUMS; j++) asm volatile("" : "+r"(sums.at[j]) :: "memory");
     }
 };
 

@@ -13,7 +13,7 @@ use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Plan};
 use crate::tuner::Choices;
 use crate::weights::{Weight, Weights};
-use crate::{DeviceBuffer, Gpu, Result};
+use crate::{DeviceBuffer, Gpu, Result, Target};
 
 /// Compiles the schedules of one model for one GPU. They share their weights, and the launches of equal steps.
 pub struct Compiler {
@@ -43,10 +43,19 @@ struct Required {
 impl Compiler {
     /// It tunes if `MEGENGINELITE_TUNE` is 1.
     pub fn new(gpu: &Arc<Gpu>) -> Self {
+        Self::for_target(gpu, gpu.target().clone())
+    }
+
+    /// As [`Target::allowing_tf32`].
+    pub fn allowing_tf32(gpu: &Arc<Gpu>) -> Self {
+        Self::for_target(gpu, gpu.target().clone().allowing_tf32())
+    }
+
+    fn for_target(gpu: &Arc<Gpu>, target: Target) -> Self {
         let tunes = std::env::var_os("MEGENGINELITE_TUNE").is_some_and(|value| value == "1");
         Self {
             gpu: gpu.clone(),
-            planning: Mutex::new(Planning { planner: Planner::new(gpu.target()), choices: Choices::new(gpu.target()) }),
+            planning: Mutex::new(Planning { planner: Planner::new(&target), choices: Choices::new(&target) }),
             weights: Weights::default(),
             required: Mutex::default(),
             working_set: Mutex::default(),

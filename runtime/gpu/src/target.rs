@@ -29,6 +29,8 @@ pub struct Target {
     pub(crate) unit: Unit,
     /// Whether the matrix unit takes bf16 too.
     unit_takes_bf16: bool,
+    /// Whether it has a form for tf32, and the user allows that.
+    pub(crate) takes_tf32: bool,
     /// Whether there are dot products of two f16, and of four signed bytes.
     pub(crate) dot2: bool,
     pub(crate) dot4: bool,
@@ -94,6 +96,7 @@ impl Target {
             wave: if chip.starts_with('1') { 32 } else { 64 },
             unit,
             unit_takes_bf16: chip != "908",
+            takes_tf32: false,
             dot2: unit != Unit::Portable,
             dot4: matches!(unit, Unit::Dot | Unit::Mfma),
             cuda_arch: 0,
@@ -116,12 +119,20 @@ impl Target {
             wave: 32,
             unit,
             unit_takes_bf16: true,
+            takes_tf32: false,
             dot2: false,
             dot4: arch >= 61,
             cuda_arch: arch,
             shared_bytes: shared_kib << 10,
             compute_units,
         }
+    }
+
+    /// Lets products of f32 keep only 10 bits of their operands' mantissas, where that is faster.
+    #[must_use]
+    pub fn allowing_tf32(self) -> Self {
+        let has_form = self.api == Api::Cuda || ["940", "941", "942"].contains(&self.chip());
+        Self { takes_tf32: has_form && self.has_matrix_unit(), ..self }
     }
 
     pub fn api(&self) -> Api {
@@ -152,8 +163,8 @@ impl Target {
             && match dtype {
                 DType::F16 => true,
                 DType::BF16 => self.unit_takes_bf16,
-                DType::I8 | DType::U8 => self.api == Api::Hip,
-                DType::F32 => self.unit == Unit::Mfma,
+                DType::I8 | DType::U8 => true,
+                DType::F32 => self.unit == Unit::Mfma || self.takes_tf32,
                 _ => false,
             }
     }

@@ -44,7 +44,7 @@ impl Choices {
 
     /// The tuner's choice if there is one, else the cost model's.
     pub fn tiling(&mut self, problem: &Problem) -> Tiling {
-        self.tuned(problem).unwrap_or_else(|| problem.tilings(&self.target)[0])
+        self.tuned(problem).unwrap_or_else(|| problem.best_tiling(&self.target))
     }
 
     fn key(&self, problem: &Problem) -> u128 {
@@ -68,7 +68,7 @@ impl Choices {
 
     /// Times the problems of `schedule` that have no choice yet. Returns the last executable that it tried.
     pub fn tune(&mut self, compiler: &Compiler, schedule: &Schedule) -> Result<Option<Executable>> {
-        let (gpu, target) = (compiler.gpu(), compiler.gpu().target());
+        let (gpu, target) = (compiler.gpu(), &self.target.clone());
         let mut open: HashMap<Problem, Vec<Tiling>> = HashMap::new();
         lower::plan(schedule, target, &mut |problem| {
             self.tuned(problem)
@@ -125,7 +125,7 @@ impl Choices {
         if finalists.is_empty() {
             return Ok(chosen);
         }
-        let target = compiler.gpu().target();
+        let target = &self.target.clone();
         let mut time = |tilings: &HashMap<&Problem, Tiling>| {
             let mut choose = |problem: &Problem| tilings.get(problem).copied().unwrap_or_else(|| self.tiling(problem));
             let executable = compiler.load(lower::plan(schedule, target, &mut choose)?)?;

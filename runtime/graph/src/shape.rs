@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::size::{Extent, Size};
 use crate::{DType, Result, bail, error};
 
@@ -9,7 +11,8 @@ use crate::{DType, Result, bail, error};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorType<S = usize> {
     dtype: DType,
-    shape: Vec<S>,
+    /// Most are short, and a run copies many.
+    shape: SmallVec<[S; 4]>,
 }
 
 /// The type of a graph's value, whose sizes may be open.
@@ -23,7 +26,10 @@ impl TensorType {
 
 impl<S: Extent> TensorType<S> {
     pub fn of(dtype: DType, shape: impl Into<Vec<S>>) -> Result<Self> {
-        let shape = shape.into();
+        Self::checked(dtype, shape.into().into())
+    }
+
+    fn checked(dtype: DType, shape: SmallVec<[S; 4]>) -> Result<Self> {
         if shape.iter().any(|&size| size < S::ZERO) {
             bail!(InvalidModel, "a shape cannot be {shape:?}");
         }
@@ -37,7 +43,7 @@ impl<S: Extent> TensorType<S> {
 
     /// A vector of no elements.
     pub fn empty(dtype: DType) -> Self {
-        Self { dtype, shape: vec![S::ZERO] }
+        Self { dtype, shape: smallvec![S::ZERO] }
     }
 
     pub fn dtype(&self) -> DType {
@@ -78,7 +84,7 @@ impl<S: Extent> TensorType<S> {
     /// The type of one row. The rank must be 1 or more.
     #[must_use]
     pub fn without_first_axis(&self) -> Self {
-        Self { dtype: self.dtype, shape: self.shape[1..].to_vec() }
+        Self { dtype: self.dtype, shape: self.shape[1..].into() }
     }
 
     /// As [`Size::matches`].
@@ -101,7 +107,7 @@ impl GraphType {
 
     /// The type with `value` of each size.
     pub fn evaluate(&self, value: impl Fn(Size) -> i64) -> Result<TensorType> {
-        TensorType::new(self.dtype, self.shape.iter().map(|&size| value(size) as usize).collect::<Vec<_>>())
+        TensorType::checked(self.dtype, self.shape.iter().map(|&size| value(size) as usize).collect())
     }
 }
 
@@ -113,7 +119,7 @@ impl From<TensorType> for GraphType {
 
 impl From<&TensorType> for GraphType {
     fn from(ty: &TensorType) -> Self {
-        Self { dtype: ty.dtype, shape: crate::size::list(&ty.shape) }
+        Self { dtype: ty.dtype, shape: crate::size::list(&ty.shape).into() }
     }
 }
 

@@ -69,6 +69,7 @@ pub(crate) struct Setup {
 pub(super) struct ModelSetup {
     pub(super) precision: Option<DType>,
     pub(super) forbid_cpu_fallback: bool,
+    pub(super) allows_tf32: bool,
     pub(super) local_errors: bool,
     pub(super) plan_cache_bytes: Option<usize>,
     pub(super) limits: Limits,
@@ -122,6 +123,7 @@ impl ModelSetup {
                 dtype => bail!(InvalidArgument, "{dtype} is not a precision; use f32, f16 or bf16"),
             },
             LITE_EXT_OPTION_CPU_FALLBACK => self.forbid_cpu_fallback = value == 0,
+            LITE_EXT_OPTION_TF32 => self.allows_tf32 = value != 0,
             LITE_EXT_OPTION_LOCAL_ERRORS => self.local_errors = value != 0,
             LITE_EXT_OPTION_MAX_MEMORY => self.limits.memory = count,
             LITE_EXT_OPTION_MAX_NODES => self.limits.nodes = count,

@@ -80,7 +80,7 @@ fn complete(outputs: &mut [Port], model: &Model, inputs: &[TensorType]) {
 }
 
 fn options(setup: &Setup) -> Result<Options> {
-    let ModelSetup { precision, forbid_cpu_fallback, local_errors, plan_cache_bytes, limits, state } =
+    let ModelSetup { precision, allows_tf32, forbid_cpu_fallback, local_errors, plan_cache_bytes, limits, state } =
         setup.model.clone();
     let device = open_device(setup.device_type, setup.device_id)?;
     if cfg!(debug_assertions) && matches!(device, Device::Cpu) {
@@ -98,6 +98,7 @@ fn options(setup: &Setup) -> Result<Options> {
     Ok(Options {
         device,
         precision,
+        allows_tf32,
         cpu_fallback,
         limits,
         local_errors,

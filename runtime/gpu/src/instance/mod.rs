@@ -131,9 +131,9 @@ impl Instance {
         // SAFETY: the stream is alive.
         queued.and(unsafe { driver.drain(stream.handle) }).inspect_err(|_| arena.distrust_counters())?;
 
-        if crate::lower::knob("TIMES", 0) == 1 {
+        if crate::lower::knob("TIMES", 0) > 0 {
             static N: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
-            if N.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 50 == 49 {
+            if N.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % crate::lower::knob("TIMES", 0) == 0 {
                 eprintln!(
                     "launches {} queued {:?} planned {:?} done {:?} graph {}",
                     plan.launch_count,

@@ -101,7 +101,7 @@ impl Lowering<'_> {
             },
             _ if !tiled => self.portable_form(size, q)?,
             Api::Hip => self.tiled_form(padded, q.dtype, plenty),
-            Api::Cuda => self.flash_form(padded, plenty),
+            Api::Cuda => self.flash_form(padded, q.dtype, plenty),
         };
 
         let configuration = form
@@ -195,11 +195,13 @@ impl Lowering<'_> {
         }
     }
 
-    fn flash_form(&self, padded: usize, plenty: bool) -> Form {
+    fn flash_form(&self, padded: usize, dtype: DType, plenty: bool) -> Form {
         let target = self.target;
-        let grouped = target.unit == Unit::Wgmma && [64, 128].contains(&padded);
+        let grouped = target.unit == Unit::Wgmma && dtype.is_half() && [64, 128].contains(&padded);
         let (waves, queries, keys, resident) = match padded {
             129.. => (4, 64, 32, 1),
+            ..=64 if !dtype.is_half() && plenty => (4, 128, 32, 2),
+            _ if !dtype.is_half() => (4, 64, 32, 2),
             _ if !plenty => (4, 64, 64, 2),
             _ if grouped => (8, 128, 64, 2),
             ..=64 => (4, 128, 64, 2),
@@ -209,7 +211,7 @@ impl Lowering<'_> {
             family: &FLASH,
             queries,
             block: Block {
-                shared_bytes: (queries + 4 * keys) * padded * 2,
+                shared_bytes: (queries + 4 * keys) * padded * dtype.size(),
                 resident,
                 ..Block::of(waves * target.wave)
             },

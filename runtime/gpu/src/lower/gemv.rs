@@ -9,6 +9,7 @@ use super::walk::Walk;
 use super::{Call, Lowering, chunk_of, knob, quantized};
 use crate::blocks::BlockLayout;
 use crate::compile::{Block, Configuration, Family, header};
+use crate::plan::Launch;
 use crate::target::Unit;
 use crate::{Result, Target};
 
@@ -176,6 +177,7 @@ impl Lowering<'_> {
             .number("COLUMNS", columns)
             .number("DEPTH", depth)
             .number("PREFETCHES", if blocks.is_some() { knob("QPREFETCHES", 0) } else { knob("PREFETCHES", 24) })
+            .number("NEXT_PREFETCHES", knob("NEXT", 16))
             .flag("NORMALISES", norm.is_some())
             .flag("CENTRE", norm.is_some_and(|(norm, ..)| norm.centre))
             .flag("PAIRED", is_paired);
@@ -184,7 +186,9 @@ impl Lowering<'_> {
             .bind(prologue.bind(arguments))
             .pointer(norm.map(|(_, scale, _)| scale))
             .pointer(norm.map(|(.., bias)| bias))
-            .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block]);
+            .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block])
+            .word(0)
+            .word(0);
         let label = blocks.map_or(String::new(), |blocks| format!("q{}_", blocks.format.bits)) + type_name(a.dtype);
         let resident = if rows_per_block > 1 {
             2
@@ -195,7 +199,13 @@ impl Lowering<'_> {
         };
         let (block, grid) =
             (Block { shared_bytes, resident, ..Block::of(threads) }, [n.div_ceil(columns_per_block), row_blocks]);
-        self.launch(Call { family: &GEMV, label, block, configuration, arguments, grid });
+        let call = Call { family: &GEMV, label, block, configuration, arguments, grid };
+        let row_bytes = blocks.map_or(16 * chunks, |blocks| blocks.row_bytes());
+        let launch = Launch {
+            block_weight_bytes: (columns_per_block * row_bytes).try_into().ok(),
+            ..self.prepare(call, self.decodes)
+        };
+        self.launches.push(launch);
         Ok(())
     }
 

@@ -249,7 +249,13 @@ impl<'a> Lowering<'a> {
         let argument_bytes = 8 * words.len();
         let kernel =
             self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
-        Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
+        Launch {
+            callee: Callee::Kernel(kernel),
+            grid: [grid[0] as u32, grid[1] as u32, 1],
+            words,
+            pointers,
+            block_weight_bytes: None,
+        }
     }
 
     fn launch(&mut self, call: Call) {

@@ -121,6 +121,7 @@ impl Lowering<'_> {
             .number("STAGES", tile.stages)
             .number("SPILL_ROWS", spill_rows)
             .number("BATCH_RANK", walk.rank())
+            .flag("IS_ALONE", tile.resident == 1)
             .flag("WINDOWED", window.is_some())
             .flag("B_IS_CONSTANT", self.is_constant(b))
             .flag("READS_EARLY", on_unit && runs_per_thread <= 4);
@@ -154,6 +155,9 @@ fn product_type(problem: &Problem, Tiling { tile, .. }: Tiling, target: &Target)
     match target.api {
         _ if !problem.uses_matrix_unit(target) => {
             format!("DotProduct<{left}, B, {sum}, {rows}, {columns}, {}>", tile.threads(target))
+        }
+        Api::Hip if problem.dtype == DType::F32 && target.takes_tf32 => {
+            format!("AmdMatrixProduct<tf32, f32, {rows}, {columns}, {down}, {across}>")
         }
         Api::Hip => format!("AmdMatrixProduct<{left}, {sum}, {rows}, {columns}, {down}, {across}>"),
         Api::Cuda => format!("MatrixProduct<A, {rows}, {columns}, {down}, {across}, {}>", tile.grouped),

@@ -142,7 +142,18 @@ impl Problem {
 
     /// The tilings that the target can run, the likely fastest first. There is always one.
     pub fn tilings(&self, target: &Target) -> Vec<Tiling> {
-        const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+        let mut tilings: Vec<_> = self.tiles_for(target).flat_map(|tile| self.splits_of(tile, target)).collect();
+        tilings.sort_by_cached_key(|&tiling| self.cycles(tiling, target) as u64);
+        tilings
+    }
+
+    /// The first of [`Self::tilings`]. Each new shape asks this of most of its products.
+    pub fn best_tiling(&self, target: &Target) -> Tiling {
+        let tilings = self.tiles_for(target).flat_map(|tile| self.splits_of(tile, target));
+        tilings.min_by_key(|&tiling| self.cycles(tiling, target) as u64).expect("the smallest tile fits every target")
+    }
+
+    fn tiles_for(&self, target: &Target) -> impl Iterator<Item = Tile> {
         let dot_tiles = match target.api {
             Api::Cuda => DOT_TILES,
             // With waves of 64, the largest would leave no registers for a second block.
@@ -160,18 +171,16 @@ impl Problem {
             Unit::Mfma => MFMA_TILES,
             _ => WMMA_TILES,
         };
-        let mut tilings = Vec::new();
-        for &tile in tiles.iter().filter(|&&tile| self.shared_memory(tile, target).1 <= target.shared_bytes) {
-            let steps = self.steps(tile);
-            let useful = |&splits: &usize| {
-                let every_part_has_work = steps.div_ceil(splits) * (splits - 1) < steps;
-                let has_room = self.tiles(tile) * splits <= 3 * target.compute_units;
-                splits == 1 || (every_part_has_work && has_room && steps >= 2 * splits)
-            };
-            tilings.extend(SPLITS.into_iter().filter(useful).map(|splits| Tiling { tile, splits }));
-        }
-        tilings.sort_by_cached_key(|&tiling| self.cycles(tiling, target) as u64);
-        tilings
+        tiles.iter().copied().filter(|&tile| self.shared_memory(tile, target).1 <= target.shared_bytes)
+    }
+
+    fn splits_of(&self, tile: Tile, target: &Target) -> impl Iterator<Item = Tiling> {
+        const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+        let steps = self.steps(tile);
+        let most = (3 * target.compute_units / self.tiles(tile)).min(steps / 2).max(1);
+        let every_part_has_work = move |&splits: &usize| splits == 1 || steps.div_ceil(splits) * (splits - 1) < steps;
+        let splits = SPLITS.into_iter().take_while(move |&splits| splits <= most).filter(every_part_has_work);
+        splits.map(move |splits| Tiling { tile, splits })
     }
 
     fn tiles(&self, tile: Tile) -> usize {
@@ -188,8 +197,8 @@ impl Problem {
 
     fn cycles_on_nvidia(&self, Tiling { tile, splits }: Tiling, target: &Target) -> f64 {
         let products_per_cycle = match tile {
-            Tile { grouped: true, .. } => 3500.0,
-            Tile { on_unit: true, .. } => 1500.0,
+            Tile { grouped: true, .. } => 7000.0 / self.dtype.size() as f64,
+            Tile { on_unit: true, .. } => 3000.0 / self.dtype.size() as f64,
             _ => 80.0,
         };
         let (area, depth) = ((tile.rows * tile.columns) as f64, (tile.chunks * 16 / self.dtype.size()) as f64);

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Result;
 
+#[derive(Clone)]
 pub(super) struct Case {
     pub name: String,
     pub graph: Graph,
@@ -15,6 +16,7 @@ pub(super) struct Case {
     pub tries_every_tile: bool,
     /// As [`Schedule::decodes`](megenginelite_graph::Schedule::decodes).
     pub decodes: bool,
+    pub allows_tf32: bool,
 }
 
 pub(super) struct Maker {
@@ -38,6 +40,7 @@ pub(super) fn case(name: &str, dtype: DType, build: impl FnOnce(&mut Maker) -> R
         inputs: maker.inputs,
         tries_every_tile: false,
         decodes: false,
+        allows_tf32: false,
     })
 }
 

@@ -47,6 +47,7 @@ pub(super) fn all() -> Result<Vec<Case>> {
     for dtype in [F32, F16, U8] {
         cases.push(Case { tries_every_tile: true, ..case("tiles", dtype, product)? });
     }
+    cases.push(Case { allows_tf32: true, ..case("tf32 from", F16, tf32)? });
     cases.push(Case { decodes: true, ..case("decoding step", F16, decoding::step)? });
     Ok(cases)
 }
@@ -267,6 +268,20 @@ fn attention(m: &mut Maker) -> Result<()> {
     m.output("unaligned", |m| {
         let inputs = [m.input(&[2, 5, 3, 7])?, m.input(&[2, 34, 3, 7])?, m.input(&[2, 34, 3, 3])?];
         attend(m, &inputs, -0.5, None)
+    })
+}
+
+/// The operands and the results are f16, which has as many bits.
+fn tf32(m: &mut Maker) -> Result<()> {
+    let wide = |m: &mut Maker, shape: &[usize]| m.input(shape).and_then(|half| m.b.cast(half, F32));
+    m.output("product", |m| {
+        let (a, b) = (wide(m, &[150, 76])?, wide(m, &[76, 136])?);
+        m.b.matmul(a, b).and_then(|sums| m.b.cast(sums, F16))
+    })?;
+    m.output("attention", |m| {
+        let inputs = [wide(m, &[1, 70, 2, 64])?, wide(m, &[1, 75, 2, 64])?, wide(m, &[1, 75, 2, 60])?];
+        let attention = Attention { scale: Scalar::Float(0.12), causal: Some(5.into()), unseen: Unseen::Zero };
+        m.b.push(Op::Attention(attention), &inputs).and_then(|mixed| m.b.cast(mixed, F16))
     })
 }
 

@@ -72,9 +72,9 @@ pub fn check(gpu: &Arc<Gpu>, filter: &str, mut report: impl FnMut(Row)) -> Resul
 
 /// Times the workloads whose names contain `filter`. On a device that is very slow they are made smaller.
 pub fn measure(gpu: &Arc<Gpu>, filter: &str, mut report: impl FnMut(Row)) -> Result<()> {
-    let compiler = Compiler::new(gpu);
+    let (compiler, with_tf32) = (Compiler::new(gpu), Compiler::allowing_tf32(gpu));
     for case in chosen(workloads::all(!is_simulated(&compiler)?)?, filter) {
-        let speed = time(&compiler, &case);
+        let speed = time(if case.allows_tf32 { &with_tf32 } else { &compiler }, &case);
         report(Row { name: case.name, speed: speed.clone().ok(), outcome: speed.map(|_| 0.0) });
     }
     Ok(())
@@ -107,6 +107,7 @@ fn distinct<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<&'a Kernel> {
 /// The usual plan, and one for a GPU so small that the case fills it, which takes the kernels of large inputs.
 /// Or, for a case that asks, one for each tile, whole and split as far as it can be.
 fn variants(case: &Case, target: &Target) -> Result<Vec<Plan>> {
+    let target = &if case.allows_tf32 { target.clone().allowing_tf32() } else { target.clone() };
     let schedule = Schedule { decodes: case.decodes, ..Schedule::new(&case.graph) };
     let mut tilings = Vec::new();
     let usual = lower::plan(&schedule, target, &mut |problem| {

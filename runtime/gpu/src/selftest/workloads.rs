@@ -75,6 +75,11 @@ pub(super) fn all(full: bool) -> Result<Vec<Case>> {
             )
         })?;
     }
+    let in_tf32 = |case: &Case| {
+        let name = case.name.strip_suffix(" f32").filter(|name| !name.starts_with("sum"))?;
+        Some(Case { name: format!("{name} tf32"), allows_tf32: true, ..case.clone() })
+    };
+    cases.extend(cases.iter().filter_map(in_tf32).collect::<Vec<_>>());
     Ok(cases)
 }
 

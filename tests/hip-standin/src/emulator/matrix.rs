@@ -11,9 +11,15 @@ use crate::settings::Target;
 #[derive(Clone, Copy, PartialEq)]
 enum Element {
     F32,
-    F16 { flushes: bool },
+    /// f32 with a mantissa of 10 bits.
+    Xf32,
+    F16 {
+        flushes: bool,
+    },
     Bf16,
-    Byte { signed: bool },
+    Byte {
+        signed: bool,
+    },
 }
 
 /// D = A x B + C. Lane `l` holds values of row `l % 16` of A, and of column `l % 16` of B, C and D.
@@ -31,6 +37,7 @@ impl Matrix {
         let (_, form) = syntax.name.split_once("32_16x16x").ok_or("its shape is unknown")?;
         let element = |side: usize| match form.replace('_', "").as_str() {
             "4f32" => Ok(Element::F32),
+            "8xf32" => Ok(Element::Xf32),
             "16f16" => Ok(Element::F16 { flushes: target.flushes_f16() }),
             "16bf16" | "16bf161k" => Ok(Element::Bf16),
             "16i8" | "32i8" => Ok(Element::Byte { signed: true }),
@@ -74,7 +81,7 @@ impl Matrix {
     fn gather(&self, wave: &Wave, side: usize) -> Result<([[f64; 16]; 32], usize)> {
         let (operand, element) = (&self.operands[1 + side], self.elements[side]);
         let per_word = match element {
-            Element::F32 => 1,
+            Element::F32 | Element::Xf32 => 1,
             Element::Byte { .. } => 4,
             _ => 2,
         };
@@ -90,6 +97,7 @@ impl Matrix {
                     let bits = bits >> (32 / per_word * index);
                     values[lane / 16 * held + word * per_word + index][lane % 16] = match element {
                         Element::F32 => f32::from_bits(bits).into(),
+                        Element::Xf32 => f32::from_bits(bits & !0x1fff).into(),
                         Element::F16 { flushes } => widen(f16::from_bits(bits as u16), flushes).into(),
                         Element::Bf16 => bf16::from_bits(bits as u16).to_f32().into(),
                         Element::Byte { signed: true } => (bits as i8).into(),
