@@ -86,7 +86,9 @@ impl Lowering<'_> {
         let are_packed = tensors.into_iter().all(is_packed);
         let is_split =
             queries <= FEW_QUERIES && are_packed && size <= 256 && (depth | width) % 8 == 0 && q.dtype != DType::F64;
-        let widest = if q.dtype.is_half() && self.target.multiplies_on_unit(q.dtype) { 256 } else { 128 };
+        // With WMMA, the queries and sums of a wider head do not fit a lane's 256 registers.
+        let has_room = !matches!(self.target.unit, Unit::Wmma11 | Unit::Wmma12);
+        let widest = if has_room && q.dtype.is_half() && self.target.multiplies_on_unit(q.dtype) { 256 } else { 128 };
         let tiled = !is_split && takes_dtype && size <= widest && scale > 0.0 && are_packed;
         let padded = size.next_multiple_of(if size > 128 { 64 } else { 32 });
         let plenty = queries > 64 && batch * heads * queries.div_ceil(128) >= self.target.compute_units;
