@@ -21,7 +21,9 @@ BATCHING = ["--batch", "minilm", "--pad"]
 
 
 def write_minilm(path: Path, pooled: bool) -> Path:
-    random, constants, lines = np.random.default_rng(0), [], []
+    random = np.random.default_rng(0)
+    constants: list[onnx.TensorProto] = []
+    lines: list[str] = []
 
     def constant(values: object, dtype: str = "f4") -> str:
         constants.append(onnx.numpy_helper.from_array(np.asarray(values, dtype), f"constant{len(constants)}"))

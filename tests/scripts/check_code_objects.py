@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-HOT = ("gemm_", "gemv_", "tiled_attention_", "split_attention_", "portable_attention_", "recurrence_", "depthwise_", "norm_", "softmax_")
+HOT = re.compile(r"(gemm|gemv|\w+_attention|recurrence|depthwise|norm|softmax)_")
 
 
 def output_of(*command: str) -> str:
@@ -20,7 +20,7 @@ def main(llvm: str, target: str, for_f16: str, for_bytes: str, *objects: str) ->
     for path in objects:
         notes = output_of(f"{llvm}/llvm-readobj", "--notes", path)
         for name, scratch in re.findall(r"\.name:\s+(\w+)\s+\.private_segment_fixed_size:\s+(\d+)", notes):
-            if name.startswith(HOT):
+            if HOT.match(name):
                 hot += 1
                 if int(scratch):
                     faults.append(f"{name} uses {scratch} bytes of scratch memory")

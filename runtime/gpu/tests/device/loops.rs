@@ -41,6 +41,11 @@ fn tensor(rows: usize, seed: usize) -> Tensor {
 /// The state starts as the second row of a constant. Each trip rotates it, adds a row of the input, and writes its sum
 /// with a row of a table to the output, from the last row to the first. The second output is the last state.
 fn recurrence(trips: usize) -> Schedule {
+    // A step without the batch's axis keeps the loop from becoming one launch.
+    recurrence_copying(trips, &[WIDTH])
+}
+
+fn recurrence_copying(trips: usize, shape: &[usize]) -> Schedule {
     let rotation: Vec<_> = (0..WIDTH * WIDTH).map(|at| f32::from((at / WIDTH + 1) % WIDTH == at % WIDTH)).collect();
     let buffers = vec![
         Buffer::Input(0),
@@ -66,7 +71,7 @@ fn recurrence(trips: usize) -> Schedule {
         step(Op::MatMul(MatMul { epilogue: Expr::identity(DType::F32) }), &[row(8), floats(5, &[WIDTH; 2])], row(7)),
         step(binary(Mode::Add), &[row(7), row(10)], row(9)),
         step(binary(Mode::Add), &[row(9), row(11)], row(13)),
-        step(copy(), &[row(13)], row(12)),
+        step(copy(), &[floats(13, shape)], floats(12, shape)),
         step(copy(), &[row_at(6, trips % 2)], row(2)),
     ];
     let ty = |rows| TensorType::new(DType::F32, [rows, WIDTH]).unwrap();
@@ -132,6 +137,18 @@ fn a_plan_does_not_grow_with_its_trips_and_a_profile_sums_them() {
         times.clear();
         let result = run(&mut instance, &short, &input, &mut Watch { cancelled: None, times: Some(&mut times) });
         assert_eq!((result.unwrap(), times.len()), (expected(5, &input), 6));
+    }
+}
+
+#[test]
+#[ignore = "needs a HIP device or the stand-in"]
+fn a_loop_over_independent_rows_is_one_launch() {
+    let (compiler, mut instance) = open();
+    for trips in [7, 530] {
+        let executable = Arc::new(compiler.compile(&recurrence_copying(trips, &[1, WIDTH])).unwrap());
+        assert_eq!(executable.kernels().len(), 3, "with the copies before and after");
+        let input = numbers(trips, 0);
+        assert_eq!(run(&mut instance, &executable, &input, &mut Watch::default()).unwrap(), expected(trips, &input));
     }
 }
 

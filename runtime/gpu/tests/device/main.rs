@@ -194,9 +194,10 @@ fn a_second_process_compiles_and_tunes_nothing_unless_the_cache_is_damaged() {
     }
     static COMPILED: AtomicUsize = AtomicUsize::new(0);
     megenginelite_gpu::set_compile_progress(Some(Arc::new(|done, _| COMPILED.store(done, Ordering::Relaxed))));
-    let executable = compiled(1).unwrap();
+    // Fewer rows would leave no tiles to choose from.
+    let executable = compiled(5).unwrap();
     let mut instance = Instance::new(executable.gpu()).unwrap();
-    assert_eq!(run(&mut instance, &executable, &[4], &mut Watch::default()).unwrap(), expected(&[4]));
+    assert_eq!(run(&mut instance, &executable, &[4; 5], &mut Watch::default()).unwrap(), expected(&[4; 5]));
     println!("compiled {}", COMPILED.load(Ordering::Relaxed));
 }
 

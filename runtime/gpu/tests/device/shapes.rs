@@ -111,7 +111,7 @@ fn more_shapes_than_graphs_do_not_push_each_other_out() {
     assert_eq!(watched.strong_count(), 0);
 }
 
-/// `rows` rows of ones, times `depth` rows of ones. A long one is split along k.
+/// `rows` rows of ones, times `depth` rows of ones. From five rows on it is tiled, and a long one is split along k.
 fn product(weights: &Constant, rows: usize) -> Schedule {
     let mut b = Builder::default();
     let x = b.input(TensorType::new(DType::F32, [rows, weights.ty().shape()[0]]).unwrap()).unwrap();
@@ -139,7 +139,7 @@ fn split_products_share_an_arena_with_other_plans() {
     let gpu = Gpu::open(Api::Hip, 0).unwrap();
     let (compiler, mut instance) = (Compiler::new(&gpu), Instance::new(&gpu).unwrap());
     let (weights, other) = (ones(4096, 8), Arc::new(compiler.compile(&lookup(&diagonal(), 2)).unwrap()));
-    for rows in [1, 2, 40, 3] {
+    for rows in [5, 6, 40, 7] {
         assert_eq!(run(&mut instance, &other, &[3, 5], &mut Watch::default()).unwrap(), expected(&[3, 5]));
         let executable = compiler.compile(&product(&weights, rows)).unwrap();
         assert!(executable.workspace_bytes() > 0, "it has no partial sums");
@@ -156,10 +156,10 @@ fn nothing_is_compiled_or_packed_after_what_was_required_is_loaded() {
     }
     let gpu = Gpu::open(Api::Hip, 0).unwrap();
     let (compiler, weights) = (Compiler::new(&gpu), ones(64, 256));
-    assert_eq!([1, 2].map(|rows| compiler.require(&product(&weights, rows)).unwrap()), [true, false]);
+    assert_eq!([5, 6].map(|rows| compiler.require(&product(&weights, rows)).unwrap()), [true, false]);
     compiler.load_required().unwrap();
     megenginelite_gpu::set_compile_progress(Some(Arc::new(|_, total| panic!("compiling {total} kernels"))));
-    check_product(&mut Instance::new(&gpu).unwrap(), compiler.compile(&product(&weights, 3)).unwrap());
+    check_product(&mut Instance::new(&gpu).unwrap(), compiler.compile(&product(&weights, 7)).unwrap());
     let tall = compiler.compile(&product(&weights, 20_000)).unwrap();
     assert!(tall.compile_time() == Duration::ZERO && tall.own_bytes() < tall.weight_bytes());
     assert!(compiler.require(&product(&weights, 20_000)).unwrap(), "it would have taken that tiling anyway");
