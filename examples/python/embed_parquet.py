@@ -61,9 +61,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="CPU threads for each worker")
     parser.add_argument("--gpus", type=float, default=0, help="GPUs for each worker: 0, 1, or a share of one")
     parser.add_argument("--batch", type=int, default=32, help="sentences in each run")
+    parser.add_argument("--block", type=int, default=2048, help="sentences that a worker is handed at a time")
     args = parser.parse_args()
 
-    embedded = ray.data.read_parquet(args.source).map_batches(
+    # Ray sizes blocks by their bytes, which would hand one worker a million sentences.
+    sentences = ray.data.read_parquet(args.source).repartition(target_num_rows_per_block=args.block)
+    embedded = sentences.map_batches(
         Embedder,
         fn_constructor_args=(args.model, args.column, args.threads, args.gpus > 0),
         compute=ray.data.ActorPoolStrategy(size=args.workers),

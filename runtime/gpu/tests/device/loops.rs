@@ -128,7 +128,7 @@ fn loops_of_several_lengths_take_turns_and_come_to_be_replayed() {
 fn a_plan_does_not_grow_with_its_trips_and_a_profile_sums_them() {
     let (compiler, mut instance) = open();
     let compile = |trips| Arc::new(compiler.compile(&recurrence(trips)).unwrap());
-    let [first, short, long] = [3, 5, 100_000].map(compile);
+    let [first, short, long] = [3, 5, 100_001].map(compile);
     assert_eq!((long.own_bytes(), long.compile_time()), (short.own_bytes(), Duration::ZERO));
     assert!(first.own_bytes() >= short.own_bytes() + first.weight_bytes());
 
