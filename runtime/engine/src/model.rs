@@ -231,9 +231,6 @@ impl Model {
         }
         let schedule = compiled.schedule.evaluate(member)?;
         let executable = self.backend.compile(&schedule, pool, like.as_ref().map(|like| &like.executable))?;
-        if std::env::var_os("PLANS").is_some() {
-            eprint!("plan {:?} ", began.elapsed());
-        } // TEMPORARY
         let compiling = executable.compile_time();
         let planning = began.elapsed().saturating_sub(compiling);
         self.log.add(Work::Planning, began, planning);

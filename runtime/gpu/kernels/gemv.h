@@ -3,8 +3,8 @@
 // A block first makes its own copy of ROWS rows in shared memory: the values of the expression `Prologue`, perhaps
 // normalised. Then teams of LANES threads, WAVE_LANES of them in each wave, take COLUMNS columns at a time, each thread
 // DEPTH chunks of each in one step. K also gives: T, Epilogue, NORMALISES (with CENTRE and Parameter), PAIRED (whether f16
-// is multiplied in pairs), BITS (0 for dense weights), and for quantized ones GROUP (weights that are sure to share a
-// scale) and as `blocks.h`.
+// is multiplied in pairs), PREFETCHES (pieces of 2 KiB), BITS (0 for dense weights), and for quantized ones GROUP
+// (weights that are sure to share a scale) and as `blocks.h`.
 
 template <class K> struct GemvArguments {
     WeightRows weights;
@@ -13,9 +13,6 @@ template <class K> struct GemvArguments {
     const typename K::Parameter *scale, *bias;
     f32 epsilon;
     i32 m, n, k, chunks, columns_per_block;  // `chunks` are those of a column's weights.
-    // In a step of decoding, the weights of the next such kernel, and how its blocks share them. Else all 0.
-    const char* next_weights;
-    u32 next_block_bytes, next_blocks;
 };
 
 template <class K> struct GemvSizes {
@@ -243,12 +240,6 @@ template <class K> struct GemvTeam {
     }
 };
 
-template <int PIECES> DEVICE void prefetch_start(const char* from, u32 bytes) {
-    constexpr u32 PIECE = 2048;
-    const u32 offset = threadIdx.x * PIECE;
-    if ((i32)threadIdx.x < PIECES && offset < bytes) prefetch(from + offset, lesser(bytes - offset, PIECE));
-}
-
 template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
     typedef GemvTeam<K> Team;
     constexpr int ROUND = K::THREADS / K::LANES * K::COLUMNS, STEP = K::LANES * K::DEPTH;
@@ -270,8 +261,10 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
 
     // Weights are on their way while the kernel before this one still runs.
     read(first, 0);
-    if (first + ROUND < end || STEP < chunks) {
-        prefetch_start<K::PREFETCHES>(matrix.codes + first * matrix.row_bytes, (end - first) * (u32)matrix.row_bytes);
+    constexpr u32 PREFETCH_BYTES = 2048;
+    const u32 bytes = (end - first) * (u32)matrix.row_bytes, offset = threadIdx.x * PREFETCH_BYTES;
+    if ((i32)threadIdx.x < K::PREFETCHES && offset < bytes && (first + ROUND < end || STEP < chunks)) {
+        prefetch(matrix.codes + first * matrix.row_bytes + offset, lesser(bytes - offset, PREFETCH_BYTES));
     }
     typename GemvRows<K>::Affine affine;
     if constexpr (K::NORMALISES) affine = rows.affine(threadIdx.x);
@@ -301,10 +294,6 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
         step += STEP;
         if (step >= chunks) step = 0, round += ROUND;
         read(round, step);
-        // Memory would be idle until the next kernel is under way. Its last block may have less, and is left out.
-        if (round >= end && blockIdx.x + 1 < args.next_blocks) {
-            prefetch_start<K::NEXT_PREFETCHES>(args.next_weights + (u64)blockIdx.x * args.next_block_bytes, args.next_block_bytes);
-        }
         if (step > 0) continue;
 
         const f32 total = Team::total(sums, parity ^= 1);

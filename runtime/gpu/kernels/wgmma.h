@@ -51,7 +51,7 @@ struct WaveGroup {
     }
 
     // The left operand in registers, the right one in a tile whose rows are k.
-    template <class T, int COLUMNS> static DEVICE void multiply_held(Unit::Sums* d, const Unit::Fragment& a, u64 b) {
+    template <class T, int COLUMNS, class Sums> static DEVICE void multiply_held(Sums* d, const Unit::Fragment& a, u64 b) {
         u32 a0 = a.word[0], a1 = a.word[1], a2 = a.word[2], a3 = a.word[3];
         if constexpr (COLUMNS == 64) {
             WGMMA(64, "{%32, %33, %34, %35}, %36, 1", "1", "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b));

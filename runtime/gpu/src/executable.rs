@@ -159,7 +159,7 @@ impl Compiler {
         let functions = modules.functions(&self.gpu, &wanted)?;
         // The tuner tries many kernels that it does not keep.
         if let Some(set) = lock(&self.working_set).as_mut().filter(|_| !self.tunes) {
-            set.add(wanted.iter().zip(&functions).map(|(&kernel, function)| (kernel, function.object)));
+            set.add(wanted.iter().zip(&functions).map(|(&kernel, function)| (kernel, function.location)));
         }
         let by_name: FxHashMap<_, _> = wanted.iter().map(|kernel| &kernel.name).zip(functions).collect();
         missing.iter().for_each(|kernel| kernel.set_function(by_name[&kernel.name].handle));

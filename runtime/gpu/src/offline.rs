@@ -80,7 +80,13 @@ impl Compiler {
         let kernels = compile::distinct(self.kernels.iter());
         let objects = compile::objects(target, &kernels, &cache)?;
         if let Some(mut set) = self.working_set {
-            set.add(kernels.iter().zip(&objects).map(|(&kernel, object)| (kernel, object.hash)));
+            let compiler = crate::driver::rtc::Rtc::for_target(target)?.identity;
+            set.add(
+                kernels
+                    .iter()
+                    .zip(&objects)
+                    .map(|(&kernel, object)| (kernel, compile::Location::of(kernel, object, &compiler, target))),
+            );
         }
         if let Some(folder) = emit {
             let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());

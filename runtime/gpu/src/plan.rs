@@ -101,9 +101,6 @@ pub(crate) struct Launch {
     pub words: Vec<u64>,
     /// The words that are pointers, and their local slots.
     pub pointers: Vec<(usize, usize)>,
-    /// For a `gemv`, what each block reads of the weights that the first word points at. The last two words are for
-    /// telling it the same of the next one.
-    pub block_weight_bytes: Option<u32>,
 }
 
 impl Launch {

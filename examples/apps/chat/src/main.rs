@@ -36,10 +36,12 @@ struct Args {
 fn main() -> Result<()> {
     let args = Args::parse();
     let path = args.model.with_file_name("tokenizer.json");
-    let tokenizer = Tokenizer::from_file(&path).map_err(Error::from_boxed).with_context(|| path.display().to_string())?;
+    let tokenizer =
+        Tokenizer::from_file(&path).map_err(Error::from_boxed).with_context(|| path.display().to_string())?;
     let end = tokenizer.token_to_id("<|im_end|>").context("the tokenizer has no <|im_end|>")?;
     // The cache stays in the network, so a turn feeds only its own tokens.
-    let mut network = Network::builder().device(args.device).kv_cache().last_position_only("logits").load(&args.model)?;
+    let mut network =
+        Network::builder().device(args.device).kv_cache().last_position_only("logits").load(&args.model)?;
 
     let questions: Box<dyn Iterator<Item = io::Result<String>>> = match args.question {
         Some(question) => Box::new([Ok(question)].into_iter()),

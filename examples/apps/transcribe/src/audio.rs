@@ -23,9 +23,12 @@ pub fn read(path: &Path) -> Result<Vec<f32>> {
     let full_scale = 2f32.powi(i32::from(spec.bits_per_sample) - 1);
     let samples: Vec<f32> = match spec.sample_format {
         SampleFormat::Float => reader.into_samples().collect::<Result<_, _>>()?,
-        SampleFormat::Int => reader.into_samples().map(|x| x.map(|x: i32| x as f32 / full_scale)).collect::<Result<_, _>>()?,
+        SampleFormat::Int => {
+            reader.into_samples().map(|x| x.map(|x: i32| x as f32 / full_scale)).collect::<Result<_, _>>()?
+        }
     };
-    let mono: Vec<f32> = samples.chunks(spec.channels.into()).map(|all| all.iter().sum::<f32>() / all.len() as f32).collect();
+    let mono: Vec<f32> =
+        samples.chunks(spec.channels.into()).map(|all| all.iter().sum::<f32>() / all.len() as f32).collect();
     if spec.sample_rate as usize == RATE {
         return Ok(mono);
     }

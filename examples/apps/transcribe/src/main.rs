@@ -34,9 +34,11 @@ fn main() -> Result<()> {
     let samples = audio::read(&args.sound).with_context(|| format!("cannot read {}", args.sound.display()))?;
     let builder = || Network::builder().device(args.device);
     let mut encoder = builder().load(args.model.join("encoder_model.onnx"))?;
-    let mut decoder = builder().kv_cache().last_position_only("logits").load(args.model.join("decoder_model_merged.onnx"))?;
+    let mut decoder =
+        builder().kv_cache().last_position_only("logits").load(args.model.join("decoder_model_merged.onnx"))?;
     let tokenizer = Tokenizer::from_file(args.model.join("tokenizer.json")).map_err(Error::from_boxed)?;
-    let token = |name: &str| tokenizer.token_to_id(&format!("<|{name}|>")).with_context(|| format!("Whisper has no {name:?}"));
+    let token =
+        |name: &str| tokenizer.token_to_id(&format!("<|{name}|>")).with_context(|| format!("Whisper has no {name:?}"));
     let prompt = ["startoftranscript", &args.language, "transcribe", "notimestamps"].map(token);
     let (prompt, end) = (prompt.into_iter().collect::<Result<Vec<_>>>()?, token("endoftext")?);
 
@@ -57,7 +59,8 @@ fn decode(decoder: &mut Network, sound: &TensorRef<f32>, prompt: &[u32], end: u3
     while text.len() < MOST_TOKENS {
         if decoder.inputs().iter().any(|input| input.name == "cache_position") {
             let first = decoder.state()?.positions()? as i64;
-            decoder.set_input("cache_position", &Tensor::from_vec([next.len()], (first..).take(next.len()).collect())?)?;
+            decoder
+                .set_input("cache_position", &Tensor::from_vec([next.len()], (first..).take(next.len()).collect())?)?;
         }
         decoder.set_input("use_cache_branch", &Tensor::from_vec([1], vec![!text.is_empty()])?)?;
         decoder.set_input("input_ids", &Tensor::from_vec([1, next.len()], next)?)?;

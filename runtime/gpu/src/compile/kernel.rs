@@ -266,8 +266,6 @@ pub(crate) fn preamble(target: Option<&Target>, headers: impl IntoIterator<Item 
     // The namespace keeps our names apart from those that the compilers predeclare.
     let mut text = definitions(target) + "\nnamespace megenginelite {\n";
     for Header { name, text: body } in included {
-        let body = std::env::var("KERNELS")
-            .map_or(body.into(), |dir| std::fs::read_to_string(format!("{dir}/{name}")).unwrap()); // TEMPORARY
         let _ = write!(text, "\n// ---- {name}\n{body}");
     }
     text + "\n}\n"

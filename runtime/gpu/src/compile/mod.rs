@@ -9,7 +9,7 @@ mod working_set;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
 use std::ffi::CString;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use cache::{Cache, Entry};
 pub use cache::{cache_folder, choices_written, set_cache_folder};
@@ -19,7 +19,7 @@ pub(crate) use kernel::{
     Block, Configuration, Family, Header, Kernel, KernelSet, Kernels, Specification, distinct, header, preamble,
     program,
 };
-pub(crate) use working_set::WorkingSet;
+pub(crate) use working_set::{Location, WorkingSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
@@ -43,6 +43,11 @@ pub(crate) struct Object {
     pub code: Vec<u8>,
 }
 
+/// Of all that a kernel's code depends on.
+fn source_key(compiler: &str, target: &Target, kernel: &Kernel) -> u128 {
+    xxh3_128(format!("{compiler} {:?} {}", target.compiler_options(), program(target, &[kernel])).as_bytes())
+}
+
 /// Finds or compiles each kernel's object.
 pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Result<Vec<Arc<Object>>> {
     objects_beside(target, kernels, cache, &HashMap::new())
@@ -56,9 +61,7 @@ fn objects_beside(
     loaded: &HashMap<u128, Module>,
 ) -> Result<Vec<Arc<Object>>> {
     let rtc = Rtc::for_target(target)?;
-    let key = |target: &Target, kernel: &Kernel| {
-        xxh3_128(format!("{} {:?} {}", rtc.identity, target.compiler_options(), program(target, &[kernel])).as_bytes())
-    };
+    let key = |target: &Target, kernel: &Kernel| source_key(&rtc.identity, target, kernel);
     let general = target.without_features();
 
     let mut read: HashMap<u128, Option<Arc<Object>>> = HashMap::new();
@@ -165,14 +168,16 @@ pub(crate) struct Module {
 #[derive(Clone, Copy)]
 pub(crate) struct Function {
     pub handle: Handle,
-    /// The hash of its code object.
-    pub object: u128,
+    pub location: Location,
 }
 
 /// The kernels that a GPU has loaded. They stay until it is closed.
 #[derive(Default)]
 pub(crate) struct Modules {
     functions: Mutex<HashMap<String, Function>>,
+    /// By their source's key.
+    preloaded: Mutex<HashMap<u128, Function>>,
+    compiler: OnceLock<String>,
     /// Held while compiling, so that threads that want the same kernels compile them once.
     modules: Mutex<HashMap<u128, Module>>,
 }
@@ -189,10 +194,18 @@ impl Modules {
             let hash = location.object;
             let read = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
             let Some(object) = modules.get(&hash).map(|module| module.object.clone()).or_else(read) else { continue };
-            if let Err(error) = load(gpu, &mut modules, object, name, location.shared_bytes) {
-                return tracing::warn!("{error}; the cached kernels will be loaded as they are needed");
+            match load(gpu, &mut modules, object, name, *location) {
+                Ok(function) => _ = lock(&self.preloaded).insert(location.source, function),
+                Err(error) => return tracing::warn!("{error}; the cached kernels will be loaded as they are needed"),
             }
         }
+    }
+
+    fn compiler(&self, gpu: &Gpu) -> Result<&str> {
+        if let Some(identity) = self.compiler.get() {
+            return Ok(identity);
+        }
+        Rtc::for_device(gpu.target()).map(|rtc| self.compiler.get_or_init(|| rtc.identity).as_str())
     }
 
     pub fn has_all(&self, kernels: &[&Kernel]) -> bool {
@@ -206,14 +219,19 @@ impl Modules {
             let functions = lock(&self.functions);
             kernels.iter().copied().filter(|kernel| !functions.contains_key(&kernel.name)).collect::<Vec<_>>()
         };
+        for kernel in missing() {
+            let source = source_key(self.compiler(gpu)?, gpu.target(), kernel);
+            let preloaded = lock(&self.preloaded).get(&source).copied();
+            lock(&self.functions).extend(preloaded.map(|function| (kernel.name.clone(), function)));
+        }
         if !missing().is_empty() {
-            gpu.info().compiler()?;
             let mut modules = lock(&self.modules);
-            let missing = missing();
+            let (missing, compiler) = (missing(), self.compiler(gpu)?);
             for (kernel, object) in
                 missing.iter().zip(objects_beside(gpu.target(), &missing, &Cache::open(), &modules)?)
             {
-                let function = load(gpu, &mut modules, object, &kernel.name, kernel.block.shared_bytes)?;
+                let location = Location::of(kernel, &object, compiler, gpu.target());
+                let function = load(gpu, &mut modules, object, &kernel.name, location)?;
                 lock(&self.functions).insert(kernel.name.clone(), function);
             }
         }
@@ -227,7 +245,7 @@ fn load(
     modules: &mut HashMap<u128, Module>,
     object: Arc<Object>,
     name: &str,
-    shared_bytes: usize,
+    location: Location,
 ) -> Result<Function> {
     let (name, hash) = (CString::new(name).unwrap_or_default(), object.hash);
     gpu.exclusively(|driver| {
@@ -240,7 +258,7 @@ fn load(
             }
         };
         // SAFETY: the module is loaded.
-        let handle = unsafe { driver.function(module.handle, &name, shared_bytes as u32) }?;
-        Ok(Function { handle, object: hash })
+        let handle = unsafe { driver.function(module.handle, &name, location.shared_bytes as u32) }?;
+        Ok(Function { handle, location })
     })
 }

@@ -10,7 +10,7 @@ use megenginelite_graph::Schedule;
 use megenginelite_graph::schedule::Buffer;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Cache, Entry, Kernel};
+use super::{Cache, Entry, Kernel, Object, source_key};
 use crate::Target;
 
 /// Smaller constants may follow the shape, and do not tell models apart.
@@ -20,9 +20,21 @@ const MOST_KERNELS: usize = 1024;
 /// How to load a kernel without its source.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Location {
+    /// Its [key](source_key).
+    pub source: u128,
     /// The hash of the code object that holds it.
     pub object: u128,
     pub shared_bytes: usize,
+}
+
+impl Location {
+    pub fn of(kernel: &Kernel, object: &Object, compiler: &str, target: &Target) -> Self {
+        Self {
+            source: source_key(compiler, target, kernel),
+            object: object.hash,
+            shared_bytes: kernel.block.shared_bytes,
+        }
+    }
 }
 
 pub(crate) struct WorkingSet {
@@ -46,11 +58,8 @@ impl WorkingSet {
         Some(Self { key, kernels: stored(key, &Cache::open()) })
     }
 
-    /// Each kernel comes with the hash of its code object.
-    pub fn add<'a>(&mut self, kernels: impl Iterator<Item = (&'a Kernel, u128)>) {
-        let located =
-            kernels.map(|(kernel, object)| (kernel, Location { object, shared_bytes: kernel.block.shared_bytes }));
-        let new: Vec<_> = located.filter(|(kernel, at)| self.kernels.get(&kernel.name) != Some(at)).collect();
+    pub fn add<'a>(&mut self, kernels: impl Iterator<Item = (&'a Kernel, Location)>) {
+        let new: Vec<_> = kernels.filter(|(kernel, at)| self.kernels.get(&kernel.name) != Some(at)).collect();
         if new.is_empty() {
             return;
         }
@@ -62,8 +71,8 @@ impl WorkingSet {
         }
         self.kernels.extend(new.into_iter().map(|(kernel, at)| (kernel.name.clone(), at)));
         let mut lines = String::new();
-        for (name, Location { object, shared_bytes }) in &self.kernels {
-            let _ = writeln!(lines, "{name} {object:x} {shared_bytes}");
+        for (name, Location { source, object, shared_bytes }) in &self.kernels {
+            let _ = writeln!(lines, "{name} {source:x} {object:x} {shared_bytes}");
         }
         cache.write(Entry::WorkingSet, self.key, lines.as_bytes());
     }
@@ -71,9 +80,9 @@ impl WorkingSet {
 
 fn stored(key: u128, cache: &Cache) -> BTreeMap<String, Location> {
     let parse = |line: &str| {
-        let [name, object, shared_bytes] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let object = u128::from_str_radix(object, 16).ok()?;
-        Some((name.to_owned(), Location { object, shared_bytes: shared_bytes.parse().ok()? }))
+        let [name, source, object, shared_bytes] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let (source, object) = (u128::from_str_radix(source, 16).ok()?, u128::from_str_radix(object, 16).ok()?);
+        Some((name.to_owned(), Location { source, object, shared_bytes: shared_bytes.parse().ok()? }))
     };
     String::from_utf8_lossy(&cache.read(Entry::WorkingSet, key).unwrap_or_default()).lines().filter_map(parse).collect()
 }

@@ -67,17 +67,12 @@ impl<'a> Launcher<'a> {
 impl Addresses {
     /// Writes the start of the tables, for a plan that decodes.
     pub fn write_arguments(&self, executable: &Executable, mut words: &mut [u64]) {
-        let mut next_weights: &mut [u64] = &mut [0; 2];
         for stage in &executable.plan.stages {
             let slots = executable.plan.slots_of(stage);
             for launch in &stage.lowered.launches {
                 let own;
                 (own, words) = words.split_at_mut(launch.words.len());
                 launch.resolve(own, |local| self.of(executable, slots[local], 0));
-                if let Some(bytes) = launch.block_weight_bytes {
-                    next_weights.copy_from_slice(&[own[0], u64::from(bytes) | u64::from(launch.grid[0]) << 32]);
-                    next_weights = &mut own[launch.words.len() - 2..];
-                }
             }
         }
     }

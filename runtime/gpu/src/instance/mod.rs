@@ -91,8 +91,6 @@ impl Instance {
         let (gpu, plan) = (&executable.gpu, &executable.plan);
         ensure!(Arc::ptr_eq(gpu, self.gpu()), InvalidArgument, "the instance is not on {}", gpu.info().id());
         watch.check()?;
-        let t0 = std::time::Instant::now(); // TEMPORARY
-        let (t1, t2) = (std::cell::Cell::new(t0), std::cell::Cell::new(t0)); // TEMPORARY
         let binding = Binding::new(executable, inputs, outputs)?;
         let addresses = self.make_room(executable, &binding)?;
 
@@ -120,10 +118,8 @@ impl Instance {
                 // SAFETY: the addresses are those of the binding, in an arena with room for it.
                 None => unsafe { launch(executable, &addresses, &*driver, stream, watch) }?,
             }
-            t1.set(std::time::Instant::now()); // TEMPORARY
             // A download to pageable memory would wait for the kernels.
             catch_unwind(AssertUnwindSafe(&mut *meanwhile)).map_err(|_| error!(Internal, "planning ahead panicked"))?;
-            t2.set(std::time::Instant::now()); // TEMPORARY
             downloads.iter().try_for_each(copy)
         };
         let queued = queue();
@@ -131,19 +127,6 @@ impl Instance {
         // SAFETY: the stream is alive.
         queued.and(unsafe { driver.drain(stream.handle) }).inspect_err(|_| arena.distrust_counters())?;
 
-        if crate::lower::knob("TIMES", 0) > 0 {
-            static N: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
-            if N.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % crate::lower::knob("TIMES", 0) == 0 {
-                eprintln!(
-                    "launches {} queued {:?} planned {:?} done {:?} graph {}",
-                    plan.launch_count,
-                    t1.get() - t0,
-                    t2.get() - t0,
-                    t0.elapsed(),
-                    recording.is_some()
-                );
-            }
-        } // TEMPORARY
         if reads_arena_tables && plan.table_bytes > 0 {
             self.tables_of = Arc::downgrade(executable);
         }

@@ -140,7 +140,7 @@ impl Lowering<'_> {
         const MOST_SPLITS: usize = 64;
         let (rows, waves, units) = (call.grid[0], SPLIT_THREADS / self.target.wave, self.target.compute_units);
         // The grid changes only when the keys double, so that a graph serves many lengths.
-        let waves_for_row = (keys.next_power_of_two() * padded).div_ceil(super::knob("WAVE_ELEMENTS", WAVE_ELEMENTS));
+        let waves_for_row = (keys.next_power_of_two() * padded).div_ceil(WAVE_ELEMENTS);
         let is_small = waves_for_row <= 2 * waves && rows <= units;
         let rows_per_block = if is_small { 1 } else { group.div_ceil(group.div_ceil(waves)) };
         let (blocks, row_waves) = (rows.div_ceil(rows_per_block), waves / rows_per_block);

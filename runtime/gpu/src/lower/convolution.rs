@@ -105,13 +105,7 @@ impl Lowering<'_> {
         let workspace = self.add_slot(Local::Temporary { bytes: library.workspace_bytes() });
         let arguments = Arguments::default().pointer(&step.inputs[0]).pointer(&step.inputs[1]).pointer(&sums);
         let (words, pointers) = arguments.slot(workspace, 0).finish();
-        self.launches.push(Launch {
-            callee: Callee::Library(library.clone()),
-            grid: [0; 3],
-            words,
-            pointers,
-            block_weight_bytes: None,
-        });
+        self.launches.push(Launch { callee: Callee::Library(library.clone()), grid: [0; 3], words, pointers });
 
         let inputs = [std::slice::from_ref(&sums), &step.inputs[2..]].concat();
         let mut expr = Expr::default();

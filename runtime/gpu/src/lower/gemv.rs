@@ -6,16 +6,18 @@ use megenginelite_graph::{DType, Expr, Op};
 use super::arguments::Arguments;
 use super::expression::{Expression, type_name};
 use super::walk::Walk;
-use super::{Call, Lowering, chunk_of, knob, quantized};
+use super::{Call, Lowering, THREADS, chunk_of, quantized};
 use crate::blocks::BlockLayout;
 use crate::compile::{Block, Configuration, Family, header};
-use crate::plan::Launch;
 use crate::target::Unit;
 use crate::{Result, Target};
 
 static GEMV: Family =
     Family { name: "gemv", arguments: "GemvArguments", headers: &[header!("blocks.h"), header!("gemv.h")], cost: 4 };
 
+const BLOCKS_PER_UNIT: usize = 2;
+/// The chunks that a thread has in flight.
+const LOADS: usize = 8;
 /// That one block multiplies.
 const BLOCK_ROWS: usize = 4;
 /// Up to here, reading quantized weights once for each block of rows takes less time than expanding them.
@@ -77,7 +79,7 @@ impl FewRows {
     pub fn can_absorb(&self, feed: &Step) -> bool {
         let element_bytes: usize = feed.inputs.iter().map(|input| input.dtype.size()).sum();
         match &feed.op {
-            Op::Map(_) => self.m * self.k * element_bytes <= knob("PROLOGUE", MOST_PROLOGUE_BYTES),
+            Op::Map(_) => self.m * self.k * element_bytes <= MOST_PROLOGUE_BYTES,
             Op::Norm(_) => {
                 let [data, scale, bias] = &feed.inputs[..] else { return false };
                 let is_aligned = [self.k, scale.layout.offset, bias.layout.offset].map(|n| n % chunk_of(data.dtype));
@@ -87,27 +89,26 @@ impl FewRows {
         }
     }
 
-    /// The arrangement that takes a block of `threads` the least time over `columns`.
-    fn teams(&self, threads: usize, columns: usize, multiplier: Multiplier, wave: usize) -> Teams {
+    /// The arrangement that takes a block the least time over `columns`.
+    fn teams(&self, columns: usize, multiplier: Multiplier, wave: usize) -> Teams {
         // A chunk of quantized weights goes with several of a row, which more columns must then share.
         let (widths, chunk_time, most_wave_lanes): (&[usize], _, _) = match multiplier {
             Multiplier::Dense => (&[2, 4, 1], 1, wave),
             Multiplier::Quantized => (&[4, 2], 4, wave),
-            Multiplier::Unit => (if knob("QCOLUMNS", 2) == 2 { &[2] } else { &[4] }, 2, 4),
+            Multiplier::Unit => (&[2], 2, 4),
         };
-        let loads = if multiplier != Multiplier::Dense { knob("QLOADS", 8) } else { knob("LOADS", 8) };
-        let lanes = (3..).map(|power| 1 << power).take_while(|&lanes| lanes <= threads / wave * most_wave_lanes);
+        let lanes = (3..).map(|power| 1 << power).take_while(|&lanes| lanes <= THREADS / wave * most_wave_lanes);
         let candidates = lanes.flat_map(|lanes| {
             let teams = move |&columns| Teams {
                 lanes,
                 wave_lanes: most_wave_lanes.min(lanes),
                 columns,
-                depth: loads / columns,
+                depth: LOADS / columns,
             };
             widths.iter().map(teams).filter(|teams| teams.columns * self.rows_per_block <= teams.lanes)
         });
         let time = |teams: &Teams| {
-            let rounds = columns.div_ceil(threads / teams.lanes * teams.columns);
+            let rounds = columns.div_ceil(THREADS / teams.lanes * teams.columns);
             let steps = self.chunks.div_ceil(teams.lanes * teams.depth);
             let chunks = if multiplier == Multiplier::Unit {
                 steps * teams.depth
@@ -138,9 +139,7 @@ impl Lowering<'_> {
         let prologue = Expression { expr, width: walk.best_width(k, chunk_of(a.dtype)), walk, is_epilogue: false };
         let epilogue = Expression::epilogue(epilogue, &step.inputs, &step.output, 1);
 
-        let threads = knob("THREADS", 256);
         let row_blocks = m.div_ceil(rows_per_block);
-        let per_unit = if blocks.is_some() { knob("QBLOCKS", 2) } else { knob("BLOCKS", 2) };
         let codes_pair_up = |blocks: BlockLayout| {
             blocks.format.bits >= 4 && blocks.format.codebook.is_none() && blocks.zero_points != Some(DType::F32)
         };
@@ -153,10 +152,10 @@ impl Lowering<'_> {
         };
         let is_paired =
             multiplier == Multiplier::Unit || (self.multiplies_pairs(a.dtype) && blocks.is_none_or(codes_pair_up));
-        let columns_per_block = n.div_ceil((per_unit * self.target.compute_units).div_ceil(row_blocks));
+        let columns_per_block = n.div_ceil((BLOCKS_PER_UNIT * self.target.compute_units).div_ceil(row_blocks));
         let columns_per_block = columns_per_block.next_multiple_of(if multiplier == Multiplier::Unit { 16 } else { 1 });
         let Teams { lanes, wave_lanes, columns, depth } =
-            product.teams(threads, columns_per_block, multiplier, self.target.wave);
+            product.teams(columns_per_block, multiplier, self.target.wave);
 
         let (configuration, arguments) = match &blocks {
             Some(blocks) => {
@@ -176,8 +175,7 @@ impl Lowering<'_> {
             .number("WAVE_LANES", wave_lanes)
             .number("COLUMNS", columns)
             .number("DEPTH", depth)
-            .number("PREFETCHES", if blocks.is_some() { knob("QPREFETCHES", 0) } else { knob("PREFETCHES", 24) })
-            .number("NEXT_PREFETCHES", knob("NEXT", 16))
+            .number("PREFETCHES", if blocks.is_some() { 0 } else { 24 })
             .flag("NORMALISES", norm.is_some())
             .flag("CENTRE", norm.is_some_and(|(norm, ..)| norm.centre))
             .flag("PAIRED", is_paired);
@@ -186,26 +184,13 @@ impl Lowering<'_> {
             .bind(prologue.bind(arguments))
             .pointer(norm.map(|(_, scale, _)| scale))
             .pointer(norm.map(|(.., bias)| bias))
-            .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block])
-            .word(0)
-            .word(0);
+            .ints(&[epsilon.to_bits() as usize, m, n, k, chunks, columns_per_block]);
         let label = blocks.map_or(String::new(), |blocks| format!("q{}_", blocks.format.bits)) + type_name(a.dtype);
-        let resident = if rows_per_block > 1 {
-            2
-        } else if blocks.is_some() {
-            knob("QRESIDENT", 2)
-        } else {
-            knob("RESIDENT", 3)
-        };
+        // Room for a third block lets the next kernel start on its weights early.
+        let resident = BLOCKS_PER_UNIT + usize::from(rows_per_block == 1 && blocks.is_none());
         let (block, grid) =
-            (Block { shared_bytes, resident, ..Block::of(threads) }, [n.div_ceil(columns_per_block), row_blocks]);
-        let call = Call { family: &GEMV, label, block, configuration, arguments, grid };
-        let row_bytes = blocks.map_or(16 * chunks, |blocks| blocks.row_bytes());
-        let launch = Launch {
-            block_weight_bytes: (columns_per_block * row_bytes).try_into().ok(),
-            ..self.prepare(call, self.decodes)
-        };
-        self.launches.push(launch);
+            (Block { shared_bytes, resident, ..Block::of(THREADS) }, [n.div_ceil(columns_per_block), row_blocks]);
+        self.launch(Call { family: &GEMV, label, block, configuration, arguments, grid });
         Ok(())
     }
 

@@ -59,11 +59,6 @@ struct Lowering<'a> {
     problem: Option<Problem>,
 }
 
-pub(crate) fn knob(name: &str, usual: usize) -> usize {
-    static KNOBS: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| std::env::var("KNOBS").unwrap_or_default());
-    KNOBS.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(usual)
-}
-
 /// `feed` in the shape of the first input of `next`, which it makes, if `next` can compute it as it reads.
 fn feeding(feed: &Step, next: &Step, few_rows: Option<&FewRows>) -> Option<Step> {
     let read = next.inputs.first()?;
@@ -249,13 +244,7 @@ impl<'a> Lowering<'a> {
         let argument_bytes = 8 * words.len();
         let kernel =
             self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
-        Launch {
-            callee: Callee::Kernel(kernel),
-            grid: [grid[0] as u32, grid[1] as u32, 1],
-            words,
-            pointers,
-            block_weight_bytes: None,
-        }
+        Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
     }
 
     fn launch(&mut self, call: Call) {

@@ -9,7 +9,7 @@ use super::arguments::Arguments;
 use super::expression::{EXPRESSION_NAMES, Expression, type_name};
 use super::grouping::holder;
 use super::walk::Walk;
-use super::{Call, Lowering, chunk_of, knob};
+use super::{Call, Lowering, chunk_of};
 use crate::compile::{Block, Configuration, Family, header};
 use crate::{Api, Result, Target};
 
@@ -177,7 +177,7 @@ impl Recurrence {
         let clusters: &[usize] = if can_share { &[1, 2, 4, LANES] } else { &[1] };
         let (time, cluster, held_bytes) = clusters.iter().copied().map(with_cluster).min()?;
         let launch_time = if target.api == Api::Cuda { 1500 } else { 3000 };
-        (time < steps.len() * launch_time * knob("RECURRENCE", 1)).then_some(Self { cluster, held_bytes, ..self })
+        (time < steps.len() * launch_time).then_some(Self { cluster, held_bytes, ..self })
     }
 }
 
