@@ -140,12 +140,15 @@ mod x86 {
     #[inline]
     #[target_feature(enable = "avx2")]
     fn add_pairs(mut sum: __m256i, left: __m256i, right: __m256i) -> __m256i {
+        // An output with no type would be taken for an `i32`, and could be given no vector register.
+        let mut _products = sum;
         // SAFETY: the instructions touch only these registers.
         unsafe {
             std::arch::asm!(
                 "vpmaddwd {products}, {left}, {right}",
                 "vpaddd {sum}, {sum}, {products}",
-                sum = inout(ymm_reg) sum, left = in(ymm_reg) left, right = in(ymm_reg) right, products = out(ymm_reg) _,
+                sum = inout(ymm_reg) sum, left = in(ymm_reg) left, right = in(ymm_reg) right,
+                products = out(ymm_reg) _products,
                 options(pure, nomem, nostack, preserves_flags),
             );
         }

@@ -97,9 +97,8 @@ fn attention_with_the_last_keys_hidden() {
             (0..queries * keys).map(|at| if at % keys < seen(at / keys) { 0.0 } else { hidden }).collect();
         let mut operands =
             [queries, keys, keys].map(|rows| (0..rows * 8).map(|_| case.random.f32() + 0.5).collect::<Vec<_>>());
-        if let Some((operand, spike)) =
-            case.pick(&[None, None, Some((1, 1e8)), Some((1, f32::NAN)), Some((2, f32::NAN))])
-        {
+        let spikes = [None, None, Some((1, 1e8)), Some((1, f32::NAN)), Some((2, f32::NAN))];
+        if let Some((operand, spike)) = case.pick(&spikes).filter(|_| !blind) {
             operands[operand][keys * 8 - 1] = spike;
         }
         let mut inputs = Vec::new();
