@@ -25,8 +25,6 @@ const STREAM_AHEAD: usize = 1024;
 /// The strips that every tile of many rows goes through, before any goes on to the next.
 const STRIPS_AT_ONCE: usize = 2;
 
-static AHEAD: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("AHEAD").map_or(STREAM_AHEAD, |x| x.parse().unwrap()));
 enum Method {
     /// The data is quantized too, into `groups` groups a row.
     Bytes { tiles: ByteTiles, blocks: Blocks, groups: usize },
@@ -174,7 +172,7 @@ impl Product {
             unsafe { self.set.run(&Quantize { input, rows, depth, groups: *groups, length, middle, output }) };
         }
         let (step, ahead) = match each_tile().count() {
-            1 => (tile.columns, *AHEAD),
+            1 => (tile.columns, STREAM_AHEAD),
             _ => (STRIPS_AT_ONCE * self.strips.lanes, STRIPS_AT_ONCE * self.strips.strip_bytes()),
         };
         for column in (0..tile.columns).step_by(step) {
