@@ -95,7 +95,7 @@ def experts() -> Iterator[Case]:
     """With 40 tokens, the rows are sorted by their experts."""
     gated = {"activation_type": "swiglu", "activation_alpha": 1.7, "activation_beta": 1.0, "swiglu_limit": 1.5}
     for tokens, normalises in itertools.product((1, 3, 40), (0, 1)):
-        x, router = normal(1, tokens, 32), normal(tokens, 4) + np.float32([2, 0, -9 * normalises, 0])
+        x, router = normal(1, tokens, 32), normal(tokens, 4) + f32([2, 0, -9 * normalises, 0])
         routing = {"k": 2, "normalize_routing_weights": normalises}
         first, last = [normal(4, 48, 32) / 6, normal(4, 48)], [normal(4, 32, 48) / 7, normal(4, 32)]
         for activation in ("relu", "gelu", "silu", "identity"):
