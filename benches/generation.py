@@ -116,13 +116,17 @@ def main(binary: str, folder: Path, layers: int) -> None:
     report, _ = run_watching_memory([binary, "selftest", "--filter", "copy"])
     copy = report["tests"][0]["bytes"] / report["tests"][0]["ms"] / 1e6
     bench = [binary, "bench", str(folder / "model.onnx"), "--prompt", str(PROMPT), "--generate", str(TOKENS)]
+    _, context = run_watching_memory([binary, "bench", str(Path(__file__).parents[1] / "examples/models/digits.mge")])
     _, peak = run_watching_memory(bench)
     times = json.loads(subprocess.check_output([*bench, "--device", "cuda:0", "--json"]))
     rate, file = read / times["token_ms"] / 1e6, (folder / "weights.bin").stat().st_size / 1e6
     cache = 2 * layers * (PROMPT + TOKENS) * WIDTH * 2 / 1e6
-    print(f"prompt {times['prefill_ms']:.1f} ms, token {times['token_ms']:.3f} ms (slowest {times['token_max_ms']:.3f})")
+    print(
+        f"prompt {times['prefill_ms']:.1f} ms, token {times['token_ms']:.3f} ms (slowest {times['token_max_ms']:.3f})"
+    )
     print(f"{read / 1e6:.0f} MB a token at {rate:.0f} GB/s, {rate / copy:.0%} of a copy's {copy:.0f} GB/s")
-    print(f"the GPU holds at most {peak:.0f} MB, with its context: the cache and {(peak - cache) / file:.2f} times the file")
+    print(f"the GPU holds at most {peak:.0f} MB: {context:.0f} as for any model, {cache:.0f} of cache,", end=" ")
+    print(f"and {(peak - context - cache) / file:.2f} times the file's {file:.0f}")
 
 
 if __name__ == "__main__":

@@ -7,12 +7,14 @@ use smallvec::{SmallVec, smallvec};
 use crate::size::{Extent, Size};
 use crate::{DType, Result, bail, error};
 
+/// A number for each axis. Every new shape copies thousands, so the usual ranks take no allocation.
+pub type Dims<S = usize> = SmallVec<[S; 4]>;
+
 /// A dtype and a shape whose size in bytes is known not to overflow, even with empty axes left out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorType<S = usize> {
     dtype: DType,
-    /// Most are short, and a run copies many.
-    shape: SmallVec<[S; 4]>,
+    shape: Dims<S>,
 }
 
 /// The type of a graph's value, whose sizes may be open.
@@ -29,7 +31,7 @@ impl<S: Extent> TensorType<S> {
         Self::checked(dtype, shape.into().into())
     }
 
-    fn checked(dtype: DType, shape: SmallVec<[S; 4]>) -> Result<Self> {
+    fn checked(dtype: DType, shape: Dims<S>) -> Result<Self> {
         if shape.iter().any(|&size| size < S::ZERO) {
             bail!(InvalidModel, "a shape cannot be {shape:?}");
         }
@@ -221,9 +223,9 @@ pub fn invert(order: &[usize]) -> Vec<usize> {
 }
 
 /// Drops axes of size 1 and merges neighbours that every one of `strides` walks as one. At least one axis remains.
-pub fn coalesce<S: Extent>(shape: &[S], strides: &[&[S]]) -> (Vec<S>, Vec<Vec<S>>) {
-    let mut sizes: Vec<S> = Vec::new();
-    let mut merged = vec![Vec::<S>::new(); strides.len()];
+pub fn coalesce<S: Extent>(shape: &[S], strides: &[&[S]]) -> (Dims<S>, Vec<Dims<S>>) {
+    let mut sizes = Dims::<S>::new();
+    let mut merged = vec![Dims::<S>::new(); strides.len()];
     for (axis, &size) in shape.iter().enumerate().filter(|(_, size)| **size != S::ONE) {
         let continues = merged
             .iter()
@@ -239,7 +241,7 @@ pub fn coalesce<S: Extent>(shape: &[S], strides: &[&[S]]) -> (Vec<S>, Vec<Vec<S>
         }
     }
     if sizes.is_empty() {
-        return (vec![S::ONE], vec![vec![S::ONE]; strides.len()]);
+        return (smallvec![S::ONE], vec![smallvec![S::ONE]; strides.len()]);
     }
     (sizes, merged)
 }

@@ -69,7 +69,7 @@ pub fn plan(planner: &mut Planner, op: &op::Attention, inputs: &[Operand], outpu
         let Layout { mut shape, mut strides, offset } = layout;
         (shape[query], strides[query]) = (group, strides[head]);
         (shape[head], strides[head]) = (key_heads, strides[head] * group);
-        Operand { layout: Layout { shape, strides, offset }, ..*operand }
+        Operand { layout: Layout::new(shape, strides, offset), ..*operand }
     };
     let mut inputs = inputs.to_vec();
     inputs[0] = regroup(&inputs[0], inputs[0].layout.clone(), [2, 1]);

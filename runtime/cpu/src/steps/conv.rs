@@ -32,7 +32,7 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
     let sums = planner.temporary(accumulator, &[shape[0], shape[1], shape[2].div_ceil(pixels), pixels * filters])?;
     direct(planner, &wide, &[inputs[0].clone(), weights], &sums)?;
     let strides = vec![sums.layout.strides[0], sums.layout.strides[1], filters, 1];
-    let sums = Operand { layout: Layout { shape: shape.clone(), strides, offset: 0 }, ..sums };
+    let sums = Operand { layout: Layout::new(shape.clone(), strides, 0), ..sums };
     map::plan(planner, &op.epilogue, &[&[sums], &inputs[2..]].concat(), output).map(|()| "merged pixels")
 }
 

@@ -246,6 +246,6 @@ impl Rest {
         let interpreter = planner.interpreter(expr, strides);
         let output = walks.remove(operands.len());
         let operands = operands.iter().zip(walks).map(|(view, walk)| Ok((planner.address(view)?, walk)));
-        Ok(Self { interpreter, sums_stride, rows, operands: operands.collect::<Result<_>>()?, output })
+        Ok(Self { interpreter, sums_stride, rows: rows.to_vec(), operands: operands.collect::<Result<_>>()?, output })
     }
 }

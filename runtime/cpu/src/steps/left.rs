@@ -1,6 +1,7 @@
 //! Gets the left operand of a product into whole, aligned words of the right kind, by a copy where it must.
 
 use megenginelite_graph::schedule::{Layout, Operand};
+use megenginelite_graph::shape::Dims;
 use megenginelite_graph::{DType, Expr, Mode, Result, Scalar};
 
 use super::map;
@@ -52,8 +53,8 @@ pub fn in_words(
     }
 
     let copy = planner.temporary(expr.dtype(), &padded)?;
-    let part = |shape: Vec<usize>, start: usize| Operand {
-        layout: Layout { shape, strides: copy.layout.strides.clone(), offset: start * copy.layout.strides[axis] },
+    let part = |shape: Dims, start: usize| Operand {
+        layout: Layout::new(shape, copy.layout.strides.clone(), start * copy.layout.strides[axis]),
         ..copy
     };
     let mut zero = Expr::default();

@@ -63,7 +63,7 @@ pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Ope
 }
 
 /// The axes of the rows and the columns.
-fn plane_axes(sizes: &[usize], strides: &[Vec<usize>], copies: bool) -> [usize; 2] {
+fn plane_axes(sizes: &[usize], strides: &[shape::Dims], copies: bool) -> [usize; 2] {
     const SHORT: usize = 8;
     let last = sizes.len() - 1;
     let transposed = strides

@@ -15,7 +15,7 @@ use crate::planner::Planner;
 fn distinct(operand: &Operand) -> Operand {
     let Layout { mut shape, strides, offset } = operand.layout.clone();
     (0..shape.len() - 2).filter(|&axis| strides[axis] == 0).for_each(|axis| shape[axis] = 1);
-    Operand { layout: Layout { shape, strides, offset }, ..*operand }
+    Operand { layout: Layout::new(shape, strides, offset), ..*operand }
 }
 
 pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Operand) -> Result<&'static str> {

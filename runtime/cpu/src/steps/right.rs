@@ -20,10 +20,10 @@ pub fn pack(
     winograd: bool,
 ) -> Result<Weights> {
     if let Some(constant) = planner.whole_constant(operand).filter(|_| operand.layout.is_contiguous()) {
-        let stored = if constant.ty().shape() == operand.layout.shape {
+        let stored = if constant.ty().shape() == &operand.layout.shape[..] {
             planner.store.packed(&constant, arrangement, packing, winograd)?
         } else {
-            let arrangement = [&[Op::Reshape(operand.layout.shape.clone())], arrangement].concat();
+            let arrangement = [&[Op::Reshape(operand.layout.shape.to_vec())], arrangement].concat();
             planner.store.packed(&constant, &arrangement, packing, winograd)?
         };
         return Ok(Weights { address: planner.keep(stored.clone()), packing, stored: Some(stored) });

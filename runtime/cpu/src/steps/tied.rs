@@ -18,7 +18,8 @@ const LARGE: usize = 1 << 20;
 pub fn is_tied(planner: &Planner, table: &Operand) -> bool {
     let exact = table.dtype == DType::F32 && planner.gemm(DType::F32).words == Words::F32;
     let large = table.layout.shape.len() == 2 && table.layout.count() * 4 >= LARGE;
-    let constant = planner.whole_constant(table).filter(|it| exact && large && it.ty().shape() == table.layout.shape);
+    let constant =
+        planner.whole_constant(table).filter(|it| exact && large && it.ty().shape() == &table.layout.shape[..]);
     let Some(table) = constant else { return false };
     let shares = |step: &Step| {
         matches!(step.op, Op::MatMul(_))

@@ -31,7 +31,7 @@ impl Scaled {
         let sorted = layout.after(&Op::Transpose(order.clone()));
         let whole = sorted.filter(|sorted| sorted.is_contiguous() && sorted.count() == constant.ty().count());
         if let Some(sorted) = whole {
-            let ops = [Op::Reshape(sorted.shape), Op::Transpose(shape::invert(&order))];
+            let ops = [Op::Reshape(sorted.shape.to_vec()), Op::Transpose(shape::invert(&order))];
             let followed = ops.iter().try_fold(Self::follow(set, constant)?, Self::after);
             if let Some(scaled) = followed.filter(|it| it.scale.as_ref().is_none_or(|it| allowed && per_column(it))) {
                 return Ok(scaled);

@@ -28,8 +28,9 @@ fn is_depthwise(conv: &Conv, step: &Step) -> bool {
 fn in_groups(image: &Operand, groups: usize) -> Operand {
     let mut layout = image.layout.clone();
     let (channels, stride) = (layout.shape[3] / groups, layout.strides[3]);
-    layout.shape.splice(3.., [groups, channels]);
-    layout.strides.splice(3.., [channels * stride, stride]);
+    (layout.shape[3], layout.strides[3]) = (groups, channels * stride);
+    layout.shape.push(channels);
+    layout.strides.push(stride);
     Operand { layout, ..*image }
 }
 
@@ -120,7 +121,7 @@ impl Lowering<'_> {
     fn depthwise(&mut self, conv: &Conv, step: &Step) -> Result<()> {
         let (data, weights, output) = (&step.inputs[0], &step.inputs[1], &step.output);
         let (channels, taps) = (output.layout.shape[3], conv.window[0].size * conv.window[1].size);
-        let by_tap = Layout { shape: vec![taps, channels], strides: vec![1, taps], offset: weights.layout.offset };
+        let by_tap = Layout::new(vec![taps, channels], vec![1, taps], weights.layout.offset);
         let weights = self.packed(&Operand { layout: by_tap, ..*weights }, weights.dtype)?;
 
         let multiplier = channels / conv.groups;

@@ -112,7 +112,7 @@ impl Lowering<'_> {
         let split = |input: &Operand| {
             let Layout { strides, offset, .. } = &input.layout;
             let strides = with_axes([strides[axis] * (size / parts), strides[axis]], strides);
-            Operand { layout: Layout { shape: sizes.clone(), strides, offset: *offset }, ..*input }
+            Operand { layout: Layout::new(sizes.clone(), strides, *offset), ..*input }
         };
         let inputs = &inputs.iter().map(split).collect::<Vec<_>>();
         let partial = self.temporary(working(data.dtype), &with_axes([parts, 1], &data.layout.shape))?;

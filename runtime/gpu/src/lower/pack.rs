@@ -80,6 +80,6 @@ impl Lowering<'_> {
         let full = [&sizes[..outer], &[lines, line]].concat();
         let mut strides = shape::broadcast_strides(stored.shape(), &shape::strides(stored.shape()), &full);
         strides[outer] = line;
-        Ok(Operand { buffer: slot, dtype, layout: Layout { shape: full, strides, offset: 0 } })
+        Ok(Operand { buffer: slot, dtype, layout: Layout::new(full, strides, 0) })
     }
 }

@@ -24,8 +24,18 @@ pub(crate) struct Planner {
     kernels: Kernels,
     memo: Memo,
     key: Key,
+    /// Of the last plan, by the position of their first step. Plans of one family share the steps that no open axis
+    /// reaches, and those need not even be looked up.
+    last_groups: Vec<Option<LastGroup>>,
     /// Whether a product takes a slower tiling whose kernel is loaded, rather than have one compiled.
     pub prefers_loaded: bool,
+}
+
+struct LastGroup {
+    steps: Vec<Arc<Step>>,
+    /// [`Planner::prefers_loaded`] and [`Schedule::decodes`], as they were.
+    settings: [bool; 2],
+    lowered: Arc<Lowered>,
 }
 
 /// One plan, by a planner of its own.
@@ -35,13 +45,13 @@ pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: Choose<'_>) -> 
 
 impl Planner {
     pub fn new(target: &Target) -> Self {
-        let (kernels, memo, key) = Default::default();
-        Self { target: target.clone(), kernels, memo, key, prefers_loaded: false }
+        let (kernels, memo, key, last_groups) = Default::default();
+        Self { target: target.clone(), kernels, memo, key, last_groups, prefers_loaded: false }
     }
 
     /// `choose` is asked only about steps that are new, so call this when it changes its mind.
     pub fn forget_steps(&mut self) {
-        self.memo = Memo::default();
+        (self.memo, self.last_groups) = Default::default();
     }
 
     pub fn plan(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
@@ -58,6 +68,7 @@ impl Planner {
     /// Enough of a plan to tell its kernels and weights.
     pub fn link(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
         let mut plan = Plan::default();
+        plan.bindings.reserve(5 * schedule.steps.len());
         plan.slots.reserve(schedule.buffers.len() + schedule.steps.len());
         plan.stages.reserve(schedule.steps.len());
         for buffer in &schedule.buffers {
@@ -79,7 +90,10 @@ impl Planner {
             while position < steps.end {
                 let end = if forwarded.contains_key(&(position + 1)) { position + 1 } else { steps.end };
                 let group = grouping::next_group(&schedule.steps[position..end], schedule, &uses);
-                let lowered = self.find_or_lower(group, schedule, forwarded.get(&position), choose, &mut plan)?;
+                let lowered = match self.shared_with_last(position, group, schedule).filter(|_| forwarded.is_empty()) {
+                    Some(lowered) => lowered,
+                    None => self.find_or_lower(position, group, schedule, forwarded, choose, &mut plan)?,
+                };
                 let done = lowered.steps;
                 launches += lowered.launches.len();
                 add_stage(&mut plan, lowered, position, group);
@@ -93,24 +107,41 @@ impl Planner {
         Ok(plan)
     }
 
+    fn shared_with_last(&self, position: usize, group: &[Arc<Step>], schedule: &Schedule) -> Option<Arc<Lowered>> {
+        let last = self.last_groups.get(position)?.as_ref()?;
+        let is_same = last.steps.iter().map(Arc::as_ptr).eq(group.iter().map(Arc::as_ptr));
+        (is_same && last.settings == [self.prefers_loaded, schedule.decodes]).then(|| last.lowered.clone())
+    }
+
     fn find_or_lower(
         &mut self,
+        position: usize,
         group: &[Arc<Step>],
         schedule: &Schedule,
-        library: Option<&Arc<dyn LibraryConvolution>>,
+        forwarded: &Forwarded,
         choose: Choose<'_>,
         plan: &mut Plan,
     ) -> Result<Arc<Lowered>> {
-        if library.is_some() {
+        if let library @ Some(_) = forwarded.get(&position) {
             return Lowering::lower(group, schedule, library, &self.target, &mut self.kernels, choose).map(Arc::new);
         }
         self.describe(group, schedule);
-        if let Some(lowered) = self.memo.get(&self.key) {
-            return Ok(lowered);
+        let lowered = match self.memo.get(&self.key) {
+            Some(lowered) => lowered,
+            None => {
+                let lowered = Arc::new(self.lower(group, schedule, choose)?);
+                plan.lowered_bytes += lowered.host_bytes();
+                self.memo.insert(self.key.clone(), lowered.clone());
+                lowered
+            }
+        };
+        // A step that only this schedule holds will not come again.
+        if group.iter().all(|step| Arc::strong_count(step) > 1) {
+            self.last_groups.resize_with(self.last_groups.len().max(position + 1), || None);
+            let (prefers_loaded, decodes) = (self.prefers_loaded, schedule.decodes);
+            self.last_groups[position] =
+                Some(LastGroup { steps: group.into(), settings: [prefers_loaded, decodes], lowered: lowered.clone() });
         }
-        let lowered = Arc::new(self.lower(group, schedule, choose)?);
-        plan.lowered_bytes += lowered.host_bytes();
-        self.memo.insert(self.key.clone(), lowered.clone());
         Ok(lowered)
     }
 

@@ -83,7 +83,7 @@ impl Recurrence {
                 is_float
                     && is_plain
                     && are_whole_chunks == [0; 2]
-                    && left.layout.shape == [batch, weights.layout.shape[0]]
+                    && left.layout.shape[..] == [batch, weights.layout.shape[0]]
             }
             _ => false,
         };

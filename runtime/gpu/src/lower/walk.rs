@@ -1,17 +1,17 @@
 //! Several tensors of one shape, seen as rows and columns with as few row coordinates as their strides allow.
 
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::shape;
+use megenginelite_graph::shape::{self, Dims};
 
 use super::chunk_of;
 
 pub(super) struct Walk<'a> {
     pub operands: Vec<&'a Operand>,
     /// The extent of each row coordinate; there is at least one.
-    pub rows: Vec<usize>,
+    pub rows: Dims,
     pub columns: usize,
     /// For each operand, the strides of the row coordinates and then of the columns.
-    pub strides: Vec<Vec<usize>>,
+    pub strides: Vec<Dims>,
 }
 
 impl<'a> Walk<'a> {
@@ -24,21 +24,21 @@ impl<'a> Walk<'a> {
 
     /// The columns are the last axis.
     pub fn along_last(operands: Vec<&'a Operand>) -> Self {
-        let strides = operands.iter().map(|operand| operand.layout.strides.clone()).collect();
+        let strides = operands.iter().map(|operand| &operand.layout.strides[..]).collect();
         let sizes = &operands[0].layout.shape;
         Self::new(operands, sizes, strides)
     }
 
     /// The columns are the last of `sizes`, which `strides` go with.
-    pub fn new(operands: Vec<&'a Operand>, sizes: &[usize], strides: Vec<Vec<usize>>) -> Self {
+    pub fn new(operands: Vec<&'a Operand>, sizes: &[usize], strides: Vec<impl AsRef<[usize]>>) -> Self {
         let last = sizes.len() - 1;
         let (rows, mut merged) =
-            shape::coalesce(&sizes[..last], &strides.iter().map(|all| &all[..last]).collect::<Vec<_>>());
+            shape::coalesce(&sizes[..last], &strides.iter().map(|all| &all.as_ref()[..last]).collect::<Vec<_>>());
         for (merged, all) in merged.iter_mut().zip(&strides) {
-            if rows == [1] {
+            if rows[..] == [1] {
                 merged[0] = 0;
             }
-            merged.push(all[last]);
+            merged.push(all.as_ref()[last]);
         }
         Self { operands, rows, columns: sizes[last], strides: merged }
     }

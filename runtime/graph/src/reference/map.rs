@@ -15,7 +15,7 @@ struct Column {
 pub(super) fn map(expr: &Expr, inputs: &[Tensor], ty: TensorType) -> Result<Tensor> {
     let strides: Vec<_> =
         inputs.iter().map(|x| shape::broadcast_strides(x.shape(), &shape::strides(x.shape()), ty.shape())).collect();
-    let (sizes, strides) = shape::coalesce(ty.shape(), &strides.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let (sizes, strides) = shape::coalesce(ty.shape(), &strides.iter().map(|strides| &strides[..]).collect::<Vec<_>>());
     let last = sizes.len() - 1;
     let run = sizes[last].min(RUN);
     let mut columns = vec![Column { floats: vec![0.0; run], integers: vec![0; run] }; expr.terms().len()];

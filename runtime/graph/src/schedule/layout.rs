@@ -1,14 +1,15 @@
 //! Where a tensor's elements lie in a buffer.
 
 use crate::op::{Op, Range};
+use crate::shape::Dims;
 use crate::{Extent, shape};
 
 /// The element at `index` is at `offset + sum(index * strides)`, counted in elements. The stride of an axis of size 1
 /// means nothing, and may be anything.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout<S = usize> {
-    pub shape: Vec<S>,
-    pub strides: Vec<S>,
+    pub shape: Dims<S>,
+    pub strides: Dims<S>,
     pub offset: S,
 }
 
@@ -23,8 +24,12 @@ impl Layout {
 
 /// With open sizes, each test may say no where only some members of the family would pass it.
 impl<S: Extent> Layout<S> {
+    pub fn new(shape: impl Into<Dims<S>>, strides: impl Into<Dims<S>>, offset: S) -> Self {
+        Self { shape: shape.into(), strides: strides.into(), offset }
+    }
+
     pub fn contiguous(shape: &[S]) -> Self {
-        Self { shape: shape.to_vec(), strides: shape::strides(shape), offset: S::ZERO }
+        Self::new(shape, shape::strides(shape), S::ZERO)
     }
 
     pub fn count(&self) -> S {
@@ -67,14 +72,14 @@ impl<S: Extent> Layout<S> {
     #[must_use]
     pub fn broadcast(&self, shape: &[S]) -> Self {
         let strides = shape::broadcast_strides(&self.shape, &self.strides, shape);
-        Self { shape: shape.to_vec(), strides, offset: self.offset }
+        Self::new(shape, strides, self.offset)
     }
 
     /// The same elements in the same order under another shape, if strides can say that.
     pub fn reshape(&self, shape: &[S]) -> Option<Self> {
         let (mut sizes, mut steps) = shape::coalesce(&self.shape, &[&self.strides]);
         let (mut left, mut stride) = (S::ONE, S::ONE);
-        let mut strides = vec![S::ZERO; shape.len()];
+        let mut strides = Dims::from_elem(S::ZERO, shape.len());
         for (axis, &size) in shape.iter().enumerate().rev() {
             if left == S::ONE && size != S::ONE {
                 (left, stride) = (sizes.pop()?, steps[0].pop()?);
@@ -87,7 +92,7 @@ impl<S: Extent> Layout<S> {
             };
             stride = stride * size;
         }
-        Some(Self { shape: shape.to_vec(), strides, offset: self.offset })
+        Some(Self::new(shape, strides, self.offset))
     }
 
     #[must_use]
@@ -108,11 +113,9 @@ impl<S: Extent> Layout<S> {
         match op {
             Op::Reshape(shape) => self.reshape(shape),
             Op::Broadcast(shape) => Some(self.broadcast(shape)),
-            Op::Transpose(order) => Some(Self {
-                shape: shape::permute(&self.shape, order),
-                strides: shape::permute(&self.strides, order),
-                offset: self.offset,
-            }),
+            Op::Transpose(order) => {
+                Some(Self::new(shape::permute(&self.shape, order), shape::permute(&self.strides, order), self.offset))
+            }
             Op::Slice(ranges) => Some(self.slice(ranges)),
             _ => None,
         }

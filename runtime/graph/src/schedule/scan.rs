@@ -15,7 +15,7 @@ struct Rows(Operand<Size>);
 impl Rows {
     fn row_layout(&self) -> Layout<Size> {
         let Layout { shape, strides, offset } = &self.0.layout;
-        Layout { shape: shape[1..].to_vec(), strides: strides[1..].to_vec(), offset: *offset }
+        Layout::new(&shape[1..], &strides[1..], *offset)
     }
 
     fn row(&self, index: Size) -> Operand<Size> {
@@ -93,7 +93,7 @@ impl Scheduler<'_> {
         let buffer = self.add_buffer(OpenBuffer::Temporary { bytes: count * stride * dtype.size() });
         let (shape, strides) =
             ([&[count], row.shape()].concat(), [&[stride], &shape::strides(row.shape())[..]].concat());
-        Rows(Operand { buffer, dtype, layout: Layout { shape, strides, offset: Size::ZERO } })
+        Rows(Operand { buffer, dtype, layout: Layout::new(shape, strides, Size::ZERO) })
     }
 
     /// A sequence where it is, if its rows suit a moving buffer, and else a copy.

@@ -24,7 +24,7 @@ impl Storage<'_> {
         }
         let order: Vec<_> = [outer_axis].into_iter().chain((0..shape.len()).filter(|&at| at != outer_axis)).collect();
         let strides = shape::permute(&shape::strides(&shape::permute(shape, &order)), &shape::invert(&order));
-        Layout { shape: shape.to_vec(), strides, offset: S::ZERO }
+        Layout::new(shape, strides, S::ZERO)
     }
 
     /// Of the port with this number among `states`.

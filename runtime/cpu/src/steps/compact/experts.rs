@@ -44,7 +44,7 @@ fn stack(set: InstructionSet, schedule: &Schedule, step: &Step) -> Option<(usize
     else {
         return None;
     };
-    let is_stack = data.layout.shape.len() == 3 && constant.ty().shape() == data.layout.shape;
+    let is_stack = data.layout.shape.len() == 3 && constant.ty().shape() == &data.layout.shape[..];
     if !is_stack || output.dtype != DType::F32 || output.layout.count().checked_mul(4) != Some(bytes) {
         return None;
     }

@@ -10,7 +10,7 @@ use crate::weights::Compact;
 
 /// `data` if it is quantized, or fits 16 bits and is packed for a product anyway.
 pub fn table(planner: &Planner, data: &Operand) -> Option<Compact> {
-    let constant = planner.whole_constant(data).filter(|constant| constant.ty().shape() == data.layout.shape)?;
+    let constant = planner.whole_constant(data).filter(|constant| constant.ty().shape() == &data.layout.shape[..])?;
     if let Some(table) = Compact::of_blocks(planner.set, &constant, false) {
         return Some(table);
     }
