@@ -193,7 +193,9 @@ template <int BLOCKS> struct Cluster {
 #if CUDA_ARCH >= 90
         if constexpr (BLOCKS > 1) return (void)__cluster_barrier_arrive(), __cluster_barrier_wait();
 #endif
+#if API == API_CUDA || API == API_HIP
         __syncthreads();
+#endif
     }
     template <class T> static DEVICE T* in_block(T* shared, u32 block) {
 #if CUDA_ARCH >= 90
