@@ -64,6 +64,6 @@ fn buffers_that_are_alive_together_never_overlap() {
 #[test]
 fn a_reshape_is_a_view_only_where_strides_can_say_it() {
     let transposed = Layout::contiguous(&[2, 3, 4]).after(&Op::Transpose(vec![2, 0, 1])).unwrap();
-    assert_eq!(transposed.reshape(&[2, 2, 6]).unwrap().strides, [2, 1, 4]);
+    assert_eq!(transposed.reshape(&[2, 2, 6]).unwrap().strides[..], [2, 1, 4]);
     assert_eq!(transposed.reshape(&[8, 3]), None);
 }
