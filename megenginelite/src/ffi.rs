@@ -7,7 +7,7 @@ use std::sync::{PoisonError, RwLock};
 
 use megenginelite_sys::lite::*;
 
-use crate::tensor::{Place, Raw};
+use crate::tensor::{Raw, Residence};
 use crate::{DType, Error, ErrorKind, Library, Memory, Result};
 
 /// Calls a function of a library's table, and turns its status into a `Result`. Needs an `unsafe` block.
@@ -115,7 +115,7 @@ impl Library {
     /// # Safety
     /// `tensor` must be live and contiguous.
     pub(crate) unsafe fn elements(self, tensor: LiteTensor, memory: Memory) -> Result<Raw> {
-        let place = Place::new(memory, self);
+        let place = Residence::new(memory, self);
         // SAFETY: the tensor is live, and each pointer is read before it changes.
         unsafe {
             if self.has_extensions() {

@@ -11,7 +11,7 @@ use tracing::Level;
 
 use crate::callbacks::{cipher_trampoline, info_parser_trampoline};
 use crate::ffi::{array, c_path, c_string, call, text};
-use crate::tensor::Place;
+use crate::tensor::Residence;
 use crate::{Device, DeviceInfo, Error, ErrorKind, Memory, PackedSettings, Result};
 
 /// An implementation of Lite's C interface: the embedded runtime, or a shared library.
@@ -118,13 +118,13 @@ impl Library {
     }
 
     /// Says where `memory` is, for `library` or else the current one. Ordinary memory needs neither.
-    pub(crate) fn place(library: Option<Self>, memory: Memory) -> Result<Place> {
-        let (Memory::Pinned(device) | Memory::Device(device)) = memory else { return Ok(Place::HOST) };
+    pub(crate) fn place(library: Option<Self>, memory: Memory) -> Result<Residence> {
+        let (Memory::Pinned(device) | Memory::Device(device)) = memory else { return Ok(Residence::HOST) };
         let library = library.map_or_else(Self::current, Ok)?;
         Ok(match library.resolve(device)? {
-            Device::Cpu => Place::HOST,
-            device if memory.is_host() => Place::new(Memory::Pinned(device), library),
-            device => Place::new(Memory::Device(device), library),
+            Device::Cpu => Residence::HOST,
+            device if memory.is_host() => Residence::new(Memory::Pinned(device), library),
+            device => Residence::new(Memory::Device(device), library),
         })
     }
 

@@ -1,8 +1,8 @@
 """Write a small decoder for each way of spelling a cache, with ONNX Runtime's logits over a greedy decoding.
 
 Usage: decoders.py OUT_DIR      Needs: pip install onnx onnxruntime
-Each folder gets model.onnx; the first step's prompt.npy, mask.npy (0 on padding) and cache.npy; and logits.npy, which is
-[steps, batch, vocabulary].
+Each folder gets model.onnx; the first step's prompt.npy, mask.npy (0 on padding) and cache.npy; logits.npy, which is
+[steps, batch, vocabulary]; and appends.npy, which says whether the cache should grow in place.
 """
 
 import sys
@@ -143,6 +143,7 @@ class Decoder:
     # Of each entry of the batch: positions before the prompt, or if negative after it.
     padding: tuple[int, ...] = (0,)
     has_fixed_cache: bool = False
+    is_appended_to: bool = True
 
     def model(self) -> onnx.ModelProto:
         past, present = (str(ROOM),) * 2 if self.has_fixed_cache else ("past_length", "total")
@@ -167,6 +168,7 @@ class Decoder:
         mask = np.array([[padding <= at < PROMPT + padding for at in range(PROMPT)] for padding in self.padding], "i8")
         np.save(folder / "prompt.npy", tokens)
         np.save(folder / "mask.npy", mask)
+        np.save(folder / "appends.npy", self.is_appended_to)
         keys = values = np.zeros((batch, self.key_heads, ROOM if self.has_fixed_cache else 0, 16), np.float32)
         np.save(folder / "cache.npy", keys)
         history = []
@@ -187,9 +189,9 @@ DECODERS = {
     "merged": Decoder(MERGED),
     "grouped": Decoder(GROUPED.replace("OPTIONS", ", do_rotary = 1")),
     "grouped_window": Decoder(GROUPED.replace("OPTIONS", ", do_rotary = 1, local_window_size = 20")),
-    "grouped_padded": Decoder(GROUPED.replace("OPTIONS", ", do_rotary = 1"), padding=(0, -3)),
+    "grouped_padded": Decoder(GROUPED.replace("OPTIONS", ", do_rotary = 1"), padding=(0, -3), is_appended_to=False),
     "multi_head": Decoder(MULTI_HEAD, key_heads=2),
-    "tensor_scatter": Decoder(SCATTER, has_fixed_cache=True),
+    "tensor_scatter": Decoder(SCATTER, has_fixed_cache=True, is_appended_to=False),
 }
 
 if __name__ == "__main__":

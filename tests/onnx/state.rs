@@ -30,7 +30,7 @@ fn decode(folder: &Path, with_state: bool) -> usize {
     let mut session = Session::new(model.clone(), Some(1), None).unwrap();
     let [prompt, mask, expected] =
         ["prompt", "mask", "logits"].map(|name| read_npy(&folder.join(format!("{name}.npy"))));
-    let [_, batch, vocabulary] = expected.shape()[..] else { panic!("the logits are {}", expected.ty()) };
+    let [steps, batch, vocabulary] = expected.shape()[..] else { panic!("the logits are {}", expected.ty()) };
     let mut tokens = prompt.to_vec::<i64>().unwrap();
     let mut mask: Vec<_> = mask.to_vec::<i64>().unwrap().chunks(prompt.shape()[1]).map(<[_]>::to_vec).collect();
     let mut caches = vec![read_npy(&folder.join("cache.npy")); 2];
@@ -47,6 +47,9 @@ fn decode(folder: &Path, with_state: bool) -> usize {
             cache => caches[usize::from(cache == "past_value")].clone(),
         };
         let inputs: Vec<_> = model.inputs().iter().map(|port| input(&port.name)).collect();
+        if step + 1 == steps {
+            session.enable_profile();
+        }
         let mut outputs = session.run_tensors(&inputs).unwrap();
         caches = outputs.split_off(1);
         let logits = outputs[0].to_vec::<f64>().unwrap();
@@ -60,6 +63,8 @@ fn decode(folder: &Path, with_state: bool) -> usize {
         }
         mask.iter_mut().for_each(|row| row.push(1));
     }
+    let appends = with_state && read_npy(&folder.join("appends.npy")).bytes() == [1];
+    assert_eq!(session.plans_run().iter().any(|plan| plan.schedule().decodes), appends, "{folder:?}");
     model.traces()
 }
 

@@ -4,13 +4,13 @@ use std::ffi::c_int;
 
 use megenginelite_sys::lite::*;
 
-use super::{Slot, Slots, instance};
+use super::{Registration, Slots, instance};
 use crate::Result;
 
 pub(crate) type Affinity = Box<dyn Fn(usize) + Send + Sync>;
 static AFFINITIES: Slots<Affinity> = Slots::new();
 
-pub(crate) type AffinityTrampoline = (Slot<Affinity>, LiteThreadAffinityCallback);
+pub(crate) type AffinityTrampoline = (Registration<Affinity>, LiteThreadAffinityCallback);
 
 pub(crate) fn affinity_trampoline(callback: Affinity) -> Result<AffinityTrampoline> {
     extern "C" fn pin<const SLOT: usize>(thread: c_int) -> c_int {

@@ -5,14 +5,14 @@ use std::ffi::c_void;
 
 use megenginelite_sys::lite::*;
 
-use super::{Slot, Slots, instance};
+use super::{Registration, Slots, instance};
 use crate::Result;
 use crate::ffi::array;
 
 pub(crate) type Cipher = Box<dyn Fn(&[u8], &[u8]) -> Option<Vec<u8>> + Send + Sync>;
 static CIPHERS: Slots<Cipher> = Slots::new();
 
-pub(crate) fn cipher_trampoline(cipher: Cipher) -> Result<(Slot<Cipher>, LiteDecryptionFunc)> {
+pub(crate) fn cipher_trampoline(cipher: Cipher) -> Result<(Registration<Cipher>, LiteDecryptionFunc)> {
     thread_local! {
         /// Lite asks for the size and then for the bytes. Decrypting once means that the two must agree.
         static PLAIN: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };

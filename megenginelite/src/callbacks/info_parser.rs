@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use megenginelite_sys::lite::*;
 
-use super::{Slot, Slots, instance};
+use super::{Registration, Slots, instance};
 use crate::ffi::{array, text};
 use crate::{Device, Library, Result};
 
@@ -43,7 +43,7 @@ impl Default for PackedSettings {
 pub(crate) type InfoParser = (Box<dyn Fn(&[u8], &str) -> Option<PackedSettings> + Send + Sync>, Library);
 static INFO_PARSERS: Slots<InfoParser> = Slots::new();
 
-pub(crate) fn info_parser_trampoline(parser: InfoParser) -> Result<(Slot<InfoParser>, LiteParseInfoFunc)> {
+pub(crate) fn info_parser_trampoline(parser: InfoParser) -> Result<(Registration<InfoParser>, LiteParseInfoFunc)> {
     unsafe extern "C" fn parse<const SLOT: usize>(
         info: *const c_void,
         info_len: usize,

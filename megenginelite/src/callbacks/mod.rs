@@ -42,13 +42,13 @@ impl<T> Slots<T> {
         Self(Mutex::new([const { None }; SLOTS]))
     }
 
-    fn claim(&'static self, what: &str, value: T) -> Result<Slot<T>> {
+    fn claim(&'static self, what: &str, value: T) -> Result<Registration<T>> {
         let mut slots = lock(&self.0);
         let index = slots.iter().position(Option::is_none).ok_or_else(|| {
             Error::new(ErrorKind::Limit, format!("at most {SLOTS} different {what} can be in use at once"))
         })?;
         slots[index] = Some(Arc::new(value));
-        Ok(Slot { slots: self, index })
+        Ok(Registration { slots: self, index })
     }
 
     /// `None` if the slot is empty or the call panics.
@@ -59,19 +59,19 @@ impl<T> Slots<T> {
 }
 
 /// Frees its slot when dropped.
-pub(crate) struct Slot<T: 'static> {
+pub(crate) struct Registration<T: 'static> {
     slots: &'static Slots<T>,
     index: usize,
 }
 
-impl<T> Slot<T> {
+impl<T> Registration<T> {
     /// Leaves the slot taken for the rest of the process.
     pub(crate) fn keep(self) {
         std::mem::forget(self);
     }
 }
 
-impl<T> Drop for Slot<T> {
+impl<T> Drop for Registration<T> {
     fn drop(&mut self) {
         // Dropped after the lock is released, since a closure may own other slots.
         let _closure = lock(&self.slots.0)[self.index].take();

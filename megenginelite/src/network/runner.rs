@@ -14,13 +14,13 @@ use super::builder::Observer;
 use super::handle::{Handle, IoTensors, RawNetwork};
 use super::info::list_names;
 use crate::ffi::{TensorHandle, c_path, c_string, call, text};
-use crate::tensor::{Place, Raw};
+use crate::tensor::{Raw, Residence};
 use crate::{DType, DynTensor, Error, IoInfo, Memory, Result, TensorRef, lock};
 
 struct Input {
     tensor: LiteTensor,
     /// Where the library expects it.
-    place: Place,
+    place: Residence,
     value: Option<DynTensor>,
     is_set: bool,
     /// A copy of a bound tensor that the library cannot read in place.
@@ -51,7 +51,7 @@ unsafe impl Sync for Runner {}
 impl Runner {
     pub(super) fn new(handle: Arc<Handle>, [inputs, outputs]: IoTensors) -> Self {
         let inputs = inputs.into_iter().map(|(tensor, memory)| {
-            let place = Place::new(memory, handle.raw.library);
+            let place = Residence::new(memory, handle.raw.library);
             Input { tensor, place, value: None, is_set: false, staging: None }
         });
         let outputs =
@@ -161,15 +161,15 @@ impl Runner {
     }
 
     /// Whether the library can use memory in `place` for a tensor that it expects in `usual`.
-    fn reaches(&self, place: Place, usual: Memory) -> bool {
+    fn reaches(&self, place: Residence, usual: Memory) -> bool {
         let library = self.handle.raw.library;
         let on_host = place.memory.is_host() && place.library.is_none_or(|owner| owner == library);
-        let on_device = place == Place::new(Memory::Device(self.handle.device), library);
+        let on_device = place == Residence::new(Memory::Device(self.handle.device), library);
         (on_host || on_device) && (library.has_extensions() || on_host == usual.is_host())
     }
 
     /// Where to keep a copy of `tensor`: what is on the device stays there if it can.
-    fn place_for(&self, index: usize, tensor: &TensorRef) -> Place {
+    fn place_for(&self, index: usize, tensor: &TensorRef) -> Residence {
         let (place, usual) = (tensor.raw().place, self.inputs[index].place);
         if !place.memory.is_host() && self.reaches(place, usual.memory) { place } else { usual }
     }
@@ -300,7 +300,7 @@ fn reserve<'a>(
     slot: &'a mut Option<DynTensor>,
     dtype: DType,
     shape: &[usize],
-    place: Place,
+    place: Residence,
 ) -> Result<&'a mut DynTensor> {
     let reused = slot.take().and_then(|mut tensor| tensor.try_reuse(dtype, shape, place).then_some(tensor));
     Ok(slot.insert(reused.map_or_else(|| DynTensor::allocate(dtype, shape, place), Ok)?))

@@ -2,7 +2,7 @@
 
 use megenginelite_common::strided;
 
-use super::raw::{Place, Raw};
+use super::raw::{Raw, Residence};
 use crate::ffi::{TensorHandle, call};
 use crate::{DType, DynTensor, Error, Library, Memory, Result};
 
@@ -16,7 +16,7 @@ pub(crate) unsafe fn copy(to: &Raw, from: &Raw) -> Result<()> {
     // SAFETY: each run lies within its tensor, and a staging tensor overlaps neither.
     unsafe {
         let through_host = || {
-            let staging = DynTensor::allocate(from.dtype, &from.shape, Place::HOST)?;
+            let staging = DynTensor::allocate(from.dtype, &from.shape, Residence::HOST)?;
             copy(staging.raw(), from)?;
             copy(to, staging.raw())
         };
@@ -41,7 +41,7 @@ pub(crate) unsafe fn copy(to: &Raw, from: &Raw) -> Result<()> {
 unsafe fn transfer(library: Library, to: &Raw, from: &Raw) -> Result<()> {
     let wrapper = |raw: &Raw| {
         let memory = if raw.place.library == Some(library) { raw.place.memory } else { Memory::Host };
-        TensorHandle::bytes(library, memory, 1).map(|tensor| (tensor, Place::new(memory, library)))
+        TensorHandle::bytes(library, memory, 1).map(|tensor| (tensor, Residence::new(memory, library)))
     };
     let ((target, target_place), (source, source_place)) = (wrapper(to)?, wrapper(from)?);
     // SAFETY: the wrappers point at each run only while it is copied.

@@ -8,6 +8,6 @@ mod view;
 
 pub(crate) use owned::HostVec;
 pub use owned::{DynTensor, Tensor};
-pub(crate) use raw::{Place, Raw};
+pub(crate) use raw::{Raw, Residence};
 pub use reference::TensorRef;
 pub use view::{TensorView, TensorViewMut};

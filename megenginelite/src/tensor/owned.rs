@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use ndarray::{Array, ArrayD, Dimension, Slice};
 
-use super::raw::{Place, Raw, check_len, element_count};
+use super::raw::{Raw, Residence, check_len, element_count};
 use crate::ffi::{TensorHandle, call};
 use crate::{DType, Dyn, Element, Error, ErrorKind, Library, Memory, Result, TensorRef, TensorView, Typing};
 
@@ -71,7 +71,7 @@ impl<T: Element> Tensor<T> {
     pub fn from_vec(shape: impl AsRef<[usize]>, elements: Vec<T>) -> Result<Self> {
         check_len(T::DTYPE, shape.as_ref(), elements.len())?;
         let HostVec(data, owner) = HostVec::new(elements);
-        Ok(Self::owning(Raw::contiguous(data, T::DTYPE, shape.as_ref(), Place::HOST)?, owner))
+        Ok(Self::owning(Raw::contiguous(data, T::DTYPE, shape.as_ref(), Residence::HOST)?, owner))
     }
 
     /// Takes an `ndarray` array, without a copy if it is whole and in row-major order.
@@ -177,7 +177,7 @@ impl DynTensor {
         if bytes.len() != needed {
             return Err(Error::invalid(format!("{dtype} {shape:?} needs {needed} bytes, not {}", bytes.len())));
         }
-        let tensor = Self::allocate(dtype, shape, Place::HOST)?;
+        let tensor = Self::allocate(dtype, shape, Residence::HOST)?;
         // SAFETY: the tensor is new, on the host, and that large.
         unsafe {
             tensor.raw.data.copy_from_nonoverlapping(bytes.as_ptr(), needed);
@@ -186,7 +186,7 @@ impl DynTensor {
         Ok(tensor)
     }
 
-    pub(crate) fn allocate(dtype: DType, shape: &[usize], place: Place) -> Result<Self> {
+    pub(crate) fn allocate(dtype: DType, shape: &[usize], place: Residence) -> Result<Self> {
         let len = element_count(dtype, shape)?;
         let Some(library) = place.library else {
             let HostVec(data, owner) = dtype.zeros(len)?;
@@ -202,7 +202,7 @@ impl DynTensor {
     }
 
     /// Takes a new shape in the memory that it has, if that is of the right kind and large enough.
-    pub(crate) fn try_reuse(&mut self, dtype: DType, shape: &[usize], place: Place) -> bool {
+    pub(crate) fn try_reuse(&mut self, dtype: DType, shape: &[usize], place: Residence) -> bool {
         // An empty tensor has forgotten its address.
         if (dtype, place) != (self.raw.dtype, self.raw.place) || self.is_empty() {
             return false;

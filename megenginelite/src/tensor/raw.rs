@@ -10,12 +10,12 @@ pub(crate) type Axes<T> = SmallVec<[T; 6]>;
 
 /// A kind of memory and, unless it is ordinary, the library that can reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct Residence {
     pub(crate) memory: Memory,
     pub(crate) library: Option<Library>,
 }
 
-impl Place {
+impl Residence {
     pub(crate) const HOST: Self = Self { memory: Memory::Host, library: None };
 
     /// `memory` must be resolved: neither `Auto` nor the CPU.
@@ -38,7 +38,7 @@ pub(crate) struct Raw {
     pub(crate) shape: Axes<usize>,
     /// In elements.
     pub(crate) strides: Axes<isize>,
-    pub(crate) place: Place,
+    pub(crate) place: Residence,
 }
 
 // SAFETY: the elements are plain numbers, and the types that wrap this follow Rust's borrowing rules.
@@ -65,7 +65,7 @@ pub(crate) fn check_len(dtype: DType, shape: &[usize], len: usize) -> Result<()>
 
 impl Raw {
     /// Elements in row-major order. With none, `data` is ignored.
-    pub(crate) fn contiguous(mut data: *mut u8, dtype: DType, shape: &[usize], place: Place) -> Result<Self> {
+    pub(crate) fn contiguous(mut data: *mut u8, dtype: DType, shape: &[usize], place: Residence) -> Result<Self> {
         if element_count(dtype, shape)? == 0 {
             data = std::ptr::dangling_mut::<u64>().cast();
         } else if data.is_null() || !data.addr().is_multiple_of(dtype.size()) {

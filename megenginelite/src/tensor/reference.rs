@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis, IxDyn, RawArrayViewMut, ShapeBuilder, Slice};
 
 use super::copy::{copy, fill_zero};
-use super::raw::{Axes, Place, Raw};
+use super::raw::{Axes, Raw, Residence};
 use crate::ffi::array;
 use crate::{
     DType, Dyn, DynTensor, Element, Error, Library, Memory, Result, Tensor, TensorView, TensorViewMut, Typing,
@@ -196,7 +196,7 @@ impl<T: Typing> TensorRef<T> {
         self.copy_to(Library::place(self.raw().place.library, memory)?)
     }
 
-    fn copy_to(&self, place: Place) -> Result<Tensor<T>> {
+    fn copy_to(&self, place: Residence) -> Result<Tensor<T>> {
         let mut copy = DynTensor::allocate(self.dtype(), self.shape(), place)?;
         copy.copy_from(self)?;
         copy.downcast()
@@ -233,7 +233,7 @@ impl<T: Element> TensorRef<T> {
 
     /// Copies the elements out in row-major order, from any layout and memory.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        self.copy_to(Place::HOST)?.into_vec()
+        self.copy_to(Residence::HOST)?.into_vec()
     }
 
     /// The elements as an `ndarray` view, without a copy. They must be on the host.

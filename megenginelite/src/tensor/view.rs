@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
-use super::raw::{Place, Raw, check_len};
+use super::raw::{Raw, Residence, check_len};
 use crate::ffi::array;
 use crate::{Dyn, Element, Library, Memory, Result, TensorRef, Typing};
 
@@ -114,7 +114,13 @@ fn describe_strided<T: Element>(elements: *mut T, shape: &[usize], strides: &[is
     // `ndarray` leaves a stride arbitrary where it is never used.
     let is_empty = shape.contains(&0);
     let strides = shape.iter().zip(strides).map(|(&size, &stride)| if size == 1 || is_empty { 0 } else { stride });
-    Raw { data: elements.cast(), dtype: T::DTYPE, shape: shape.into(), strides: strides.collect(), place: Place::HOST }
+    Raw {
+        data: elements.cast(),
+        dtype: T::DTYPE,
+        shape: shape.into(),
+        strides: strides.collect(),
+        place: Residence::HOST,
+    }
 }
 
 impl<'a, T: Element, D: Dimension> From<ArrayView<'a, T, D>> for TensorView<'a, T> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use megenginelite_graph::schedule::{Buffer, Lifetimes, Operand, Step};
 use megenginelite_graph::{Result, Schedule};
 
-use crate::executable::{Executable, PlannedStep, Slot, Stage};
+use crate::executable::{Executable, PlannedStep, SlotSource, StepGroup};
 use crate::memory::ALIGNMENT;
 use crate::planner::{Context, Planner, Source, StepPlan, Zeros};
 use crate::steps::compact::experts;
@@ -24,7 +24,7 @@ struct Compiler<'a> {
     like: Option<&'a Executable>,
     planner: Planner<'a>,
     steps: Vec<PlannedStep>,
-    slots: Vec<Slot>,
+    slots: Vec<SlotSource>,
     /// By buffer.
     stored: Vec<Option<Arc<Stored>>>,
     notes: Vec<Note>,
@@ -166,7 +166,10 @@ impl Compiler<'_> {
     }
 
     fn is_as_before(&self, like: &Executable, planned: &PlannedStep) -> bool {
-        like.slots[planned.slots.clone()].iter().filter_map(Slot::buffer).all(|buffer| self.notes[buffer].as_before)
+        like.slots[planned.slots.clone()]
+            .iter()
+            .filter_map(SlotSource::buffer)
+            .all(|buffer| self.notes[buffer].as_before)
     }
 
     fn plan(&mut self, position: usize) -> Result<PlannedStep> {
@@ -195,12 +198,12 @@ impl Compiler<'_> {
         for (operand, source) in step.operands().zip(&mut sources) {
             let (end, read) = (check::end(self.schedule, operand)?, matches!(source, Source::Operand));
             let offset = operand.layout.offset * operand.dtype.size();
-            self.slots.push(Slot::Operand { buffer: operand.buffer, offset, end, read });
+            self.slots.push(SlotSource::Operand { buffer: operand.buffer, offset, end, read });
         }
         self.slots.extend(sources.map(|source| match source {
-            Source::Stored(stored) => Slot::Stored(stored.start().into()),
-            Source::Temporary(offset) => Slot::Temporary(*offset),
-            Source::Operand | Source::Unread => Slot::Temporary(0),
+            Source::Stored(stored) => SlotSource::Stored(stored.start().into()),
+            Source::Temporary(offset) => SlotSource::Temporary(*offset),
+            Source::Operand | Source::Unread => SlotSource::Temporary(0),
         }));
         Ok(())
     }
@@ -209,7 +212,7 @@ impl Compiler<'_> {
     fn use_buffers(&mut self, planned: &PlannedStep) -> Result<()> {
         let mut input_is_rectified = false;
         for (position, slot) in self.slots[planned.slots.clone()].iter().enumerate() {
-            let &Slot::Operand { buffer, offset, end, read } = slot else { break };
+            let &SlotSource::Operand { buffer, offset, end, read } = slot else { break };
             let note = &mut self.notes[buffer];
             note.extent.check(offset..end, position == planned.output)?;
             input_is_rectified |= position == 0 && note.rectified;
@@ -250,20 +253,22 @@ fn are_twins(a: &Step, b: &Step) -> bool {
 fn place_temporaries(
     schedule: &mut Schedule,
     steps: &[PlannedStep],
-    slots: &[Slot],
-    stages: &mut [Stage],
+    slots: &[SlotSource],
+    stages: &mut [StepGroup],
     threads: usize,
 ) -> Result<(Vec<usize>, usize)> {
     let buffers = schedule.buffers.len();
     // Only the first step of a chain has any.
-    let own = |stage: &Stage| steps[stage.steps.start].temporary_bytes;
+    let own = |stage: &StepGroup| steps[stage.steps.start].temporary_bytes;
     schedule.buffers.extend(stages.iter().map(own).filter(|&bytes| bytes > 0).map(|bytes| Buffer::Temporary { bytes }));
     let (mut lifetimes, mut next_own) = (Lifetimes::new(schedule), buffers..);
     for stage in &*stages {
         let position = stage.steps.start;
         let kernel = schedule.loop_of(position).map_or(position, |repeated| repeated.steps.start);
         let in_bands = |buffer| stage.chain.as_ref().is_some_and(|chain| chain.keeps(buffer));
-        for buffer in slots[stage.slots.clone()].iter().filter_map(Slot::buffer).filter(|&buffer| !in_bands(buffer)) {
+        for buffer in
+            slots[stage.slots.clone()].iter().filter_map(SlotSource::buffer).filter(|&buffer| !in_bands(buffer))
+        {
             lifetimes.touch(kernel, buffer);
         }
         if own(stage) > 0 {

@@ -50,7 +50,7 @@ impl PlannedStep {
 
 /// Where a slot of a step is. Offsets are in bytes.
 #[derive(Clone, Copy)]
-pub(crate) enum Slot {
+pub(crate) enum SlotSource {
     Operand {
         buffer: usize,
         offset: usize,
@@ -63,7 +63,7 @@ pub(crate) enum Slot {
     Stored(Pointer),
 }
 
-impl Slot {
+impl SlotSource {
     #[inline]
     pub fn buffer(&self) -> Option<usize> {
         if let Self::Operand { buffer, .. } = *self { Some(buffer) } else { None }
@@ -71,7 +71,7 @@ impl Slot {
 }
 
 /// One step of the schedule, or several that run together.
-pub(crate) struct Stage {
+pub(crate) struct StepGroup {
     pub steps: Range<usize>,
     pub slots: Range<usize>,
     /// The offset in the arena of memory that lives for this stage.
@@ -80,7 +80,7 @@ pub(crate) struct Stage {
     pub chain: Option<Box<Chain>>,
 }
 
-impl Stage {
+impl StepGroup {
     pub fn scratch_bytes(&self, steps: &[PlannedStep]) -> usize {
         steps[self.steps.start].scratch_bytes.max(self.chain.as_ref().map_or(0, |chain| chain.scratch_bytes()))
     }
@@ -94,8 +94,8 @@ pub struct Executable {
     pub(crate) threads: usize,
     pub(crate) schedule: Schedule,
     pub(crate) steps: Vec<PlannedStep>,
-    pub(crate) slots: Vec<Slot>,
-    pub(crate) stages: Vec<Stage>,
+    pub(crate) slots: Vec<SlotSource>,
+    pub(crate) stages: Vec<StepGroup>,
     /// By buffer: the constants that are read as they are, and where temporaries are in the arena.
     pub(crate) stored: Vec<Option<Arc<Stored>>>,
     pub(crate) offsets: Vec<usize>,
@@ -195,7 +195,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn stages(&mut self, stages: &[Stage], trips: usize, watch: &mut Watch<'_>) -> Result<()> {
+    fn stages(&mut self, stages: &[StepGroup], trips: usize, watch: &mut Watch<'_>) -> Result<()> {
         let first_time = watch.times.as_mut().map_or(0, |times| {
             times.extend(stages.iter().map(|_| Duration::ZERO));
             times.len() - stages.len()
@@ -232,13 +232,13 @@ impl Run<'_> {
         start.wrapping_add(offset)
     }
 
-    fn stage(&mut self, stage: &Stage, trip: usize) -> Result<()> {
+    fn stage(&mut self, stage: &StepGroup, trip: usize) -> Result<()> {
         let executable = self.executable;
         for (position, slot) in executable.slots[stage.slots.clone()].iter().enumerate() {
             self.starts[position] = match *slot {
-                Slot::Operand { buffer, offset, .. } => self.start(buffer, trip).wrapping_add(offset),
-                Slot::Temporary(offset) => self.arena.wrapping_add(stage.temporary + offset),
-                Slot::Stored(start) => start.at(0),
+                SlotSource::Operand { buffer, offset, .. } => self.start(buffer, trip).wrapping_add(offset),
+                SlotSource::Temporary(offset) => self.arena.wrapping_add(stage.temporary + offset),
+                SlotSource::Stored(start) => start.at(0),
             };
         }
         let kernels = &executable.steps[stage.steps.start].plan.kernels;

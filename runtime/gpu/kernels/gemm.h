@@ -8,7 +8,7 @@
 template <class K> struct GemmArguments {
     View<K::BATCH_RANK> a, b;  // The "rows" of these views are batches or groups, their "columns" our rows.
     char* partial_sums;
-    u32* arrivals;
+    u32* counters;
     Bindings<typename K::Epilogue> epilogue;
     Rows<K::BATCH_RANK> batches;
     Divisor column_tiles, row_tiles;
@@ -89,14 +89,14 @@ template <class T, class TileType, int THREADS, class Offset> struct WindowSourc
 // When k is split over several blocks, each leaves its sums in memory and the last to arrive adds them all, in a
 // fixed order. Returns whether this block was the last.
 template <int THREADS, class Product>
-DEVICE bool gather_splits(Product& product, char* partial_sums, u32* arrivals, char* shared) {
+DEVICE bool gather_splits(Product& product, char* partial_sums, u32* counters, char* shared) {
     typedef typename Product::Sum Sum;
     constexpr int V = 16 / sizeof(Sum), COUNT = sizeof(product.sums) / 16;
     typedef Pack<Pack<Sum, V>, COUNT> Flat;
     Flat flat = bits_as<Flat>(product);
     Sum* first = (Sum*)partial_sums + (blockIdx.x * gridDim.y * COUNT * THREADS + threadIdx.x) * V;
     UNROLL for (int i = 0; i < COUNT; i++) store(first + (blockIdx.y * COUNT + i) * THREADS * V, flat.at[i]);
-    if (!arrives_last(arrivals, (u32*)shared)) return false;
+    if (!arrives_last(counters, (u32*)shared)) return false;
 
     flat = Flat{};
     constexpr int TOGETHER = COUNT <= 4 ? 4 : COUNT <= 8 ? 2 : 1;  // Splits whose loads are in flight at once.
@@ -231,6 +231,6 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
     if (LAGS) product.finish();
     conditioning.finish(product, shared);
 
-    if (gridDim.y > 1 && !gather_splits<K::THREADS>(product, args.partial_sums, args.arrivals, shared)) return;
+    if (gridDim.y > 1 && !gather_splits<K::THREADS>(product, args.partial_sums, args.counters, shared)) return;
     output.write(product, (typename K::Product::Sum*)shared);
 }

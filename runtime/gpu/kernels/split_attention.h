@@ -7,7 +7,7 @@
 template <class K> struct SplitAttentionArguments {
     AttentionArguments<K> attention;
     f32* partial_sums;
-    u32* arrivals;
+    u32* counters;
     Divisor row_waves;
     u32 rows, rows_per_block, keys_per_split;
 };
@@ -130,7 +130,7 @@ template <class K> DEVICE void split_attention(const SplitAttentionArguments<K>&
         if (gridDim.y == 1) finish(row, element, joined);
         else joined.template write<PADDED>(splits_of(row) + blockIdx.y * PART, element);
     }
-    if (gridDim.y == 1 || !arrives_last(all.arrivals, &is_last)) return;
+    if (gridDim.y == 1 || !arrives_last(all.counters, &is_last)) return;
     ROLLED for (u32 i = threadIdx.x; i < rows * PADDED; i += K::THREADS) {
         finish(i / PADDED, i % PADDED, SoftmaxPart::join<PADDED>(splits_of(i / PADDED), gridDim.y, i % PADDED));
     }

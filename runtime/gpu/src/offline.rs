@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::compile::{self, Cache, KernelSet, WorkingSet, type_name};
 use crate::lower::{Forwarded, Planner};
-use crate::plan::{KernelInfo, Launch, Plan, Slot};
+use crate::plan::{KernelInfo, Launch, Plan, PlanBuffer};
 use crate::tuner::Choices;
 use crate::{Api, Result, Target};
 
@@ -123,7 +123,7 @@ fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Valu
         let (mut words, mut pointers) = (launch.words.clone(), Vec::new());
         for &(word, local) in &launch.pointers {
             let mut slot = slot_of(local);
-            if let Slot::Moving(moving) = &plan.slots[slot] {
+            if let PlanBuffer::Moving(moving) = &plan.slots[slot] {
                 (slot, words[word]) = (moving.within, words[word] + moving.offset(trip) as u64);
             }
             pointers.push(json!({"at": 8 * word, "buffer": slot, "offset": words[word]}));
@@ -142,20 +142,22 @@ fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Valu
     let tensor = |kind: &str, ty: &TensorType| json!({"kind": kind, "dtype": ty.dtype().name(), "shape": ty.shape()});
     let temporary = |bytes: usize, offset: usize| json!({"kind": "temporary", "bytes": bytes, "arena_offset": offset});
     let buffers = plan.slots.iter().enumerate().map(|(position, slot)| match slot {
-        Slot::Input(index) => tensor("input", &plan.inputs[*index]),
-        Slot::Output(index) => tensor("output", &plan.outputs[*index]),
-        Slot::Constant(constant) => tensor("constant", constant.ty()),
-        Slot::Table { values, .. } => tensor("constant", values.ty()),
-        Slot::Packed { source, packing } => {
+        PlanBuffer::Input(index) => tensor("input", &plan.inputs[*index]),
+        PlanBuffer::Output(index) => tensor("output", &plan.outputs[*index]),
+        PlanBuffer::Constant(constant) => tensor("constant", constant.ty()),
+        PlanBuffer::Table { values, .. } => tensor("constant", values.ty()),
+        PlanBuffer::Packed { source, packing } => {
             let slot_of = |local| if local == packing.source { *source } else { position };
             json!({"kind": "packed", "bytes": packing.bytes, "made_by": launch(&packing.launch, &slot_of, 0)})
         }
-        Slot::Blocks { source } => json!({"kind": "blocks", "of": source}),
-        Slot::Temporary { bytes, offset } => temporary(*bytes, *offset),
+        PlanBuffer::Blocks { source } => json!({"kind": "blocks", "of": source}),
+        PlanBuffer::Temporary { bytes, offset } => temporary(*bytes, *offset),
         // No launch names it.
-        Slot::Moving(_) => temporary(0, 0),
-        Slot::Arrivals => json!({"kind": "counters", "bytes": 4 * plan.arrivals, "arena_offset": plan.arena_bytes}),
-        Slot::Fault(_) => json!({"kind": "fault"}),
+        PlanBuffer::Moving(_) => temporary(0, 0),
+        PlanBuffer::Counters => {
+            json!({"kind": "counters", "bytes": 4 * plan.counters, "arena_offset": plan.arena_bytes})
+        }
+        PlanBuffer::Fault(_) => json!({"kind": "fault"}),
     });
     let mut launches = Vec::new();
     for (stage, trip) in plan.order() {

@@ -1,7 +1,7 @@
 //! A schedule as kernel launches. Making one needs no GPU.
 //!
 //! Each step is [`Lowered`] alone, against [`Local`] slots, so that equal steps of any plan share their launches. A
-//! [`Stage`] binds those to the [`Slot`]s of one plan.
+//! [`Stage`] binds those to the [`PlanBuffer`]s of one plan.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub(crate) enum Local {
         bytes: usize,
     },
     /// Counters for a product that is split along k. They are 0 between kernels.
-    Arrivals {
+    Counters {
         count: usize,
     },
     /// Where an index out of range is reported.
@@ -50,7 +50,7 @@ pub(crate) struct Packing {
 }
 
 /// A piece of memory that the launches of a plan are pointed at.
-pub(crate) enum Slot {
+pub(crate) enum PlanBuffer {
     Input(usize),
     Output(usize),
     Constant(Constant),
@@ -73,7 +73,7 @@ pub(crate) enum Slot {
         offset: usize,
     },
     Moving(Moving),
-    Arrivals,
+    Counters,
     /// A position in [`Plan::faults`].
     Fault(usize),
 }
@@ -201,7 +201,7 @@ pub(crate) struct Plan {
     pub outputs: Vec<TensorType>,
     pub steps: Vec<Arc<Step>>,
     /// The schedule's buffers come first.
-    pub slots: Vec<Slot>,
+    pub slots: Vec<PlanBuffer>,
     pub stages: Vec<Stage>,
     /// The slot of each local slot of each stage.
     pub bindings: Vec<usize>,
@@ -214,8 +214,8 @@ pub(crate) struct Plan {
     /// Of the temporaries.
     pub arena_bytes: usize,
     pub table_bytes: usize,
-    /// How many counters [`Slot::Arrivals`] has.
-    pub arrivals: usize,
+    /// How many counters [`PlanBuffer::Arrivals`] has.
+    pub counters: usize,
     /// In one run, with every trip.
     pub launch_count: usize,
     pub calls_library: bool,
@@ -247,7 +247,7 @@ impl Plan {
     /// Each table's offset among the tables, and its values.
     pub fn tables(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.slots.iter().filter_map(|slot| match slot {
-            Slot::Table { values, offset } => Some((*offset, values.bytes())),
+            PlanBuffer::Table { values, offset } => Some((*offset, values.bytes())),
             _ => None,
         })
     }
@@ -271,7 +271,7 @@ impl Plan {
     pub fn host_bytes(&self) -> usize {
         let types = self.inputs.iter().chain(&self.outputs).map(|ty| size_of::<TensorType>() + 8 * ty.rank());
         let numbers = self.steps.len() + self.bindings.capacity() + self.weights.capacity();
-        let lists = size_of::<Slot>() * self.slots.capacity() + size_of::<Stage>() * self.stages.capacity();
+        let lists = size_of::<PlanBuffer>() * self.slots.capacity() + size_of::<Stage>() * self.stages.capacity();
         types.sum::<usize>() + 8 * numbers + lists + self.lowered_bytes
     }
 }

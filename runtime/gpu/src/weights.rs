@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
-use crate::plan::{Packing, Plan, Slot};
+use crate::plan::{Packing, Plan, PlanBuffer};
 use crate::{DeviceBuffer, Gpu, Result, blocks, parallel};
 
 /// A constant, as it is or packed.
@@ -32,11 +32,11 @@ impl Weight {
     pub fn list(plan: &Plan) -> impl Iterator<Item = Self> {
         plan.weights.iter().filter_map(|&slot| {
             let (source, form) = match &plan.slots[slot] {
-                Slot::Packed { source, packing } => (*source, Form::Packed(packing.clone())),
-                Slot::Blocks { source } => (*source, Form::Blocks),
+                PlanBuffer::Packed { source, packing } => (*source, Form::Packed(packing.clone())),
+                PlanBuffer::Blocks { source } => (*source, Form::Blocks),
                 _ => (slot, Form::Plain),
             };
-            let Slot::Constant(constant) = &plan.slots[source] else { return None };
+            let PlanBuffer::Constant(constant) = &plan.slots[source] else { return None };
             let key = match &form {
                 Form::Plain => constant.key(),
                 Form::Packed(packing) => xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form])),
@@ -69,9 +69,9 @@ impl Weight {
 
 /// Buffers by their weight's key. Plans keep them alive.
 #[derive(Default)]
-pub(crate) struct Weights(Mutex<FxHashMap<u128, Weak<DeviceBuffer>>>);
+pub(crate) struct WeightCache(Mutex<FxHashMap<u128, Weak<DeviceBuffer>>>);
 
-impl Weights {
+impl WeightCache {
     /// A buffer for each of `weights`, and how many bytes are new. The kernels that pack them must be loaded.
     pub fn load(&self, gpu: &Arc<Gpu>, weights: &[Weight]) -> Result<(Vec<Arc<DeviceBuffer>>, usize)> {
         let mut known = lock(&self.0);

@@ -15,7 +15,7 @@ use super::Setup;
 use super::diagnostics::Diagnostics;
 use super::overlap::OutputRanges;
 use super::ports::Port;
-use super::weights::Weights;
+use super::weights::SharedModel;
 use crate::tensor::{NetworkTensor, View};
 use crate::{Shared, files, lock};
 
@@ -26,7 +26,7 @@ type Few<T> = SmallVec<[T; 8]>;
 const MAX_DISCRETE_ITEMS: usize = 1 << 16;
 
 pub(super) struct Loaded {
-    pub(super) weights: Arc<Weights>,
+    pub(super) weights: Arc<SharedModel>,
     /// In the model's order.
     pub(super) inputs: Vec<Port>,
     pub(super) outputs: Vec<Port>,
@@ -51,7 +51,7 @@ pub(super) struct RunState {
 }
 
 impl Loaded {
-    pub(super) fn new(weights: Arc<Weights>, setup: &Setup) -> Result<Self> {
+    pub(super) fn new(weights: Arc<SharedModel>, setup: &Setup) -> Result<Self> {
         let (model, device) = (&weights.model, weights.model.device());
         let mut session = Session::new(model.clone(), Some(setup.threads), None)?;
         match (&setup.workspace, setup.allocator) {

@@ -26,7 +26,7 @@ use loaded::Loaded;
 use queue::Queue;
 use setup::SharedWorkspace;
 pub(crate) use setup::{IoSetup, Setup};
-use weights::Weights;
+use weights::SharedModel;
 
 use crate::convert::to_lite_device;
 use crate::handles::Registry;
@@ -63,7 +63,7 @@ impl Network {
     }
 
     /// After a failure the network is as it was.
-    fn load(&self, read: &dyn Fn(&mut Setup) -> Result<Arc<Weights>>) -> Result<()> {
+    fn load(&self, read: &dyn Fn(&mut Setup) -> Result<Arc<SharedModel>>) -> Result<()> {
         let mut current = self.unloaded()?;
         let mut setup = current.clone();
         let weights = read(&mut setup)?;

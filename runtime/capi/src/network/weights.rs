@@ -12,7 +12,7 @@ use super::setup::{ModelSetup, Setup};
 use crate::packing;
 use crate::tensor::open_device;
 
-pub(super) struct Weights {
+pub(super) struct SharedModel {
     pub(super) model: Arc<Model>,
     pub(super) setup: ModelSetup,
     /// The model's outputs, completed with what its own input shapes give.
@@ -25,7 +25,7 @@ pub(super) struct Weights {
     pub(super) source: Option<Vec<u8>>,
 }
 
-impl Weights {
+impl SharedModel {
     pub(super) fn from_path(path: &Path, setup: &mut Setup) -> Result<Arc<Self>> {
         let read = ModelFile::read(path, &setup.model.limits);
         let loaded = read.and_then(|(file, bytes)| Self::from_bytes(&bytes, Some((path, file)), setup));

@@ -3,7 +3,7 @@
 use megenginelite_graph::{DType, Expr, Mode, Scalar, Term};
 
 use super::merge::merge;
-use super::{Action, Home, Instruction, Place, Program, Strides};
+use super::{Action, Argument, Home, Instruction, Program, Strides};
 use crate::expression::terms::Terms;
 use crate::kernels::elementwise::Function;
 use crate::kernels::loops::{self, Loop};
@@ -21,7 +21,7 @@ struct Compiler<'a> {
     terms: Terms<'a>,
     inputs: &'a [Strides],
     /// Where each term is.
-    places: Vec<Place>,
+    places: Vec<Argument>,
     /// Each writes a register of its own, numbered as itself, until `allocate`.
     instructions: Vec<Instruction>,
 }
@@ -35,7 +35,7 @@ impl Program {
             let place = compiler.term(position);
             compiler.places.push(place);
         }
-        compiler.finish(Place { home: Home::Output, dtype: expr.dtype(), strides: kinds[kinds.len() - 1] });
+        compiler.finish(Argument { home: Home::Output, dtype: expr.dtype(), strides: kinds[kinds.len() - 1] });
         merge(&mut compiler.instructions);
         let registers = allocate(&mut compiler.instructions);
         Self { instructions: compiler.instructions, registers }
@@ -43,10 +43,10 @@ impl Program {
 }
 
 impl Compiler<'_> {
-    fn term(&mut self, position: usize) -> Place {
+    fn term(&mut self, position: usize) -> Argument {
         let (term, dtype) = self.terms.all[position].clone();
         match term {
-            Term::Input(index) => Place { home: Home::Input(index), dtype, strides: self.inputs[index] },
+            Term::Input(index) => Argument { home: Home::Input(index), dtype, strides: self.inputs[index] },
             Term::Literal(value) => literal(value, working(dtype)),
             Term::Cast(argument) => self.cast(self.places[argument], dtype),
             Term::Apply(mode, arguments) => {
@@ -68,7 +68,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn apply(&mut self, mode: Mode, sources: &[Place], dtype: DType) -> Place {
+    fn apply(&mut self, mode: Mode, sources: &[Argument], dtype: DType) -> Argument {
         let operands = sources[sources.len() - 1].dtype;
         // The operation with the first argument as the running value, and with the second.
         let [forward, backward] = match (operands, mode) {
@@ -95,7 +95,7 @@ impl Compiler<'_> {
             };
         };
         // The value that varies most, or else was just computed, is the one worth keeping in registers.
-        let rank = |place: Place| {
+        let rank = |place: Argument| {
             (
                 place.strides.map(|stride| stride != 0).iter().filter(|&&varies| varies).count(),
                 matches!(place.home, Home::Register(_)),
@@ -114,7 +114,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn cast(&mut self, source: Place, to: DType) -> Place {
+    fn cast(&mut self, source: Argument, to: DType) -> Argument {
         use DType::{F32, I8, I32, U8};
         let wrap = Operation::WrapToByte { signed: to == I8 };
         let operations = match (source.dtype, to) {
@@ -136,7 +136,7 @@ impl Compiler<'_> {
     }
 
     /// A cast outside the vector type.
-    fn convert(&mut self, source: Place, from: DType, to: DType) -> Place {
+    fn convert(&mut self, source: Argument, from: DType, to: DType) -> Argument {
         // A half float is exact as an `f32`, and so is a short integer.
         if (from.is_half() || (to.is_half() && from.size() <= 2)) && to != DType::F32 {
             let floats = self.cast(source, DType::F32);
@@ -148,13 +148,13 @@ impl Compiler<'_> {
         }
     }
 
-    fn looped(&mut self, each: Loop, sources: &[Place], dtype: DType) -> Place {
+    fn looped(&mut self, each: Loop, sources: &[Argument], dtype: DType) -> Argument {
         let sources = sources.iter().map(|&source| self.dense(source)).collect();
         self.emit(Action::Loop(each), sources, dtype)
     }
 
     /// Whether `place` was just clamped, from both sides, to well within the range of `i32`.
-    fn is_small(&self, mut place: Place) -> bool {
+    fn is_small(&self, mut place: Argument) -> bool {
         let (mut above, mut below) = (false, false);
         while let Home::Register(writer) = place.home
             && let Instruction { action: Action::Sequence(operations), sources, .. } = &self.instructions[writer]
@@ -172,25 +172,25 @@ impl Compiler<'_> {
     }
 
     /// `source` with its columns side by side, or all the same.
-    fn dense(&mut self, source: Place) -> Place {
+    fn dense(&mut self, source: Argument) -> Argument {
         if source.strides[1] > 1 { self.emit(Action::Copy, vec![source], source.dtype) } else { source }
     }
 
-    fn sequence(&mut self, operations: Vec<Operation>, sources: &[Place], dtype: DType) -> Place {
+    fn sequence(&mut self, operations: Vec<Operation>, sources: &[Argument], dtype: DType) -> Argument {
         let sources = sources.iter().map(|&source| self.dense(source)).collect();
         self.emit(Action::Sequence(operations), sources, dtype)
     }
 
     /// What does not vary along an axis is computed once for that axis.
-    fn emit(&mut self, action: Action, sources: Vec<Place>, dtype: DType) -> Place {
+    fn emit(&mut self, action: Action, sources: Vec<Argument>, dtype: DType) -> Argument {
         let strides = [0, 1].map(|axis| sources.iter().any(|source| source.strides[axis] != 0).into());
-        let target = Place { home: Home::Register(self.instructions.len()), dtype, strides };
+        let target = Argument { home: Home::Register(self.instructions.len()), dtype, strides };
         self.instructions.push(Instruction { action, sources, target });
         target
     }
 
     /// Has the last instruction write the output where it can, and else copies the result there.
-    fn finish(&mut self, output: Place) {
+    fn finish(&mut self, output: Argument) {
         let result = self.cast(self.places[self.places.len() - 1], output.dtype);
         let covers = result.strides[0] >= output.strides[0].min(1) && result.strides[1] >= output.strides[1];
         match self.instructions.last_mut() {
@@ -200,11 +200,11 @@ impl Compiler<'_> {
     }
 }
 
-fn literal(value: Scalar, dtype: DType) -> Place {
+fn literal(value: Scalar, dtype: DType) -> Argument {
     let mut bytes = 0_u64;
     // SAFETY: a `u64` has the size and alignment of any element.
     unsafe { typed::write(dtype, (&raw mut bytes).cast(), value) };
-    Place { home: Home::Literal(bytes), dtype, strides: [0, 0] }
+    Argument { home: Home::Literal(bytes), dtype, strides: [0, 0] }
 }
 
 /// Renumbers registers so that dead ones are used again, and returns how many there are.

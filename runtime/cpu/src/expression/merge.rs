@@ -2,7 +2,7 @@
 
 use megenginelite_graph::DType;
 
-use super::{Action, Home, Instruction, Place};
+use super::{Action, Argument, Home, Instruction};
 use crate::expression::terms::narrowed;
 use crate::kernels::sequence::{Binary, MOST_SOURCES, Operation};
 
@@ -43,7 +43,7 @@ pub(super) fn merge(instructions: &mut Vec<Instruction>) {
 }
 
 /// Takes the short cuts of requantization.
-fn shorten(operations: &[Operation], sources: &[Place], stores_bytes: bool) -> Vec<Operation> {
+fn shorten(operations: &[Operation], sources: &[Argument], stores_bytes: bool) -> Vec<Operation> {
     use Operation::*;
     let (mut short, mut whole) = (Vec::new(), false);
     for &operation in operations {

@@ -35,7 +35,7 @@ enum Home {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Place {
+struct Argument {
     home: Home,
     dtype: DType,
     /// Of an input or the output, only their [`kind`].
@@ -54,8 +54,8 @@ enum Action {
 #[derive(Debug)]
 struct Instruction {
     action: Action,
-    sources: Vec<Place>,
-    target: Place,
+    sources: Vec<Argument>,
+    target: Argument,
 }
 
 /// All that compiling depends on: whether rows differ, and whether columns are all the same, adjacent or apart.
@@ -180,7 +180,7 @@ impl Interpreter {
             if self.program.registers == 0 && !self.transposes { (rows, columns) } else { (TILE / pitch, pitch) };
         for row in (0..rows).step_by(height) {
             for column in (0..columns).step_by(width) {
-                let plane = |place: &Place| {
+                let plane = |place: &Argument| {
                     let within = |start: *const u8, [down, across]: Strides| {
                         (start.wrapping_add((row * down + column * across) * place.dtype.size()), [down, across])
                     };

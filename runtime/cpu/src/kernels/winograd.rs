@@ -112,14 +112,14 @@ impl<const SIDE: usize> Vectorized for InputTile<'_, SIDE> {
 }
 
 /// Transforms `count` floats, a whole number of vectors, of each of 9 rows of weights into `SIDE * SIDE` rows.
-pub struct Weights<const SIDE: usize> {
+pub struct WeightTransform<const SIDE: usize> {
     pub input: Rows,
     pub count: usize,
     pub output: *mut f32,
     pub stride: usize,
 }
 
-impl<const SIDE: usize> Vectorized for Weights<SIDE> {
+impl<const SIDE: usize> Vectorized for WeightTransform<SIDE> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         // SAFETY: within the rows that the type documents.

@@ -12,7 +12,7 @@ use megenginelite_graph::{Op, Result, Schedule};
 
 use super::blocking::CACHE_BYTES;
 use super::{Kernel, part};
-use crate::executable::{PlannedStep, Stage};
+use crate::executable::{PlannedStep, StepGroup};
 use crate::frame::{Frame, Scratch};
 use crate::kernels::gemm::TILE_ROWS;
 use crate::planner::StepPlan;
@@ -124,7 +124,7 @@ fn tune(links: &[Link], images: usize, threads: usize) -> Option<(usize, usize)>
 }
 
 /// A stage for each step, or for each chain of those that gain from one.
-pub fn stages(schedule: &Schedule, planned: &[PlannedStep], threads: usize) -> Vec<Stage> {
+pub fn stages(schedule: &Schedule, planned: &[PlannedStep], threads: usize) -> Vec<StepGroup> {
     let steps = &schedule.steps;
     let uses = LazyCell::new(|| {
         let mut uses = vec![0; schedule.buffers.len()];
@@ -156,7 +156,7 @@ pub fn stages(schedule: &Schedule, planned: &[PlannedStep], threads: usize) -> V
         let chain = if is_banded(first) && is_banded(first + 1) { chain_from(first).map(Box::new) } else { None };
         let end = first + chain.as_ref().map_or(1, |chain| chain.links.len());
         let slots = planned[first].slots.start..planned[end - 1].slots.end;
-        stages.push(Stage { steps: first..end, slots, temporary: 0, chain });
+        stages.push(StepGroup { steps: first..end, slots, temporary: 0, chain });
         first = end;
     }
     stages

@@ -31,12 +31,12 @@ struct Rest {
     sums_stride: usize,
     /// The axes that count the rows, merged where every operand allows it.
     rows: Vec<usize>,
-    operands: Vec<(Address, Walk)>,
-    output: Walk,
+    operands: Vec<(Address, ByteStrides)>,
+    output: ByteStrides,
 }
 
 /// Strides in bytes.
-struct Walk {
+struct ByteStrides {
     rows: Vec<usize>,
     column: usize,
 }
@@ -210,7 +210,7 @@ impl Epilogue {
             let (outer, inner) =
                 if rest.rows.len() == 1 { (0, first) } else { (first / evenly_spaced, first % evenly_spaced) };
             let count = (rows - done).min(evenly_spaced - inner);
-            let locate = |address: &Address, walk: &Walk| {
+            let locate = |address: &Address, walk: &ByteStrides| {
                 let last = rest.rows.len() - 1;
                 let down = shape::offset_of(outer, &rest.rows[..last], &walk.rows[..last]) + inner * walk.rows[last];
                 frame.at(address).wrapping_add(down + column * walk.column)
@@ -241,7 +241,7 @@ impl Rest {
             let (size, across) =
                 (view.dtype.size(), if view.layout.has_dense_rows() { 1 } else { view.layout.strides[last] });
             strides.push([down[down.len() - 1], across]);
-            walks.push(Walk { rows: down.iter().map(|stride| stride * size).collect(), column: across * size });
+            walks.push(ByteStrides { rows: down.iter().map(|stride| stride * size).collect(), column: across * size });
         }
         let interpreter = planner.interpreter(expr, strides);
         let output = walks.remove(operands.len());

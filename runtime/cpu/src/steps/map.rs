@@ -13,15 +13,15 @@ struct Map {
     interpreter: Interpreter,
     outer: Vec<usize>,
     plane: [usize; 2],
-    inputs: Vec<Walk>,
-    output: Walk,
+    inputs: Vec<StridedOperand>,
+    output: StridedOperand,
     /// The axis of the plane that is cut, and the length of a cut.
     cut: (usize, usize),
     tasks: usize,
 }
 
 /// Strides in bytes.
-struct Walk {
+struct StridedOperand {
     address: Address,
     outer: Vec<usize>,
     plane: Strides,
@@ -49,7 +49,11 @@ pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Ope
     for ((view, strides), plane) in views.iter().zip(&strides).zip(planes) {
         let size = view.dtype.size();
         let outer = outer.iter().map(|&axis| strides[axis] * size).collect();
-        operands.push(Walk { address: planner.address(view)?, outer, plane: plane.map(|stride| stride * size) });
+        operands.push(StridedOperand {
+            address: planner.address(view)?,
+            outer,
+            plane: plane.map(|stride| stride * size),
+        });
     }
 
     let (plane, outer) = (axes.map(|axis| sizes[axis]), shape::permute(&sizes, &outer));
@@ -92,7 +96,7 @@ impl Kernel for Map {
             let (index, start) = if cuts == 1 { (piece, 0) } else { (piece / cuts, piece % cuts * length) };
             let mut size = self.plane;
             size[axis] = length.min(size[axis] - start);
-            let locate = |operand: &Walk| {
+            let locate = |operand: &StridedOperand| {
                 let plane = match operand.outer[..] {
                     [stride] => index * stride,
                     _ => shape::offset_of(index, &self.outer, &operand.outer),

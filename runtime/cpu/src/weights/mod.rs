@@ -296,8 +296,8 @@ fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) 
                 let count = plain.depth * stride;
                 let (input, output) = (Rows::new(panel, count), start.add(offset));
                 match packing.taps {
-                    16 => set.run(&winograd::Weights::<4> { input, count, output, stride: count }),
-                    _ => set.run(&winograd::Weights::<6> { input, count, output, stride: count }),
+                    16 => set.run(&winograd::WeightTransform::<4> { input, count, output, stride: count }),
+                    _ => set.run(&winograd::WeightTransform::<6> { input, count, output, stride: count }),
                 }
             }
         }

@@ -61,8 +61,8 @@ impl<'a> Compiler<'a> {
         let states = inputs.len() - scanned;
         let collected = declared_after(&body, states)?;
         let directions = if is_batched { "directions" } else { "scan_input_directions" };
-        let input_walks = Walk::read(site, "scan_input_axes", directions, scanned)?;
-        let output_walks = Walk::read(site, "scan_output_axes", "scan_output_directions", collected.len())?;
+        let input_walks = ScanAxis::read(site, "scan_input_axes", directions, scanned)?;
+        let output_walks = ScanAxis::read(site, "scan_output_axes", "scan_output_directions", collected.len())?;
         let mut scan_once = |this: &mut Self, inputs: &[Slot]| {
             let walks = inputs[states..].iter().zip(&input_walks);
             let sequences: Vec<_> = walks.flat_map(|(&input, walk)| this.emit(walk.enter(), &[input], 1)).collect();
@@ -181,12 +181,12 @@ fn declared_after<'g, 'a>(body: &'g Graph<'a>, count: usize) -> Result<&'g [Valu
 
 /// The axis and direction in which `Scan` goes through one input or output.
 #[derive(Clone, Copy)]
-struct Walk {
+struct ScanAxis {
     axis: i64,
     backwards: bool,
 }
 
-impl Walk {
+impl ScanAxis {
     fn read(site: &mut Site, axes: &str, directions: &str, count: usize) -> Result<Vec<Self>> {
         let mut list = |name| {
             let values = site.ints(name)?.unwrap_or_else(|| vec![0; count]);

@@ -7,7 +7,7 @@ mod kernel;
 mod working_set;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry as Slot;
+use std::collections::hash_map::Entry as MapEntry;
 use std::ffi::CString;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -250,8 +250,8 @@ fn load(
     let (name, hash) = (CString::new(name).unwrap_or_default(), object.hash);
     gpu.exclusively(|driver| {
         let module = match modules.entry(hash) {
-            Slot::Occupied(slot) => slot.into_mut(),
-            Slot::Vacant(slot) => {
+            MapEntry::Occupied(slot) => slot.into_mut(),
+            MapEntry::Vacant(slot) => {
                 // SAFETY: the code is the compiler's whole output, fresh or checked against its hash.
                 let handle = unsafe { driver.load_module(&object.code) }?;
                 slot.insert(Module { handle, object })

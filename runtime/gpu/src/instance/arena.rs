@@ -36,14 +36,14 @@ impl Arena {
 
     /// For the counters of `plan`, and `bytes` after them.
     pub fn has_room(&self, plan: &Plan, bytes: usize) -> bool {
-        4 * plan.arrivals <= self.counter_bytes && self.counter_bytes + bytes <= self.len()
+        4 * plan.counters <= self.counter_bytes && self.counter_bytes + bytes <= self.len()
     }
 
     /// The content is lost. The old memory is freed first, and spare room is taken only if it can be had.
     pub fn grow(&mut self, plan: &Plan, bytes: usize) -> Result<()> {
         let old = self.len();
         self.release();
-        self.counter_bytes = self.counter_bytes.max((4 * plan.arrivals).next_power_of_two());
+        self.counter_bytes = self.counter_bytes.max((4 * plan.counters).next_power_of_two());
         let needed = self.counter_bytes + bytes;
         let roomy = old + if old < SMALL { old } else { old / 4 };
         let roomy = (roomy > needed).then(|| self.allocate(roomy));
@@ -82,7 +82,7 @@ impl Arena {
 
     /// Queues a fill if `plan` needs one. The stream must be waited for before the arena is released.
     pub fn clear_counters(&mut self, plan: &Plan, driver: &dyn Driver, stream: &Stream) -> Result<()> {
-        if plan.arrivals > 0 && !self.counters_are_zero && self.memory.is_some() {
+        if plan.counters > 0 && !self.counters_are_zero && self.memory.is_some() {
             // SAFETY: the counters are the start of our memory.
             unsafe { driver.fill(self.counters(), 0, self.counter_bytes, stream.handle) }?;
             self.counters_are_zero = true;

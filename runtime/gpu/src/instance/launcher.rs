@@ -2,7 +2,7 @@
 
 use super::faults::FAULT_BYTES;
 use crate::driver::{Driver, Handle};
-use crate::plan::Slot;
+use crate::plan::PlanBuffer;
 use crate::{Executable, Result};
 
 /// All that a run's kernels are pointed at, but for the weights.
@@ -79,14 +79,16 @@ impl Addresses {
 
     fn of(&self, executable: &Executable, slot: usize, trip: usize) -> u64 {
         match &executable.plan.slots[slot] {
-            Slot::Input(index) => self.tensors[*index],
-            Slot::Output(index) => self.tensors[executable.plan.inputs.len() + index],
-            Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. } => executable.weight_addresses[slot],
-            Slot::Table { offset, .. } => self.tables + *offset as u64,
-            Slot::Temporary { offset, .. } => self.temporaries + *offset as u64,
-            Slot::Moving(moving) => self.of(executable, moving.within, trip) + moving.offset(trip) as u64,
-            Slot::Arrivals => self.counters,
-            Slot::Fault(place) => self.faults + (FAULT_BYTES * place) as u64,
+            PlanBuffer::Input(index) => self.tensors[*index],
+            PlanBuffer::Output(index) => self.tensors[executable.plan.inputs.len() + index],
+            PlanBuffer::Constant(_) | PlanBuffer::Packed { .. } | PlanBuffer::Blocks { .. } => {
+                executable.weight_addresses[slot]
+            }
+            PlanBuffer::Table { offset, .. } => self.tables + *offset as u64,
+            PlanBuffer::Temporary { offset, .. } => self.temporaries + *offset as u64,
+            PlanBuffer::Moving(moving) => self.of(executable, moving.within, trip) + moving.offset(trip) as u64,
+            PlanBuffer::Counters => self.counters,
+            PlanBuffer::Fault(place) => self.faults + (FAULT_BYTES * place) as u64,
         }
     }
 }

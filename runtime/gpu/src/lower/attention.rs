@@ -151,7 +151,7 @@ impl Lowering<'_> {
 
         let arguments = if splits > 1 {
             let partial_sums = self.temporary(DType::F32, &[rows, splits, padded + 2])?;
-            call.arguments.pointer(&partial_sums).slot(self.add_slot(Local::Arrivals { count: blocks }), 0)
+            call.arguments.pointer(&partial_sums).slot(self.add_slot(Local::Counters { count: blocks }), 0)
         } else {
             call.arguments.pointer(None).pointer(None)
         };

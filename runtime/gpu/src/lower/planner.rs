@@ -12,7 +12,7 @@ use megenginelite_graph::{Schedule, TensorType, ensure};
 use super::memo::{Key, Memo};
 use super::{Choose, Lowering, grouping, quantized};
 use crate::compile::Kernels;
-use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, Slot, Stage};
+use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, PlanBuffer, Stage};
 use crate::{Result, Target};
 
 /// The convolutions that a library does, by their position among the steps.
@@ -173,20 +173,20 @@ impl Planner {
     }
 }
 
-fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Result<Slot> {
+fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Result<PlanBuffer> {
     Ok(match buffer {
-        Buffer::Input(index) => Slot::Input(*index),
-        Buffer::Output(index) => Slot::Output(*index),
-        Buffer::Constant(constant) | Buffer::Viewed(constant) => Slot::Constant(constant.clone()),
+        Buffer::Input(index) => PlanBuffer::Input(*index),
+        Buffer::Output(index) => PlanBuffer::Output(*index),
+        Buffer::Constant(constant) | Buffer::Viewed(constant) => PlanBuffer::Constant(constant.clone()),
         Buffer::Table(values) => {
             let offset = *table_bytes;
             *table_bytes += values.bytes().len().next_multiple_of(ALIGNMENT);
-            Slot::Table { values: values.clone(), offset }
+            PlanBuffer::Table { values: values.clone(), offset }
         }
-        &Buffer::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
+        &Buffer::Temporary { bytes } => PlanBuffer::Temporary { bytes, offset: 0 },
         Buffer::Moving(moving) => {
             ensure!(stays_inside(moving, schedule), Internal, "{moving:?} is unaligned, or leaves its buffer");
-            Slot::Moving(moving.clone())
+            PlanBuffer::Moving(moving.clone())
         }
     })
 }
@@ -227,17 +227,17 @@ fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &
         let slot = match local {
             Local::Operand { .. } => continue,
             Local::Packed(packing) => {
-                Slot::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
+                PlanBuffer::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
             }
-            Local::Blocks { source } => Slot::Blocks { source: plan.bindings[first_binding + source] },
-            &Local::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
-            &Local::Arrivals { count } => {
-                plan.arrivals = plan.arrivals.max(count);
-                Slot::Arrivals
+            Local::Blocks { source } => PlanBuffer::Blocks { source: plan.bindings[first_binding + source] },
+            &Local::Temporary { bytes } => PlanBuffer::Temporary { bytes, offset: 0 },
+            &Local::Counters { count } => {
+                plan.counters = plan.counters.max(count);
+                PlanBuffer::Counters
             }
             Local::Fault => {
                 plan.faults.push(plan.stages.len());
-                Slot::Fault(plan.faults.len() - 1)
+                PlanBuffer::Fault(plan.faults.len() - 1)
             }
         };
         plan.bindings.push(plan.slots.len());
@@ -255,7 +255,7 @@ fn for_each_use(plan: &Plan, mut touch: impl FnMut(usize, usize)) {
             for launch in &stage.lowered.launches {
                 for &(_, local) in &launch.pointers {
                     match &plan.slots[slots[local]] {
-                        Slot::Moving(moving) => touch(number, moving.within),
+                        PlanBuffer::Moving(moving) => touch(number, moving.within),
                         _ => touch(number, slots[local]),
                     }
                 }
@@ -270,14 +270,18 @@ fn list_weights(plan: &mut Plan) {
     let mut is_read = vec![false; plan.slots.len()];
     for_each_use(plan, |_, slot| is_read[slot] = true);
     let is_weight = |&slot: &usize| {
-        is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. })
+        is_read[slot]
+            && matches!(
+                plan.slots[slot],
+                PlanBuffer::Constant(_) | PlanBuffer::Packed { .. } | PlanBuffer::Blocks { .. }
+            )
     };
     plan.weights = (0..plan.slots.len()).filter(is_weight).collect();
 }
 
 fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
     let buffers = plan.slots.iter().map(|slot| match *slot {
-        Slot::Temporary { bytes, .. } => Buffer::Temporary { bytes },
+        PlanBuffer::Temporary { bytes, .. } => Buffer::Temporary { bytes },
         _ => Buffer::Input(0),
     });
     let (inputs, outputs, steps, loops) = Default::default();
@@ -287,7 +291,7 @@ fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
     for_each_use(plan, |launch, slot| lifetimes.touch(launch, slot));
     let memory = lifetimes.pack()?;
     for (slot, placed) in plan.slots.iter_mut().zip(memory.offsets) {
-        if let Slot::Temporary { offset, .. } = slot {
+        if let PlanBuffer::Temporary { offset, .. } = slot {
             *offset = placed;
         }
     }
@@ -305,7 +309,7 @@ fn place_arguments(plan: &mut Plan) {
     }
     let bytes = (8 * words).next_multiple_of(ALIGNMENT);
     for slot in &mut plan.slots {
-        if let Slot::Table { offset, .. } = slot {
+        if let PlanBuffer::Table { offset, .. } = slot {
             *offset += bytes;
         }
     }

@@ -88,7 +88,7 @@ impl Lowering<'_> {
         let mut arguments = Arguments::default().view(a, &walk.strides[0]).view(b, &walk.strides[1]);
         arguments = if tiling.splits > 1 {
             let partial_sums = self.temporary(sum, &[tiles, tiling.splits, tile.rows, tile.columns])?;
-            arguments.pointer(&partial_sums).slot(self.add_slot(Local::Arrivals { count: tiles }), 0)
+            arguments.pointer(&partial_sums).slot(self.add_slot(Local::Counters { count: tiles }), 0)
         } else {
             arguments.pointer(None).pointer(None)
         };

@@ -111,6 +111,21 @@ fn more_shapes_than_graphs_do_not_push_each_other_out() {
     assert_eq!(watched.strong_count(), 0);
 }
 
+#[test]
+#[ignore = "needs the stand-in"]
+fn the_steps_of_a_decoder_share_a_graph_until_its_grid_grows() {
+    if let Some(calls) = calls_of_child() {
+        // Each of the two grids is launched once before it is recorded.
+        return assert_eq!([&calls["hipGraphInstantiate"], &calls["hipGraphLaunch"]], [2, 18]);
+    }
+    let gpu = Gpu::open(Api::Hip, 0).unwrap();
+    let (compiler, mut instance) = (Compiler::new(&gpu), Instance::new(&gpu).unwrap());
+    for length in 247..267 {
+        let step = compiler.compile(&Schedule { decodes: true, ..elementwise(5, length) }).unwrap();
+        check_elementwise(&mut instance, &step.into()).unwrap();
+    }
+}
+
 /// `rows` rows of ones, times `depth` rows of ones. From five rows on it is tiled, and a long one is split along k.
 fn product(weights: &Constant, rows: usize) -> Schedule {
     let mut b = Builder::default();

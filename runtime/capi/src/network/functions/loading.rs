@@ -11,7 +11,7 @@ use megenginelite_sys::lite::*;
 
 use super::network;
 use crate::convert::{c_string, from_lite_device, to_layout};
-use crate::network::{NETWORKS, Network, Setup, Weights, operator};
+use crate::network::{NETWORKS, Network, Setup, SharedModel, operator};
 use crate::status::Plain;
 use crate::{Shared, args, lock};
 
@@ -59,13 +59,13 @@ pub(crate) unsafe fn LITE_destroy_network(handle: LiteNetwork) -> Result<()> {
 pub(crate) unsafe fn LITE_load_model_from_path(handle: LiteNetwork, path: *const c_char) -> Result<()> {
     // SAFETY: the caller keeps to the header.
     let (network, path) = unsafe { (network(handle)?, args::path(path)?) };
-    network.load(&|setup| Weights::from_path(&path, setup))
+    network.load(&|setup| SharedModel::from_path(&path, setup))
 }
 
 pub(crate) unsafe fn LITE_load_model_from_mem(handle: LiteNetwork, model: *mut c_void, len: usize) -> Result<()> {
     // SAFETY: the caller keeps to the header.
     let (network, bytes) = unsafe { (network(handle)?, args::array("the model", model.cast(), len)?) };
-    network.load(&|setup| Weights::from_bytes(bytes, None, setup))
+    network.load(&|setup| SharedModel::from_bytes(bytes, None, setup))
 }
 
 pub(crate) unsafe fn LITE_ext_load_operator(
@@ -76,7 +76,7 @@ pub(crate) unsafe fn LITE_ext_load_operator(
 ) -> Result<()> {
     // SAFETY: the caller keeps to the header.
     let (network, name) = unsafe { (network(handle)?, args::text("the name", name)?) };
-    network.load(&|setup| Weights::from_program(operator::program(&name, inputs, parameter)?, setup))
+    network.load(&|setup| SharedModel::from_program(operator::program(&name, inputs, parameter)?, setup))
 }
 
 pub(crate) unsafe fn LITE_shared_weight_with_network(target: LiteNetwork, source: LiteNetwork) -> Result<()> {
@@ -101,7 +101,7 @@ pub(crate) unsafe fn LITE_get_model_io_info_by_path(
     // SAFETY: the caller keeps to the header.
     unsafe {
         let path = args::path(path)?;
-        describe(&config, result, &|setup| Weights::from_path(&path, setup))
+        describe(&config, result, &|setup| SharedModel::from_path(&path, setup))
     }
 }
 
@@ -114,14 +114,14 @@ pub(crate) unsafe fn LITE_get_model_io_info_by_memory(
     // SAFETY: the caller keeps to the header.
     unsafe {
         let bytes = args::array("the model", model.cast(), len)?;
-        describe(&config, result, &|setup| Weights::from_bytes(bytes, None, setup))
+        describe(&config, result, &|setup| SharedModel::from_bytes(bytes, None, setup))
     }
 }
 
 unsafe fn describe(
     config: &LiteConfig,
     result: *mut LiteNetworkIO,
-    read: &dyn Fn(&mut Setup) -> Result<Arc<Weights>>,
+    read: &dyn Fn(&mut Setup) -> Result<Arc<SharedModel>>,
 ) -> Result<()> {
     // SAFETY: the caller keeps to the header.
     let (result, mut setup) = unsafe { (args::out(result)?, Setup::new(config, &NO_IO)?) };

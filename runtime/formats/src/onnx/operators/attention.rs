@@ -51,7 +51,7 @@ pub enum Offset {
 
 /// A step on the way from scores to probabilities, which can be an output.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum ScoreOutput {
     Products,
     Capped,
     Masked,
@@ -67,7 +67,7 @@ pub struct Attention {
     pub reach: [Option<i64>; 2],
     /// One more score for each head, which takes a share of the softmax and has no value.
     pub sinks: Option<Value>,
-    exposed: Option<Stage>,
+    exposed: Option<ScoreOutput>,
 }
 
 impl Attention {
@@ -168,7 +168,7 @@ fn attention(site: &mut Site) -> Result<Action> {
         [site.int("left_window_size")?, site.int("right_window_size")?].map(|size| size.filter(|&size| size >= 0));
     attention.reach = [back, attention.reach[1].or(ahead)];
     let mode = site.int_or("qk_matmul_output_mode", 0)?;
-    let stage = [Stage::Products, Stage::Capped, Stage::Masked, Stage::Probabilities]
+    let stage = [ScoreOutput::Products, ScoreOutput::Capped, ScoreOutput::Masked, ScoreOutput::Probabilities]
         .into_iter()
         .find(|&stage| stage as i64 == mode);
     let stage = stage.ok_or_else(|| error!(Unsupported, "qk_matmul_output_mode = {mode}"))?;

@@ -43,7 +43,7 @@ pub struct Layer {
 }
 
 /// What one direction's steps share.
-struct Weights<'a> {
+struct Direction<'a> {
     recurrent: Value,
     recurrent_bias: Option<Value>,
     peepholes: Option<[Value; 3]>,
@@ -117,7 +117,7 @@ impl Layer {
             };
             let peepholes =
                 args.optional(7)?.map(|all| own(builder, all, 0).and_then(|all| gates(builder, all))).transpose()?;
-            let shared = Weights { recurrent: own(builder, recurrent, 0)?, recurrent_bias, peepholes, activations };
+            let shared = Direction { recurrent: own(builder, recurrent, 0)?, recurrent_bias, peepholes, activations };
             let weights = own(builder, weights, 0)?;
             let projected = linear(builder, x, weights, bias)?;
             let mut sequences = vec![projected];
@@ -155,7 +155,7 @@ impl Layer {
         activation.of(self.clip.map_or(x, |limit| x.clamp(-f64::from(limit), f64::from(limit))))
     }
 
-    fn step(&self, builder: &mut Builder, weights: &Weights, input: Value, states: &[Value]) -> Result<Vec<Value>> {
+    fn step(&self, builder: &mut Builder, weights: &Direction, input: Value, states: &[Value]) -> Result<Vec<Value>> {
         let (hidden, activations) = (states[0], weights.activations);
         if let Cell::Gru { linear_before_reset } = self.cell {
             return self.gru_step(builder, weights, [input, hidden], linear_before_reset).map(|next| vec![next]);
@@ -184,7 +184,7 @@ impl Layer {
     fn gru_step(
         &self,
         builder: &mut Builder,
-        weights: &Weights,
+        weights: &Direction,
         [input, hidden]: [Value; 2],
         linear_before_reset: bool,
     ) -> Result<Value> {
