@@ -120,6 +120,8 @@ fn the_steps_of_a_decoder_share_a_graph_until_its_grid_grows() {
     }
     let gpu = Gpu::open(Api::Hip, 0).unwrap();
     let (compiler, mut instance) = (Compiler::new(&gpu), Instance::new(&gpu).unwrap());
+    // The arena then stays where it is.
+    check_elementwise(&mut instance, &compiler.compile(&elementwise(5, 1000)).unwrap().into()).unwrap();
     for length in 247..267 {
         let step = compiler.compile(&Schedule { decodes: true, ..elementwise(5, length) }).unwrap();
         check_elementwise(&mut instance, &step.into()).unwrap();
