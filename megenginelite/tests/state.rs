@@ -89,6 +89,14 @@ fn a_cancelled_run_leaves_the_state_whole() {
 }
 
 #[test]
+fn preparing_for_a_range_of_lengths_leaves_the_state_alone() {
+    let mut network = cache();
+    append(&mut network, &[1.0]).unwrap();
+    network.prepare(&[("x", &[1..=1, 2..=2, 1..=2, 2..=2]), ("past", &[1..=1, 2..=2, 0..=5, 2..=2])]).unwrap();
+    assert_eq!(append(&mut network, &[2.0, 4.0]).unwrap(), 7.0);
+}
+
+#[test]
 fn each_clone_has_its_own_state() {
     let mut first = cache();
     append(&mut first, &[1.0]).unwrap();
