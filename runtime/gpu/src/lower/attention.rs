@@ -86,7 +86,9 @@ impl Lowering<'_> {
         let are_packed = tensors.into_iter().all(is_packed);
         let is_split =
             queries <= FEW_QUERIES && are_packed && size <= 256 && (depth | width) % 8 == 0 && q.dtype != DType::F64;
-        let widest = if q.dtype.is_half() && self.target.multiplies_on_unit(q.dtype) { 256 } else { 128 };
+        // With WMMA, the queries and sums of a wider head do not fit a lane's 256 registers.
+        let has_room = !matches!(self.target.unit, Unit::Wmma11 | Unit::Wmma12);
+        let widest = if has_room && q.dtype.is_half() && self.target.multiplies_on_unit(q.dtype) { 256 } else { 128 };
         let tiled = !is_split && takes_dtype && size <= widest && scale > 0.0 && are_packed;
         let padded = size.next_multiple_of(if size > 128 { 64 } else { 32 });
         let plenty = queries > 64 && batch * heads * queries.div_ceil(128) >= self.target.compute_units;
@@ -140,7 +142,7 @@ impl Lowering<'_> {
         const MOST_SPLITS: usize = 64;
         let (rows, waves, units) = (call.grid[0], SPLIT_THREADS / self.target.wave, self.target.compute_units);
         // The grid changes only when the keys double, so that a graph serves many lengths.
-        let waves_for_row = (keys.next_power_of_two() * padded).div_ceil(super::knob("WAVE_ELEMENTS", WAVE_ELEMENTS));
+        let waves_for_row = (keys.next_power_of_two() * padded).div_ceil(WAVE_ELEMENTS);
         let is_small = waves_for_row <= 2 * waves && rows <= units;
         let rows_per_block = if is_small { 1 } else { group.div_ceil(group.div_ceil(waves)) };
         let (blocks, row_waves) = (rows.div_ceil(rows_per_block), waves / rows_per_block);
@@ -149,7 +151,7 @@ impl Lowering<'_> {
 
         let arguments = if splits > 1 {
             let partial_sums = self.temporary(DType::F32, &[rows, splits, padded + 2])?;
-            call.arguments.pointer(&partial_sums).slot(self.add_slot(Local::Arrivals { count: blocks }), 0)
+            call.arguments.pointer(&partial_sums).slot(self.add_slot(Local::Counters { count: blocks }), 0)
         } else {
             call.arguments.pointer(None).pointer(None)
         };

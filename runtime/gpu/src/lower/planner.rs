@@ -12,7 +12,7 @@ use megenginelite_graph::{Schedule, TensorType, ensure};
 use super::memo::{Key, Memo};
 use super::{Choose, Lowering, grouping, quantized};
 use crate::compile::Kernels;
-use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, Slot, Stage};
+use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, PlanBuffer, Stage};
 use crate::{Result, Target};
 
 /// The convolutions that a library does, by their position among the steps.
@@ -24,8 +24,18 @@ pub(crate) struct Planner {
     kernels: Kernels,
     memo: Memo,
     key: Key,
+    /// Of the last plan, by the position of their first step. Plans of one family share the steps that no open axis
+    /// reaches, and those need not even be looked up.
+    last_groups: Vec<Option<LastGroup>>,
     /// Whether a product takes a slower tiling whose kernel is loaded, rather than have one compiled.
     pub prefers_loaded: bool,
+}
+
+struct LastGroup {
+    steps: Vec<Arc<Step>>,
+    /// [`Planner::prefers_loaded`] and [`Schedule::decodes`], as they were.
+    settings: [bool; 2],
+    lowered: Arc<Lowered>,
 }
 
 /// One plan, by a planner of its own.
@@ -35,13 +45,13 @@ pub(crate) fn plan(schedule: &Schedule, target: &Target, choose: Choose<'_>) -> 
 
 impl Planner {
     pub fn new(target: &Target) -> Self {
-        let (kernels, memo, key) = Default::default();
-        Self { target: target.clone(), kernels, memo, key, prefers_loaded: false }
+        let (kernels, memo, key, last_groups) = Default::default();
+        Self { target: target.clone(), kernels, memo, key, last_groups, prefers_loaded: false }
     }
 
     /// `choose` is asked only about steps that are new, so call this when it changes its mind.
     pub fn forget_steps(&mut self) {
-        self.memo = Memo::default();
+        (self.memo, self.last_groups) = Default::default();
     }
 
     pub fn plan(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
@@ -58,6 +68,7 @@ impl Planner {
     /// Enough of a plan to tell its kernels and weights.
     pub fn link(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
         let mut plan = Plan::default();
+        plan.bindings.reserve(5 * schedule.steps.len());
         plan.slots.reserve(schedule.buffers.len() + schedule.steps.len());
         plan.stages.reserve(schedule.steps.len());
         for buffer in &schedule.buffers {
@@ -79,7 +90,10 @@ impl Planner {
             while position < steps.end {
                 let end = if forwarded.contains_key(&(position + 1)) { position + 1 } else { steps.end };
                 let group = grouping::next_group(&schedule.steps[position..end], schedule, &uses);
-                let lowered = self.find_or_lower(group, schedule, forwarded.get(&position), choose, &mut plan)?;
+                let lowered = match self.shared_with_last(position, group, schedule).filter(|_| forwarded.is_empty()) {
+                    Some(lowered) => lowered,
+                    None => self.find_or_lower(position, group, schedule, forwarded, choose, &mut plan)?,
+                };
                 let done = lowered.steps;
                 launches += lowered.launches.len();
                 add_stage(&mut plan, lowered, position, group);
@@ -93,24 +107,41 @@ impl Planner {
         Ok(plan)
     }
 
+    fn shared_with_last(&self, position: usize, group: &[Arc<Step>], schedule: &Schedule) -> Option<Arc<Lowered>> {
+        let last = self.last_groups.get(position)?.as_ref()?;
+        let is_same = last.steps.iter().map(Arc::as_ptr).eq(group.iter().map(Arc::as_ptr));
+        (is_same && last.settings == [self.prefers_loaded, schedule.decodes]).then(|| last.lowered.clone())
+    }
+
     fn find_or_lower(
         &mut self,
+        position: usize,
         group: &[Arc<Step>],
         schedule: &Schedule,
-        library: Option<&Arc<dyn LibraryConvolution>>,
+        forwarded: &Forwarded,
         choose: Choose<'_>,
         plan: &mut Plan,
     ) -> Result<Arc<Lowered>> {
-        if library.is_some() {
+        if let library @ Some(_) = forwarded.get(&position) {
             return Lowering::lower(group, schedule, library, &self.target, &mut self.kernels, choose).map(Arc::new);
         }
         self.describe(group, schedule);
-        if let Some(lowered) = self.memo.get(&self.key) {
-            return Ok(lowered);
+        let lowered = match self.memo.get(&self.key) {
+            Some(lowered) => lowered,
+            None => {
+                let lowered = Arc::new(self.lower(group, schedule, choose)?);
+                plan.lowered_bytes += lowered.host_bytes();
+                self.memo.insert(self.key.clone(), lowered.clone());
+                lowered
+            }
+        };
+        // A step that only this schedule holds will not come again.
+        if group.iter().all(|step| Arc::strong_count(step) > 1) {
+            self.last_groups.resize_with(self.last_groups.len().max(position + 1), || None);
+            let (prefers_loaded, decodes) = (self.prefers_loaded, schedule.decodes);
+            self.last_groups[position] =
+                Some(LastGroup { steps: group.into(), settings: [prefers_loaded, decodes], lowered: lowered.clone() });
         }
-        let lowered = Arc::new(self.lower(group, schedule, choose)?);
-        plan.lowered_bytes += lowered.host_bytes();
-        self.memo.insert(self.key.clone(), lowered.clone());
         Ok(lowered)
     }
 
@@ -142,20 +173,20 @@ impl Planner {
     }
 }
 
-fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Result<Slot> {
+fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Result<PlanBuffer> {
     Ok(match buffer {
-        Buffer::Input(index) => Slot::Input(*index),
-        Buffer::Output(index) => Slot::Output(*index),
-        Buffer::Constant(constant) | Buffer::Viewed(constant) => Slot::Constant(constant.clone()),
+        Buffer::Input(index) => PlanBuffer::Input(*index),
+        Buffer::Output(index) => PlanBuffer::Output(*index),
+        Buffer::Constant(constant) | Buffer::Viewed(constant) => PlanBuffer::Constant(constant.clone()),
         Buffer::Table(values) => {
             let offset = *table_bytes;
             *table_bytes += values.bytes().len().next_multiple_of(ALIGNMENT);
-            Slot::Table { values: values.clone(), offset }
+            PlanBuffer::Table { values: values.clone(), offset }
         }
-        &Buffer::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
+        &Buffer::Temporary { bytes } => PlanBuffer::Temporary { bytes, offset: 0 },
         Buffer::Moving(moving) => {
             ensure!(stays_inside(moving, schedule), Internal, "{moving:?} is unaligned, or leaves its buffer");
-            Slot::Moving(moving.clone())
+            PlanBuffer::Moving(moving.clone())
         }
     })
 }
@@ -196,17 +227,17 @@ fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &
         let slot = match local {
             Local::Operand { .. } => continue,
             Local::Packed(packing) => {
-                Slot::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
+                PlanBuffer::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
             }
-            Local::Blocks { source } => Slot::Blocks { source: plan.bindings[first_binding + source] },
-            &Local::Temporary { bytes } => Slot::Temporary { bytes, offset: 0 },
-            &Local::Arrivals { count } => {
-                plan.arrivals = plan.arrivals.max(count);
-                Slot::Arrivals
+            Local::Blocks { source } => PlanBuffer::Blocks { source: plan.bindings[first_binding + source] },
+            &Local::Temporary { bytes } => PlanBuffer::Temporary { bytes, offset: 0 },
+            &Local::Counters { count } => {
+                plan.counters = plan.counters.max(count);
+                PlanBuffer::Counters
             }
             Local::Fault => {
                 plan.faults.push(plan.stages.len());
-                Slot::Fault(plan.faults.len() - 1)
+                PlanBuffer::Fault(plan.faults.len() - 1)
             }
         };
         plan.bindings.push(plan.slots.len());
@@ -224,7 +255,7 @@ fn for_each_use(plan: &Plan, mut touch: impl FnMut(usize, usize)) {
             for launch in &stage.lowered.launches {
                 for &(_, local) in &launch.pointers {
                     match &plan.slots[slots[local]] {
-                        Slot::Moving(moving) => touch(number, moving.within),
+                        PlanBuffer::Moving(moving) => touch(number, moving.within),
                         _ => touch(number, slots[local]),
                     }
                 }
@@ -239,14 +270,18 @@ fn list_weights(plan: &mut Plan) {
     let mut is_read = vec![false; plan.slots.len()];
     for_each_use(plan, |_, slot| is_read[slot] = true);
     let is_weight = |&slot: &usize| {
-        is_read[slot] && matches!(plan.slots[slot], Slot::Constant(_) | Slot::Packed { .. } | Slot::Blocks { .. })
+        is_read[slot]
+            && matches!(
+                plan.slots[slot],
+                PlanBuffer::Constant(_) | PlanBuffer::Packed { .. } | PlanBuffer::Blocks { .. }
+            )
     };
     plan.weights = (0..plan.slots.len()).filter(is_weight).collect();
 }
 
 fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
     let buffers = plan.slots.iter().map(|slot| match *slot {
-        Slot::Temporary { bytes, .. } => Buffer::Temporary { bytes },
+        PlanBuffer::Temporary { bytes, .. } => Buffer::Temporary { bytes },
         _ => Buffer::Input(0),
     });
     let (inputs, outputs, steps, loops) = Default::default();
@@ -256,7 +291,7 @@ fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
     for_each_use(plan, |launch, slot| lifetimes.touch(launch, slot));
     let memory = lifetimes.pack()?;
     for (slot, placed) in plan.slots.iter_mut().zip(memory.offsets) {
-        if let Slot::Temporary { offset, .. } = slot {
+        if let PlanBuffer::Temporary { offset, .. } = slot {
             *offset = placed;
         }
     }
@@ -274,7 +309,7 @@ fn place_arguments(plan: &mut Plan) {
     }
     let bytes = (8 * words).next_multiple_of(ALIGNMENT);
     for slot in &mut plan.slots {
-        if let Slot::Table { offset, .. } = slot {
+        if let PlanBuffer::Table { offset, .. } = slot {
             *offset += bytes;
         }
     }
