@@ -2,9 +2,9 @@
 //
 // A block first makes its own copy of ROWS rows in shared memory: the values of the expression `Prologue`, perhaps
 // normalised. Then teams of LANES threads, WAVE_LANES of them in each wave, take COLUMNS columns at a time, each thread
-// DEPTH chunks of each in one step. K also gives: T, Epilogue, NORMALISES (with CENTRE and Parameter), PAIRED (whether f16
-// is multiplied in pairs), PREFETCHES (pieces of 2 KiB), BITS (0 for dense weights), and for quantized ones GROUP
-// (weights that are sure to share a scale) and as `blocks.h`.
+// DEPTH chunks of each in one step. K also gives: T, Epilogue, NORMALISES (with CENTRE, Parameter and
+// AFFINE_IS_CONSTANT), PAIRED (whether f16 is multiplied in pairs), PREFETCHES (pieces of 2 KiB), BITS (0 for dense
+// weights), and for quantized ones GROUP (weights that are sure to share a scale) and as `blocks.h`.
 
 template <class K> struct GemvArguments {
     WeightRows weights;
@@ -267,8 +267,9 @@ template <class K> DEVICE void gemv(const GemvArguments<K>& args) {
         prefetch(matrix.codes + first * matrix.row_bytes + offset, lesser(bytes - offset, PREFETCH_BYTES));
     }
     typename GemvRows<K>::Affine affine;
-    if constexpr (K::NORMALISES) affine = rows.affine(threadIdx.x);
+    if constexpr (K::NORMALISES && K::AFFINE_IS_CONSTANT) affine = rows.affine(threadIdx.x);
     await_inputs();
+    if constexpr (K::NORMALISES && !K::AFFINE_IS_CONSTANT) affine = rows.affine(threadIdx.x);
 
     auto column = [&](i32 round) { return round + team_offset + lane % K::COLUMNS; };
     const i32 row = blockIdx.y * K::ROWS + lane / K::COLUMNS;

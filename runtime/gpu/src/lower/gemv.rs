@@ -177,6 +177,10 @@ impl Lowering<'_> {
             .number("DEPTH", depth)
             .number("PREFETCHES", if blocks.is_some() { 0 } else { 24 })
             .flag("NORMALISES", norm.is_some())
+            .flag(
+                "AFFINE_IS_CONSTANT",
+                norm.is_some_and(|(_, scale, bias)| self.is_constant(scale) && self.is_constant(bias)),
+            )
             .flag("CENTRE", norm.is_some_and(|(norm, ..)| norm.centre))
             .flag("PAIRED", is_paired);
         let epsilon = norm.map_or(0.0, |(norm, ..)| norm.epsilon.to_f64() as f32);

@@ -27,7 +27,7 @@ pub(super) fn packed_weights(step: &Step, schedule: &Schedule) -> Option<BlockLa
     };
     let matrix = schedule.constant(operand).filter(|_| operand.dtype.size() <= 4)?.stacked_blocks()?;
     let is_usable = match (&step.op, operand.layout.shape.len()) {
-        (Op::MatMul(_), _) => matrix.transposed,
+        (Op::MatMul(_), _) => matrix.transposed && operand.layout.shape.ends_with(&[matrix.depth, matrix.outputs]),
         (_, rank) => rank == 3 || (rank == 2 && !matrix.transposed),
     };
     is_usable.then(|| BlockLayout::of(&matrix))

@@ -1,7 +1,7 @@
 //! The checks of the kernels that a step of decoding takes.
 
 use megenginelite_graph::DType::{F32, I64, U8};
-use megenginelite_graph::op::{Attention, Norm, Unseen};
+use megenginelite_graph::op::{Attention, Norm, ReduceMode, Unseen};
 use megenginelite_graph::{BlockData, BlockFormat, Codebook, Constant, DType, Mode, Op, Scalar, Value, error};
 
 use super::cases::Maker;
@@ -21,6 +21,12 @@ pub(super) fn few_rows(m: &mut Maker) -> Result<()> {
             m.weights(&[depth, 37], depth, true).and_then(|weights| m.matmul(normal, weights, false))
         })?;
     }
+    m.output("a norm whose scale has just been computed", |m| {
+        let (x, terms) = (m.input(&[1, 64])?, m.input(&[2000, 64])?);
+        let scale = m.b.reduce(ReduceMode::Max, terms, &[0]).and_then(|scale| m.b.reshape(scale, &[64]))?;
+        let normal = m.b.push(Op::Norm(Norm { centre: false, epsilon: Scalar::Float(1e-5) }), &[x, scale, scale])?;
+        m.weights(&[64, 8], 64, true).and_then(|weights| m.matmul(normal, weights, false))
+    })?;
     m.output("a gate, and its product", |m| {
         let (both, weights) = (m.input(&[1, 400])?, m.weights(&[200, 21], 200, true)?);
         let halves = m.b.split(both, 1, &[200, 200])?;
