@@ -159,6 +159,12 @@ def resampling() -> Iterator[Case]:
     for opset, mode, ratio in itertools.product((10, 16), ("avg", "max"), (0, 2)):
         size = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.9}
         yield from node("RoiAlign", opset, x, boxes, i64([1, 0, 1]), mode=mode, **size)
+    for strides, dilations in itertools.product(([1, 1], [2, 3], [4, 2]), ([1, 1], [2, 2], [3, 1])):
+        sizes, kernel, pads = np.array([11, 9]), np.array([3, 4]), [2, 0, 1, 3]
+        counts = (sizes + 3 - (kernel - 1) * dilations - 1) // strides + 1
+        window = {"strides": strides, "dilations": dilations, "pads": pads}
+        yield from node("Col2Im", 18, normal(2, 24, counts.prod()), i64(sizes), i64(kernel), **window)
+    yield from node("NonZero", 13, integers(0, 2, 2, 1, 3, 70) * integers(0, 2, 2, 1, 3, 1))
     yield from node("NonMaxSuppression", 11, normal(1, 9, 4), normal(1, 2, 9), i64([9]), f32([0.1]), center_point_box=1)
 
 
@@ -486,6 +492,20 @@ def control_flow() -> Iterator[Case]:
                     seen = Identity (next) }> }""",
         {"start": normal(2), "x": normal(2, 5)},
     )
+    # A swap, a captured value and a row that is only passed on; then a body that needs data, so that it has to loop.
+    for body in ("next = Add (other, scaled)", "at = NonZero (item) count = Size (at) next = CastLike (count, total)"):
+        yield from text(
+            f"""scans (float start, float[t] x) => (float end, float last, float[t] sums, float[t] items) {{
+                gain = ReduceMax <keepdims = 0> (x)
+                end, last, sums, items = Scan (start, gain, x) <num_scan_inputs = 1,
+                    body = b (float total, float other, float item) => (float next, float old, float seen, float same) {{
+                        scaled = Mul (item, gain)
+                        {body}
+                        old = Identity (total)
+                        seen = Neg (next)
+                        same = Identity (item) }}> }}""",
+            *({"start": f32(0.5), "x": f32(x)} for x in ([1, 0, -2, 3], [4])),
+        )
     yield from text(
         """lists (float[n, 2] x) => (float[a, 2] joined, float[b, 2] stacked, int64 count) {
             one = Constant <value_int = 1> ()

@@ -128,5 +128,12 @@ struct Window {
     }
 };
 
-// Where a kernel reports an index out of range. It lies in host memory, and `raised` is 0 until then.
-struct Fault { i64 index; u32 raised; };
+// Where a kernel reports an index out of range. It lies in host memory, and the axis's `size` is 0 until then.
+struct Fault { i64 index; i32 size; };
+
+// An index from the start of an axis, or -1 once it is reported.
+DEVICE i32 checked_index(i64 index, i32 size, Fault* fault) {
+    if (index >= -size && index < size) return index < 0 ? index + size : index;
+    *fault = {index, size};
+    return -1;
+}

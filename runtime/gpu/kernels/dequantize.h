@@ -29,7 +29,7 @@ template <class K> DEVICE void dequantize(const DequantizeArguments<K>& args) {
             weights.at[j] = block.level(args.weights, word, j * K::BITS % 32) * value_of(block.scale);
         }
     } else {
-        *args.fault = {index, 1};
+        *args.fault = {index, args.size};
     }
     const Place<2> place{{(i32)pick, row_in_pick, position}};
     args.out.template write<K::V == 1 ? STRIDED : ADJACENT>(place, cast_all<typename K::T>(weights));

@@ -24,7 +24,7 @@ template <class K> DEVICE void gather(const GatherArguments<K>& args) {
         data.data += (index < 0 ? index + args.size : index) * args.axis_stride * sizeof(typename K::T);
         values = data.template read<typename K::T, K::V, COLUMNS>(place);
     } else {
-        *args.fault = {index, 1};
+        *args.fault = {index, args.size};
     }
     args.out.template write<COLUMNS>(place, values);
 }

@@ -4,10 +4,10 @@
 template <class K> struct ScatterArguments {
     typename K::T* out;
     const typename K::T *data, *updates;
-    const i64 *targets, *order;  // Negative targets have had the number of rows added.
-    Fault* fault;
+    const i32* targets;  // -1 for an update that goes nowhere.
+    const i64* order;
     Divisor width;
-    u32 count, rows, update_count;
+    u32 count, update_count;
 };
 
 template <class K> DEVICE void scatter(const ScatterArguments<K>& args) {
@@ -15,19 +15,15 @@ template <class K> DEVICE void scatter(const ScatterArguments<K>& args) {
     const u32 element = blockIdx.x * K::THREADS + threadIdx.x;
     if (element >= args.count) return;
     auto target = [&](u32 rank) { return args.targets[args.order[rank]]; };
-    if (element == 0) {
-        i64 least = target(0), most = target(args.update_count - 1);
-        if (least < 0 || most >= args.rows) *args.fault = {least < 0 ? least - args.rows : most, 1};
-    }
     u32 row = element, low = 0;
     const i32 column = args.width.split(row);
     for (u32 high = args.update_count; low < high;) {
         u32 middle = (low + high) / 2;
-        if (target(middle) < row) low = middle + 1;
+        if (target(middle) < (i32)row) low = middle + 1;
         else high = middle;
     }
     auto value = value_of(args.data[element]);
-    for (; low < args.update_count && target(low) == row; low++) {
+    for (; low < args.update_count && target(low) == (i32)row; low++) {
         value = K::Fold::join(value, value_of(args.updates[args.order[low] * args.width.value + column]));
     }
     args.out[element] = cast<typename K::T>(value);

@@ -255,7 +255,7 @@ impl Constant {
             Some((Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) | Op::Concat { .. }, parts)) => {
                 parts.iter().map(Self::magnitude).fold(0.0, f64::max)
             }
-            Some((Op::Gather { .. }, [data, _])) => data.magnitude(),
+            Some((Op::Gather { .. } | Op::GatherNd, [data, ..])) => data.magnitude(),
             Some((Op::Map(expr), [a, b]))
                 if Expr::of_mode(Mode::Mul, &[DType::F32; 2]).is_ok_and(|mul| mul == *expr) =>
             {
@@ -283,7 +283,7 @@ impl Constant {
                 only_casts && inputs.iter().all(Self::is_whole)
             }
             Source::Recipe { op, inputs, .. } => {
-                (op.is_view() || matches!(op, Op::Gather { .. } | Op::Concat { .. }))
+                (op.is_view() || matches!(op, Op::Gather { .. } | Op::GatherNd | Op::Concat { .. }))
                     && inputs.iter().all(Self::is_whole)
             }
         })

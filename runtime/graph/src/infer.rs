@@ -1,6 +1,9 @@
 //! Checks an operator's inputs and gives its output type. No kernel sees a node that has not passed here.
 
-use crate::op::{Attention, Combine, Conv, Op, Pool, PoolMode, Range, ReduceMode};
+mod indexing;
+
+use self::indexing::{check_indices, gather_nd, resample, roi_align, sample, scatter};
+use crate::op::{Attention, Conv, Op, Pool, PoolMode, Range, ReduceMode};
 use crate::{DType, Expr, Extent, Result, TensorType, bail, ensure, shape};
 
 impl<S: Extent> Op<S> {
@@ -20,7 +23,12 @@ impl<S: Extent> Op<S> {
                 ensure!(data.dtype() != DType::Bool, InvalidModel, "cannot accumulate bool");
                 Ok((*data).clone())
             }
-            (Self::Argsort { .. }, [data]) => check_axis(0, data).map(|()| data.with_dtype(DType::I64)),
+            (&Self::Argsort { count, .. }, [data]) => {
+                check_axis(0, data)?;
+                let (rows, width) = (&data.shape()[..data.rank() - 1], data.shape()[data.rank() - 1]);
+                ensure!(count <= width, InvalidModel, "cannot take {count} of the {width} elements in a row of {data}");
+                TensorType::of(DType::I64, [rows, &[count]].concat())
+            }
             (Self::Softmax { .. }, [data]) => check_float_rows(data).map(|()| (*data).clone()),
             (Self::Norm(_), [data, scale, bias, residual @ ..]) => norm(data, scale, bias, residual),
             (Self::Attention(op), [q, k, v, mask @ ..]) if mask.len() < 2 => attention(op, [q, k, v], mask.first()),
@@ -30,7 +38,11 @@ impl<S: Extent> Op<S> {
                 let sizes = [&data.shape()[..axis], indices.shape(), &data.shape()[axis + 1..]];
                 TensorType::of(data.dtype(), sizes.concat())
             }
-            (&Self::Scatter(combine), [data, indices, updates]) => scatter(combine, data, indices, updates),
+            (Self::GatherNd, [data, indices @ ..]) => gather_nd(data, indices),
+            (&Self::Scatter(combine), [data, indices @ .., updates]) => scatter(combine, data, indices, updates),
+            (&Self::Resample { axis, .. }, [data, starts, weights]) => resample(axis, data, starts, weights),
+            (Self::Sample(op), [images, numbers, coordinates @ ..]) => sample(op, images, numbers, coordinates),
+            (Self::RoiAlign(op), [images, numbers, grids]) => roi_align(op, images, numbers, grids),
             (Self::Reshape(sizes), [data]) => {
                 let reshaped = TensorType::of(data.dtype(), &sizes[..])?;
                 ensure!(reshaped.count() == data.count(), InvalidModel, "cannot reshape {data} to {sizes:?}");
@@ -66,16 +78,13 @@ fn check_float_rows<S: Extent>(data: &TensorType<S>) -> Result<()> {
     check_axis(0, data)
 }
 
-fn check_indices<S: Extent>(indices: &TensorType<S>, size: S) -> Result<()> {
-    ensure!(matches!(indices.dtype(), DType::I32 | DType::I64), InvalidModel, "indices are {indices}, not i32 or i64");
-    ensure!(size > S::ZERO || indices.is_empty(), InvalidModel, "cannot index an empty axis");
-    Ok(())
+fn broadcast_shape<S: Extent>(inputs: &[&TensorType<S>]) -> Result<Vec<S>> {
+    inputs.iter().try_fold(Vec::new(), |sizes, input| shape::broadcast(&sizes, input.shape()))
 }
 
 fn map<S: Extent>(expr: &Expr, inputs: &[&TensorType<S>]) -> Result<TensorType<S>> {
     expr.check(&inputs.iter().map(|input| input.dtype()).collect::<Vec<_>>())?;
-    let sizes = inputs.iter().try_fold(Vec::new(), |sizes, input| shape::broadcast(&sizes, input.shape()))?;
-    TensorType::of(expr.dtype(), sizes)
+    TensorType::of(expr.dtype(), broadcast_shape(inputs)?)
 }
 
 fn epilogue<S: Extent>(expr: &Expr, sums: &TensorType<S>, extra: &[&TensorType<S>]) -> Result<TensorType<S>> {
@@ -188,23 +197,6 @@ fn attention<S: Extent>(
         ensure!(fits, InvalidModel, "the mask {mask} does not fit scores {}{scores:?}", q.dtype());
     }
     TensorType::of(q.dtype(), [batch, queries, heads, width])
-}
-
-fn scatter<S: Extent>(
-    combine: Combine,
-    data: &TensorType<S>,
-    indices: &TensorType<S>,
-    updates: &TensorType<S>,
-) -> Result<TensorType<S>> {
-    check_axis(0, data)?;
-    check_indices(indices, data.shape()[0])?;
-    let fits = indices.rank() == 1
-        && updates.dtype() == data.dtype()
-        && updates.shape() == [indices.shape(), &data.shape()[1..]].concat();
-    ensure!(fits, InvalidModel, "cannot scatter {updates} into {data} at {indices}");
-    let arithmetic = matches!(combine, Combine::Add | Combine::Mul);
-    ensure!(!arithmetic || data.dtype() != DType::Bool, InvalidModel, "cannot {combine:?} bool");
-    Ok(data.clone())
 }
 
 fn slice<S: Extent>(ranges: &[Range<S>], data: &TensorType<S>) -> Result<TensorType<S>> {

@@ -1,8 +1,12 @@
 //! The operator set. Every operator has one output.
 
+mod sampling;
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+
+pub use sampling::{BinPoints, Border, Filter, RoiAlign, Sample};
 
 use crate::{Constant, Expr, Extent, Graph, IntoSize, Result, Scalar, Size, Table, ensure};
 
@@ -30,9 +34,10 @@ pub enum Op<S: Extent = usize> {
         product: bool,
         axis: usize,
     },
-    /// The i64 positions that sort the last axis. Equal elements keep their order; NaN is greatest.
+    /// The first `count` of the i64 positions that sort the last axis. Equal elements keep their order; NaN is greatest.
     Argsort {
         descending: bool,
+        count: S,
     },
     /// Along the last axis.
     Softmax {
@@ -45,9 +50,21 @@ pub enum Op<S: Extent = usize> {
     Gather {
         axis: usize,
     },
-    /// Inputs `data [n, ..], indices [m], updates [m, ..]`: `data` with row `indices[i]` combined with `updates[i]`,
-    /// in order of `i`. Indices are as for `Gather`.
+    /// Inputs `data`, then indices of one dtype for each of its first axes. They broadcast to one shape, which replaces
+    /// those axes. Each is as for `Gather`.
+    GatherNd,
+    /// Inputs as for `GatherNd`, then updates of the type that it gives: `data` with the updates combined into what it
+    /// reads, in row-major order.
     Scatter(Combine),
+    /// Inputs `data, starts [count]` (i64) and `weights [count, taps]` in the data's accumulator dtype. Element `i` of
+    /// `axis` is the sum of `weights[i, t]` times the data's element `starts[i] + t * step`, or the nearest one that
+    /// there is. A weight of 0 adds nothing, even of an infinity.
+    Resample {
+        axis: usize,
+        step: S::Signed,
+    },
+    Sample(Sample),
+    RoiAlign(RoiAlign),
     Reshape(Vec<S>),
     /// Axis `i` of the output is axis `order[i]` of the input.
     Transpose(Vec<usize>),
@@ -312,14 +329,18 @@ impl<S: Extent> Op<S> {
             }
             Self::Reduce { mode, axis } => Op::Reduce { mode, axis },
             Self::Cumulative { product, axis } => Op::Cumulative { product, axis },
-            Self::Argsort { descending } => Op::Argsort { descending },
+            Self::Argsort { descending, count: kept } => Op::Argsort { descending, count: count(kept) },
             Self::Softmax { log } => Op::Softmax { log },
             Self::Norm(ref norm) => Op::Norm(norm.clone()),
             Self::Attention(Attention { scale, causal, unseen }) => {
                 Op::Attention(Attention { scale, causal: causal.map(&signed), unseen })
             }
             Self::Gather { axis } => Op::Gather { axis },
+            Self::GatherNd => Op::GatherNd,
             Self::Scatter(combine) => Op::Scatter(combine),
+            Self::Resample { axis, step } => Op::Resample { axis, step: signed(step) },
+            Self::Sample(sample) => Op::Sample(sample),
+            Self::RoiAlign(align) => Op::RoiAlign(align),
             Self::Reshape(ref shape) => Op::Reshape(shape.iter().copied().map(count).collect()),
             Self::Transpose(ref order) => Op::Transpose(order.clone()),
             Self::Slice(ref ranges) => Op::Slice(ranges.iter().map(range).collect()),
@@ -352,7 +373,11 @@ impl<S: Extent> Op<S> {
             Self::Norm(_) => "RMSNorm",
             Self::Attention(_) => "Attention",
             Self::Gather { .. } => "Gather",
+            Self::GatherNd => "GatherNd",
             Self::Scatter(_) => "Scatter",
+            Self::Resample { .. } => "Resample",
+            Self::Sample(_) => "Sample",
+            Self::RoiAlign(_) => "RoiAlign",
             Self::Reshape(_) => "Reshape",
             Self::Transpose(_) => "Transpose",
             Self::Slice(_) => "Slice",

@@ -173,18 +173,10 @@ pub fn wrap_index(index: i64, size: usize) -> Option<usize> {
     usize::try_from(wrapped).ok().filter(|&index| index < size)
 }
 
-/// The top bits of a position that stands for an index out of range, of several that were flattened into it. Below them
-/// are 28 bits of that axis's size, and then the index plus 2^31. Both saturate.
-pub(crate) const BAD_INDEX_TAG: i64 = 0x6 << 60;
-
-/// The error for `index` into an axis of `size` elements, if that is known.
-pub fn index_error(index: i64, size: Option<usize>) -> crate::Error {
-    let is_flattened = index >> 60 == BAD_INDEX_TAG >> 60;
-    let unpacked = || ((index & 0xffff_ffff) + i64::from(i32::MIN), Some(((index - BAD_INDEX_TAG) >> 32) as usize));
-    match if is_flattened { unpacked() } else { (index, size) } {
-        (index, Some(size)) => error!(InvalidArgument, "index {index} is out of range for an axis of size {size}"),
-        (index, None) => error!(InvalidArgument, "index {index} is out of range"),
-    }
+/// The error for `index` into an axis of `size` elements.
+#[cold]
+pub fn index_error(index: i64, size: usize) -> crate::Error {
+    error!(InvalidArgument, "index {index} is out of range for an axis of size {size}")
 }
 
 /// Element strides of a contiguous tensor.

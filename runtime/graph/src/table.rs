@@ -5,9 +5,11 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::size::decode;
-use crate::{GraphType, Result, Scalar, Size, Tensor};
+use crate::{Element, GraphType, Result, Scalar, Size, Tensor, with_element};
 
 type Rule = dyn Fn(usize, &[i64]) -> Scalar + Send + Sync;
+/// Fills the row with this number.
+type RowRule = dyn Fn(usize, &[i64], &mut [f64]) + Send + Sync;
 
 /// What would be a constant if no axis were open: a shape, positions, the indices of a resize. The host fills it for
 /// each member of the family, so it should be no larger than an axis is long; kernels make masks from it.
@@ -25,6 +27,7 @@ enum Kind {
     /// The parameters are the first element and the step.
     Progression,
     Rule(Arc<Rule>),
+    Rows(Arc<RowRule>),
 }
 
 impl Table {
@@ -44,6 +47,10 @@ impl Table {
         Self { ty, parameters, kind: Kind::Rule(rule) }
     }
 
+    pub(crate) fn of_rows(ty: GraphType, parameters: Vec<Size>, rule: Arc<RowRule>) -> Self {
+        Self { ty, parameters, kind: Kind::Rows(rule) }
+    }
+
     pub fn ty(&self) -> &GraphType {
         &self.ty
     }
@@ -60,7 +67,7 @@ impl Table {
 
     /// Whether the elements may grow with the sizes. A rule's are weights or indices.
     pub(crate) fn holds_sizes(&self) -> bool {
-        !matches!(self.kind, Kind::Rule(_))
+        matches!(self.kind, Kind::Elements | Kind::Progression)
     }
 
     pub(crate) fn is_fixed(&self) -> bool {
@@ -70,11 +77,25 @@ impl Table {
     /// The contents, with `value` of each size.
     pub fn evaluate(&self, value: impl Fn(Size) -> i64) -> Result<Tensor> {
         let parameters: Vec<_> = self.parameters.iter().map(|&size| value(size)).collect();
-        Tensor::from_fn(self.ty.evaluate(value)?, |at| match &self.kind {
-            Kind::Elements => decode(parameters[at], self.ty.dtype()),
-            Kind::Progression => Scalar::Int(i128::from(parameters[0]) + at as i128 * i128::from(parameters[1])),
-            Kind::Rule(rule) => rule(at, &parameters),
-        })
+        let ty = self.ty.evaluate(value)?;
+        match &self.kind {
+            Kind::Elements => Tensor::from_fn(ty, |at| decode(parameters[at], self.ty.dtype())),
+            Kind::Progression => {
+                let [start, step] = [parameters[0], parameters[1]].map(i128::from);
+                Tensor::from_fn(ty, |at| Scalar::Int(start + at as i128 * step))
+            }
+            Kind::Rule(rule) => Tensor::from_fn(ty, |at| rule(at, &parameters)),
+            Kind::Rows(rule) => {
+                let mut row = vec![0.0; ty.shape()[1]];
+                with_element!(ty.dtype(), T => Tensor::build(ty, |all: &mut [T]| {
+                    for (number, elements) in all.chunks_mut(row.len().max(1)).enumerate() {
+                        rule(number, &parameters, &mut row);
+                        elements.iter_mut().zip(&row).for_each(|(element, &value)| *element = Element::from_f64(value));
+                    }
+                    Ok(())
+                }))
+            }
+        }
     }
 
     /// Tells the kinds apart, and one rule from another.
@@ -83,6 +104,7 @@ impl Table {
             Kind::Elements => 0,
             Kind::Progression => 1,
             Kind::Rule(rule) => Arc::as_ptr(rule).addr(),
+            Kind::Rows(rule) => Arc::as_ptr(rule).addr(),
         }
     }
 }

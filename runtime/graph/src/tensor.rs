@@ -99,8 +99,18 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let mut values = Vec::new();
         values.try_reserve_exact(self.count()).map_err(|_| error!(OutOfMemory, "cannot copy {}", self.ty))?;
-        values.extend((0..self.count()).map(|position| self.get(position).to_element::<T>()));
+        match self.dtype() {
+            dtype if dtype == T::DTYPE => values.extend(self.as_slice::<T>()?),
+            DType::F32 => values.extend(self.as_slice::<f32>()?.iter().map(|&x| T::from_f64(x.into()))),
+            _ => values.extend((0..self.count()).map(|position| self.get(position).to_element::<T>())),
+        }
         Ok(values)
+    }
+
+    /// The same bits as elements of another dtype, which is as wide.
+    pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
+        ensure!(self.dtype().size() == dtype.size(), InvalidModel, "{} and {dtype} differ in width", self.dtype());
+        Ok(Self { ty: self.ty.with_dtype(dtype), data: self.data.clone() })
     }
 
     /// The same data under another shape.

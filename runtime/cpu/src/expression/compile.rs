@@ -62,6 +62,10 @@ impl Compiler<'_> {
                     (_, Mode::Pow) if self.terms.number(arguments[1]) == Some(2.0) => {
                         self.apply(Mode::Mul, &[sources[0]; 2], dtype)
                     }
+                    (_, Mode::Pow) if self.terms.number(arguments[1]) == Some(3.0) => {
+                        let square = self.apply(Mode::Mul, &[sources[0]; 2], dtype);
+                        self.apply(Mode::Mul, &[square, sources[0]], dtype)
+                    }
                     _ => self.apply(mode, &sources, dtype),
                 }
             }
@@ -137,8 +141,9 @@ impl Compiler<'_> {
 
     /// A cast outside the vector type.
     fn convert(&mut self, source: Argument, from: DType, to: DType) -> Argument {
-        // A half float is exact as an `f32`, and so is a short integer.
-        if (from.is_half() || (to.is_half() && from.size() <= 2)) && to != DType::F32 {
+        // A half float is exact as an `f32`, and so is a short integer, or any that is finite as an `f16`.
+        let is_exact = from.size() <= 2 || (from.is_integer() && to == DType::F16);
+        if (from.is_half() || (to.is_half() && is_exact)) && to != DType::F32 {
             let floats = self.cast(source, DType::F32);
             return self.cast(floats, to);
         }

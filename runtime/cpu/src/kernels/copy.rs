@@ -26,6 +26,7 @@ pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
         let interleaves = along.columns <= 3 && along.columns > 1 && to.row == along.columns;
         if size == 4
             && from.row == 1
+            && from.column != 0
             && to.column == 1
             && (interleaves || along.rows.min(along.columns) > set.lanes() / 3)
         {
@@ -38,6 +39,9 @@ pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
             });
         }
         match size {
+            1 | 2 if from.row == 1 && from.column > 1 && to.column == 1 && along.rows.min(along.columns) >= 8 => {
+                if size == 1 { transpose_in_words::<u8, 8>(along) } else { transpose_in_words::<u16, 4>(along) }
+            }
             1 => elements::<u8>(along),
             2 => elements::<u16>(along),
             4 => elements::<u32>(along),
@@ -67,6 +71,32 @@ impl Block {
     fn flipped(&self) -> Self {
         let flip = |plane: Plane| Plane { row: plane.column, column: plane.row, ..plane };
         Self { rows: self.columns, columns: self.rows, sources: self.sources.map(flip), target: flip(self.target) }
+    }
+}
+
+/// Transposes squares of `N` by `N` elements, each of whose rows fills a `u64`. Both sides have at least `N`, and the
+/// last squares overlap those before.
+unsafe fn transpose_in_words<T: Copy, const N: usize>(block: &Block) {
+    let Block { rows, columns, sources: [from, ..], target: to } = *block;
+    let starts = |count: usize| (0..count).step_by(N).map(move |start| start.min(count - N));
+    for (row, column) in starts(rows).flat_map(|row| starts(columns).map(move |column| (row, column))) {
+        // SAFETY: the square is within the plane.
+        let mut words: [u64; N] = std::array::from_fn(|at| {
+            u64::from_le(unsafe { from.at::<T>(row, column + at).cast::<u64>().read_unaligned() })
+        });
+        // Swaps the corners of ever smaller squares.
+        for (bits, low) in [(32, 0x0000_0000_ffff_ffff), (16, 0x0000_ffff_0000_ffff), (8, 0x00ff_00ff_00ff_00ff)] {
+            let distance = bits * N / 64;
+            for at in (0..N).filter(|at| distance > 0 && at & distance == 0) {
+                let change = (words[at] >> bits ^ words[at + distance]) & low;
+                words[at] ^= change << bits;
+                words[at + distance] ^= change;
+            }
+        }
+        for (at, word) in words.into_iter().enumerate() {
+            // SAFETY: the square is within the plane.
+            unsafe { to.at::<T>(row + at, column).cast::<u64>().write_unaligned(word.to_le()) };
+        }
     }
 }
 

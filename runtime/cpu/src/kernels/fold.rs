@@ -1,4 +1,4 @@
-//! Folds a grid of rows into one row, for pooling and for reductions.
+//! Folds a grid of rows into one row, or a line into one number, for pooling and for reductions.
 
 use crate::simd::{Vector, Vectorized};
 
@@ -29,14 +29,9 @@ impl FoldRows {
     /// Folds `N` vectors from `start` on, the last with `count` lanes.
     #[inline(always)]
     unsafe fn vectors<V: Vector, const N: usize>(&self, fold: Fold, start: usize, count: usize) {
-        let neutral = match fold {
-            Fold::Sum | Fold::SumOfInts => 0.0,
-            Fold::Min => f32::INFINITY,
-            _ => f32::NEG_INFINITY,
-        };
         // SAFETY: within the rows that the type documents.
         unsafe {
-            let mut totals = [V::splat(neutral); N];
+            let mut totals = [V::splat(fold.neutral()); N];
             for outer in 0..self.counts[0] {
                 for inner in 0..self.counts[1] {
                     let row = self.input.add(outer * self.strides[0] + inner * self.strides[1]).cast::<f32>();
@@ -45,12 +40,7 @@ impl FoldRows {
                             row.add(start + index * V::LANES),
                             if index + 1 < N { V::LANES } else { count },
                         );
-                        *total = match fold {
-                            Fold::Sum => *total + value,
-                            Fold::SumOfInts => total.add_ints(value),
-                            Fold::Min => total.min(value),
-                            _ => total.max(value),
-                        };
+                        *total = fold.join(*total, value);
                     }
                 }
             }
@@ -100,6 +90,144 @@ impl FoldRows {
             }
             for (index, byte) in greatest.into_iter().enumerate() {
                 *self.output.add(start + index) = byte ^ flip;
+            }
+        }
+    }
+}
+
+/// Folds each of `count` lines of `length` words, which follow one another, into a word of `output`.
+/// `divisor` is as for [`FoldRows`]. With `positions`, it writes the `i64` position of each first extreme or NaN.
+pub struct FoldLines {
+    pub fold: Fold,
+    pub input: *const f32,
+    pub count: usize,
+    pub length: usize,
+    pub divisor: f32,
+    pub positions: bool,
+    pub output: *mut u8,
+}
+
+impl Fold {
+    #[inline(always)]
+    fn neutral(self) -> f32 {
+        match self {
+            Self::Sum | Self::SumOfInts => 0.0,
+            Self::Min => f32::INFINITY,
+            _ => f32::NEG_INFINITY,
+        }
+    }
+
+    #[inline(always)]
+    fn join<V: Vector>(self, total: V, value: V) -> V {
+        match self {
+            Self::Sum => total + value,
+            Self::SumOfInts => total.add_ints(value),
+            Self::Min => total.min(value),
+            _ => total.max(value),
+        }
+    }
+
+    #[inline(always)]
+    fn join_words(self, total: f32, value: f32) -> f32 {
+        let extreme = match self {
+            Self::Sum => return total + value,
+            Self::SumOfInts => return f32::from_bits(total.to_bits().wrapping_add(value.to_bits())),
+            Self::Min if value < total => value,
+            Self::Max if value > total => value,
+            _ => total,
+        };
+        if value.is_nan() { value } else { extreme }
+    }
+}
+
+impl FoldLines {
+    #[inline(always)]
+    unsafe fn line<V: Vector>(&self, fold: Fold, line: *const f32) -> f32 {
+        let (mut total, mut at) = (fold.neutral(), 0);
+        // SAFETY: within the line.
+        unsafe {
+            if self.length >= 2 * V::LANES {
+                let mut totals = [V::splat(total); 4];
+                while at + 4 * V::LANES <= self.length {
+                    for (index, total) in totals.iter_mut().enumerate() {
+                        *total = fold.join(*total, V::load(line.add(at + index * V::LANES)));
+                    }
+                    at += 4 * V::LANES;
+                }
+                let mut all = fold.join(fold.join(totals[0], totals[1]), fold.join(totals[2], totals[3]));
+                while at + V::LANES <= self.length {
+                    all = fold.join(all, V::load(line.add(at)));
+                    at += V::LANES;
+                }
+                let zero = V::splat(0.0);
+                total = match fold {
+                    Fold::Sum => all.sum(),
+                    Fold::SumOfInts => {
+                        f32::from_bits(all.lanes().map(f32::to_bits).into_iter().fold(0, u32::wrapping_add))
+                    }
+                    _ if all.if_equal(all, zero, all).nonzero_bits() != 0 => f32::NAN,
+                    Fold::Min => -all.negate().greatest(),
+                    _ => all.greatest(),
+                };
+            }
+            for at in at..self.length {
+                total = fold.join_words(total, *line.add(at));
+            }
+        }
+        total
+    }
+
+    /// `wanted` is in the line.
+    #[inline(always)]
+    unsafe fn position<V: Vector>(&self, line: *const f32, wanted: f32) -> usize {
+        let mut at = 0;
+        // SAFETY: within the line.
+        unsafe {
+            let (sought, one, zero) = (V::splat(wanted), V::splat(1.0), V::splat(0.0));
+            while at + V::LANES <= self.length && !wanted.is_nan() {
+                let found = V::load(line.add(at)).if_equal(sought, one, zero).nonzero_bits();
+                if found != 0 {
+                    return at + found.trailing_zeros() as usize;
+                }
+                at += V::LANES;
+            }
+            let mut first = at;
+            for at in (at..self.length).rev() {
+                first =
+                    std::hint::select_unpredictable((*line.add(at) == wanted) | (*line.add(at)).is_nan(), at, first);
+            }
+            first
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn lines<V: Vector>(&self, fold: Fold) {
+        for number in 0..self.count {
+            // SAFETY: within the lines and the output that the type documents.
+            unsafe {
+                let line = self.input.add(number * self.length);
+                let total = self.line::<V>(fold, line);
+                if matches!(fold, Fold::Max | Fold::Min) && self.positions {
+                    *self.output.cast::<i64>().add(number) = self.position::<V>(line, total) as i64;
+                } else {
+                    *self.output.cast::<f32>().add(number) =
+                        if fold == Fold::Sum { total / self.divisor } else { total };
+                }
+            }
+        }
+    }
+}
+
+impl Vectorized for FoldLines {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.fold {
+                Fold::Sum => self.lines::<V>(Fold::Sum),
+                Fold::SumOfInts => self.lines::<V>(Fold::SumOfInts),
+                Fold::Min => self.lines::<V>(Fold::Min),
+                _ => self.lines::<V>(Fold::Max),
             }
         }
     }

@@ -48,13 +48,44 @@ unsafe fn fold<T: Copy, Total: Copy, Out, const RUNNING: bool>(
         for at in 0..size {
             for (column, total) in totals.iter_mut().enumerate() {
                 *total = add(*total, *input.add(at * stride + column), at);
-            }
-            if RUNNING || at + 1 == size {
-                let row = output.add(if RUNNING { at * stride } else { 0 });
-                totals.iter().enumerate().for_each(|(column, &total)| *row.add(column) = result(total));
+                if RUNNING {
+                    *output.add(at * stride + column) = result(*total);
+                }
             }
         }
+        if !RUNNING {
+            totals.iter().enumerate().for_each(|(column, &total)| *output.add(column) = result(total));
+        }
     }
+}
+
+/// [`fold`] for a reduction of `f64`. The compiler may not reorder that, so a long line is cut into interleaved parts.
+#[inline(always)]
+unsafe fn fold_doubles(lines: &Lines, start: f64, join: impl Fn(f64, f64) -> f64, divisor: f64) {
+    const PARTS: usize = 16;
+    if lines.stride > 1 || lines.size < 2 * PARTS {
+        // SAFETY: the caller's promise.
+        return unsafe { fold::<_, _, _, false>(lines, start, |total, x, _| join(total, x), |total| total / divisor) };
+    }
+    // SAFETY: the caller's promise.
+    let (rows, rest) =
+        unsafe { std::slice::from_raw_parts(lines.input.cast::<f64>(), lines.size) }.as_chunks::<PARTS>();
+    let mut totals = [start; PARTS];
+    for row in rows {
+        totals.iter_mut().zip(row).for_each(|(total, &x)| *total = join(*total, x));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { *lines.output.cast() = totals.iter().chain(rest).copied().fold(start, &join) / divisor };
+}
+
+macro_rules! doubles {
+    ($start:expr, |$total:ident, $x:ident| $join:expr, |$size:pat_param| $divisor:expr) => {
+        Some(|lines| {
+            let $size = lines.size;
+            // SAFETY: the promise of the loop's caller.
+            unsafe { fold_doubles(lines, $start, |$total, $x| $join, $divisor) }
+        })
+    };
 }
 
 macro_rules! folded {
@@ -117,6 +148,17 @@ pub fn reduction(mode: ReduceMode, dtype: DType) -> Option<LineLoop> {
         (DType::F32, ReduceMode::Product) => {
             folded!(false, 1.0_f64, |total, x: f32| total * f64::from(x), |x| x as f32)
         }
+        (DType::F64, ReduceMode::Sum) => doubles!(0.0, |total, x| total + x, |_| 1.0),
+        (DType::F64, ReduceMode::Mean) => doubles!(0.0, |total, x| total + x, |size| size as f64),
+        (DType::F64, ReduceMode::Product) => doubles!(1.0, |total, x| total * x, |_| 1.0),
+        (DType::F64, ReduceMode::Max) => {
+            doubles!(f64::NEG_INFINITY, |most, x| if (x > most) | x.is_nan() { x } else { most }, |_| 1.0)
+        }
+        (DType::F64, ReduceMode::Min) => {
+            doubles!(f64::INFINITY, |least, x| if (x < least) | x.is_nan() { x } else { least }, |_| 1.0)
+        }
+        (DType::F64, ReduceMode::ArgMax) => position!(f64, f64::NEG_INFINITY, >),
+        (DType::F64, ReduceMode::ArgMin) => position!(f64, f64::INFINITY, <),
         (DType::U8, _) => ordered!(u8),
         (DType::I8, _) => ordered!(i8),
         (DType::I32, _) => ordered!(i32),
@@ -129,6 +171,8 @@ pub fn running_total(product: bool, dtype: DType) -> Option<LineLoop> {
     match dtype {
         DType::F32 if product => folded!(true, 1.0_f64, |total, x: f32| total * f64::from(x), |total| total as f32),
         DType::F32 => folded!(true, -0.0_f64, |total, x: f32| total + f64::from(x), |total| total as f32),
+        DType::F64 if product => folded!(true, 1.0, |total, x: f64| total * x, |total| total),
+        DType::F64 => folded!(true, -0.0, |total, x: f64| total + x, |total| total),
         _ if dtype.is_integer() => wrapping!(true, dtype.size(), product),
         _ => None,
     }

@@ -1,11 +1,9 @@
-//! Elementwise operations on types other than the vector's: integers, bools, `f64`, comparisons and casts. Each is a
-//! plain loop over contiguous elements, which the compiler vectorises.
+//! Elementwise operations that the vector type lacks: integers, bools, `f64`, comparisons, casts and the rarer
+//! functions. Each is a plain loop over contiguous elements, which the compiler vectorises.
 
 use std::mem::MaybeUninit;
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
-use megenginelite_graph::{DType, Mode};
+use megenginelite_graph::{DType, Mode, reference};
 
 use super::elementwise::Block;
 use crate::simd::InstructionSet;
@@ -23,6 +21,8 @@ pub struct Loop {
 
 /// The most elements that are computed at once from a source that is the same in every column.
 const REPEATS: usize = 256;
+/// And from any, so that a loop which reads its sources twice finds them in the cache.
+const LONGEST_ROW: usize = 1024;
 
 impl Loop {
     /// # Safety
@@ -30,7 +30,7 @@ impl Loop {
     pub unsafe fn run(&self, block: &Block) {
         let Block { rows, columns, sources, target } = *block;
         let repeated = |index: usize| sources[index].column == 0 && columns > 1;
-        let step = if (0..self.sizes.len()).any(repeated) { REPEATS } else { columns };
+        let step = if (0..self.sizes.len()).any(repeated) { REPEATS } else { LONGEST_ROW };
         let mut repeats = [[MaybeUninit::<u64>::uninit(); REPEATS]; 3];
         let repeats = repeats.each_mut().map(|repeats| repeats.as_mut_ptr().cast::<u8>());
         for row in 0..rows {
@@ -68,17 +68,19 @@ macro_rules! each {
             }
         })
     };
-    ($set:ident, |$x:ident: $from:ty| -> $to:ty, [all $holds:expr => $quick:expr, else $result:expr]) => {
-        each!(@rows $set, [$from], $to, |count, sources, target| {
-            let from = std::slice::from_raw_parts(sources[0].cast::<$from>(), count);
-            let mut all = true;
-            for &$x in from {
+    ($set:ident, |$($x:ident: $from:ty),+| -> $to:ty, [all $holds:expr => $quick:expr, else $result:expr]) => {
+        each!(@rows $set, [$($from),+], $to, |count, sources, target| {
+            let ([$($x),+, ..], mut all) = (sources, true);
+            for at in 0..count {
+                $(#[allow(unused_variables)] let $x = *$x.cast::<$from>().add(at);)+
                 all &= $holds;
             }
-            for (at, &$x) in from.iter().enumerate().take(if all { count } else { 0 }) {
+            for at in 0..if all { count } else { 0 } {
+                $(let $x = *$x.cast::<$from>().add(at);)+
                 *target.cast::<$to>().add(at) = $quick;
             }
-            for (at, &$x) in from.iter().enumerate().take(if all { 0 } else { count }) {
+            for at in 0..if all { 0 } else { count } {
+                $(let $x = *$x.cast::<$from>().add(at);)+
                 *target.cast::<$to>().add(at) = $result;
             }
         })
@@ -125,6 +127,12 @@ macro_rules! by_integer {
     };
 }
 
+mod casts;
+mod floats;
+mod functions;
+
+pub use casts::of_cast;
+
 pub fn of_mode(set: InstructionSet, mode: Mode, dtype: DType) -> Option<Loop> {
     macro_rules! select {
         ($T:ty) => {
@@ -135,7 +143,7 @@ pub fn of_mode(set: InstructionSet, mode: Mode, dtype: DType) -> Option<Loop> {
         _ if mode == Mode::Select => by_size!(dtype.size(), select),
         DType::Bool => of_bools(set, mode),
         _ if dtype.is_integer() => of_bits(set, mode, dtype.size()).or_else(|| of_integers(set, mode, dtype)),
-        _ => of_floats(set, mode, dtype),
+        _ => floats::of_floats(set, mode, dtype),
     }
 }
 
@@ -175,16 +183,34 @@ fn of_bits(set: InstructionSet, mode: Mode, size: usize) -> Option<Loop> {
     by_size!(size, modes)
 }
 
+#[inline(always)]
+fn is_short(x: impl TryInto<i32>) -> bool {
+    x.try_into().is_ok_and(|x| x != i32::MIN)
+}
+
 fn of_integers(set: InstructionSet, mode: Mode, dtype: DType) -> Option<Loop> {
     macro_rules! negative {
         ($x:expr) => {
-            ($x.leading_zeros() == 0 && $x < 1)
+            (i128::from($x) < 0)
         };
     }
-    // Whether rounding a quotient down differs from truncating it.
-    macro_rules! inexact_below_zero {
-        ($a:ident, $b:ident) => {
-            ($a.wrapping_rem($b) != 0 && negative!($a ^ $b))
+    // `$result` of the quotient, the remainder, and whether rounding down differs from truncating; 0 for a divisor of 0.
+    // Processors divide vectors only of floats, which is exact for short integers.
+    macro_rules! divided {
+        ($T:ty, |$quotient:ident, $rest:ident, $down:ident, $b:ident| $result:expr) => {
+            each!(set, |a: $T, $b: $T| -> $T, [
+                all is_short(a) & is_short($b) & ($b != 0) => {
+                    let $quotient = (f64::from(a as i32) / f64::from($b as i32)).to_int_unchecked::<i32>();
+                    let ($quotient, $rest) = ($quotient as $T, (a as i32 - $quotient * $b as i32) as $T);
+                    let $down = ($rest != 0) & negative!(a ^ $b);
+                    $result
+                },
+                else if $b == 0 { 0 } else {
+                    let ($quotient, $rest) = (a.wrapping_div($b), a.wrapping_rem($b));
+                    let $down = ($rest != 0) & negative!(a ^ $b);
+                    $result
+                }
+            ])
         };
     }
     macro_rules! modes {
@@ -199,119 +225,21 @@ fn of_integers(set: InstructionSet, mode: Mode, dtype: DType) -> Option<Loop> {
                 Mode::Shr => each!(set, |a: $T, b: $T| -> $T {
                     if (0..<$T>::BITS as $T).contains(&b) { a >> b } else { a >> (<$T>::BITS - 1) >> 1 }
                 }),
-                Mode::Div => each!(set, |a: $T, b: $T| -> $T { if b == 0 { 0 } else { a.wrapping_div(b) } }),
-                Mode::Rem => each!(set, |a: $T, b: $T| -> $T { a.checked_rem(b).unwrap_or(0) }),
-                Mode::FloorDiv => each!(set, |a: $T, b: $T| -> $T {
-                    if b == 0 { 0 } else { a.wrapping_div(b) - <$T>::from(inexact_below_zero!(a, b)) }
-                }),
-                Mode::Mod => each!(set, |a: $T, b: $T| -> $T {
-                    if b == 0 { 0 } else { a.wrapping_rem(b) + if inexact_below_zero!(a, b) { b } else { 0 } }
-                }),
+                Mode::Div => divided!($T, |quotient, _rest, _down, b| quotient),
+                Mode::Rem => divided!($T, |_quotient, rest, _down, b| rest),
+                Mode::FloorDiv => divided!($T, |quotient, _rest, down, b| quotient - <$T>::from(down)),
+                Mode::Mod => divided!($T, |_quotient, rest, down, b| rest + if down { b } else { 0 }),
+                Mode::Pow => each!(set, |a: $T, b: $T| -> $T, [
+                    all (0..8).contains(&b) => {
+                        let factor = |bit: $T, power: $T| if b & bit != 0 { power } else { 1 };
+                        let square = a.wrapping_mul(a);
+                        factor(1, a).wrapping_mul(factor(2, square)).wrapping_mul(factor(4, square.wrapping_mul(square)))
+                    },
+                    else reference::apply_integer(Mode::Pow, DType::I64, a.into(), b.into()) as $T
+                ]),
                 _ => None,
             }
         };
     }
     by_integer!(dtype, modes)
-}
-
-fn of_floats(set: InstructionSet, mode: Mode, dtype: DType) -> Option<Loop> {
-    macro_rules! modes {
-        ($T:ty) => {
-            match mode {
-                Mode::Eq => each!(set, |a: $T, b: $T| -> bool { a == b }),
-                Mode::Ne => each!(set, |a: $T, b: $T| -> bool { a != b }),
-                Mode::Lt => each!(set, |a: $T, b: $T| -> bool { a < b }),
-                Mode::Le => each!(set, |a: $T, b: $T| -> bool { a <= b }),
-                Mode::IsNan => each!(set, |a: $T| -> bool { a.is_nan() }),
-                Mode::IsInf => each!(set, |a: $T| -> bool { a.is_infinite() }),
-                Mode::Sign => each!(set, |a: $T| -> $T { if a == 0.0 { 0.0 } else { a.signum() } }),
-                Mode::Sin => each!(set, |a: $T| -> $T { a.sin() }),
-                Mode::Cos => each!(set, |a: $T| -> $T { a.cos() }),
-                Mode::Pow => each!(set, |a: $T, b: $T| -> $T { a.powf(b) }),
-                _ => None,
-            }
-        };
-    }
-    match (dtype, mode) {
-        (DType::F64, Mode::Neg) => each!(set, |a: f64| -> f64 { -a }),
-        (DType::F64, Mode::Abs) => each!(set, |a: f64| -> f64 { a.abs() }),
-        (DType::F64, Mode::Floor) => each!(set, |a: f64| -> f64 { a.floor() }),
-        (DType::F64, Mode::Ceil) => each!(set, |a: f64| -> f64 { a.ceil() }),
-        (DType::F64, Mode::RoundEven) => each!(set, |a: f64| -> f64 { a.round_ties_even() }),
-        (DType::F64, Mode::Sqrt) => each!(set, |a: f64| -> f64 { a.sqrt() }),
-        (DType::F64, Mode::Add) => each!(set, |a: f64, b: f64| -> f64 { a + b }),
-        (DType::F64, Mode::Sub) => each!(set, |a: f64, b: f64| -> f64 { a - b }),
-        (DType::F64, Mode::Mul) => each!(set, |a: f64, b: f64| -> f64 { a * b }),
-        (DType::F64, Mode::Div) => each!(set, |a: f64, b: f64| -> f64 { a / b }),
-        (DType::F64, Mode::Min) => each!(set, |a: f64, b: f64| -> f64 { if a < b || a.is_nan() { a } else { b } }),
-        (DType::F64, Mode::Max) => each!(set, |a: f64, b: f64| -> f64 { if a > b || a.is_nan() { a } else { b } }),
-        (DType::F64, _) => modes!(f64),
-        (DType::F32, _) => modes!(f32),
-        _ => None,
-    }
-}
-
-/// Half floats are cast only to and from `f32`.
-pub fn of_cast(set: InstructionSet, from: DType, to: DType) -> Option<Loop> {
-    macro_rules! nonzero {
-        ($T:ty) => {
-            each!(set, |x: $T| -> bool { x != 0 as $T })
-        };
-    }
-    macro_rules! from_bool {
-        ($T:ty) => {
-            each!(set, |x: u8| -> $T { u8::from(x != 0) as $T })
-        };
-    }
-    macro_rules! plain {
-        ($To:ty, $From:ty) => {
-            each!(set, |x: $From| -> $To { x as $To })
-        };
-    }
-    // Processors convert vectors of `i32`, and seldom of wider integers.
-    macro_rules! to_float {
-        ($To:ty, $From:ty) => {
-            each!(set, |x: $From| -> $To, [all i32::try_from(x).is_ok() => x as i32 as $To, else x as $To])
-        };
-    }
-    macro_rules! to_integer {
-        ($To:ty, $From:ty) => {
-            each!(set, |x: $From| -> $To, [all x.abs() < 2e9 => x.to_int_unchecked::<i32>() as $To, else x as i64 as $To])
-        };
-    }
-    macro_rules! from_integer {
-        ($T:ty) => {
-            match to {
-                DType::F32 => to_float!(f32, $T),
-                DType::F64 => to_float!(f64, $T),
-                _ => by_size!(to.size(), plain, $T),
-            }
-        };
-    }
-    use DType::{BF16, Bool, F16, F32, F64, U64};
-    match (from, to) {
-        (F32, BF16) => each!(set, |x: f32| -> bf16 { bf16::from_f32(x) }),
-        (BF16, F32) => each!(set, |x: bf16| -> f32 { x.to_f32() }),
-        // `half` uses the processor's own instructions for whole slices.
-        (F32, F16) => each!(@rows set, [f32], f16, |count, sources, target| {
-            let from = std::slice::from_raw_parts(sources[0].cast(), count);
-            std::slice::from_raw_parts_mut(target.cast::<f16>(), count).convert_from_f32_slice(from)
-        }),
-        (F16, F32) => each!(@rows set, [f16], f32, |count, sources, target| {
-            let to = std::slice::from_raw_parts_mut(target.cast(), count);
-            std::slice::from_raw_parts(sources[0].cast::<f16>(), count).convert_to_f32_slice(to)
-        }),
-        (F16 | BF16, _) | (_, F16 | BF16) | (F32 | F64, U64) => None,
-        (F32, Bool) => nonzero!(f32),
-        (F64, Bool) => nonzero!(f64),
-        (_, Bool) => by_size!(from.size(), nonzero),
-        (Bool, F32) => from_bool!(f32),
-        (Bool, F64) => from_bool!(f64),
-        (Bool, _) => by_size!(to.size(), from_bool),
-        (F32, F64) => plain!(f64, f32),
-        (F64, F32) => plain!(f32, f64),
-        (F32, _) => by_size!(to.size(), to_integer, f32),
-        (F64, _) => by_size!(to.size(), to_integer, f64),
-        _ => by_integer!(from, from_integer),
-    }
 }

@@ -19,6 +19,7 @@ macro_rules! for_each_vector {
 
 #[cfg(target_arch = "x86_64")]
 pub mod amx;
+pub mod blend;
 pub mod copy;
 pub mod depthwise;
 pub mod dots;
@@ -31,6 +32,7 @@ pub mod loops;
 pub mod masked;
 pub mod rows;
 pub mod sequence;
+pub mod sort;
 pub mod sparse;
 pub mod strips;
 pub mod transpose;

@@ -1,9 +1,9 @@
 //! Elementwise expressions and copies over any strides.
 
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::{Expr, Result, shape};
+use megenginelite_graph::{Constant, DType, Expr, Mode, Result, Tensor, TensorType, Term, shape};
 
-use super::{Kernel, broadcast, part};
+use super::{Kernel, Split, broadcast, part};
 use crate::expression::{Interpreter, Strides};
 use crate::frame::{Address, Frame};
 use crate::planner::Planner;
@@ -28,6 +28,11 @@ struct StridedOperand {
 }
 
 pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Operand) -> Result<()> {
+    if let [input] = inputs
+        && is_worth_a_table(expr, input, output)
+    {
+        return look_up(planner, expr, input, output);
+    }
     let views: Vec<_> = inputs.iter().map(|input| broadcast(input, output)).chain([output.clone()]).collect();
     // In the output's order, so that a transposed output is written as any other.
     let mut order: Vec<_> = (0..output.layout.shape.len()).collect();
@@ -63,6 +68,30 @@ pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Ope
     let cut = (axis, plane[axis].div_ceil(cuts).next_multiple_of(if axis == 1 || plane[0] > 1024 { 16 } else { 1 }));
     let output = operands.remove(inputs.len());
     planner.push(Map { interpreter, outer, plane, inputs: operands, output, cut, tasks });
+    Ok(())
+}
+
+/// Whether `expr` takes bytes to bytes by way of a costly function, as a quantized activation does.
+fn is_worth_a_table(expr: &Expr, input: &Operand, output: &Operand) -> bool {
+    let is_function = |(term, dtype): &(Term, DType)| {
+        dtype.is_float() && matches!(term, Term::Apply(mode, _) if mode.arity() == 1 && *mode >= Mode::Sqrt)
+    };
+    let are_bytes = [input, output].iter().all(|it| it.dtype.size() == 1 && it.layout.is_contiguous());
+    let is_large = output.layout.count() >= 4096 && input.layout.count() == output.layout.count();
+    are_bytes && is_large && expr.terms().iter().any(is_function)
+}
+
+fn look_up(planner: &mut Planner, expr: &Expr, input: &Operand, output: &Operand) -> Result<()> {
+    let all = Tensor::from_bytes(TensorType::new(input.dtype, [256])?, &Vec::from_iter(0..=u8::MAX))?;
+    let all = planner.constant_operand(Constant::generated(all));
+    let (table, count) = (planner.converted(expr, &all)?, output.layout.count());
+    let (table, input, output) = (planner.address(&table)?, planner.address(input)?, planner.address(output)?);
+    Split::push(planner, count, count, 0, move |frame, ours, _| {
+        let (table, input, output) = (frame.at(&table), frame.at(&input), frame.at(&output));
+        // SAFETY: the table has an entry for each byte, and these elements are this task's.
+        ours.for_each(|at| unsafe { *output.add(at) = *table.add((*input.add(at)).into()) });
+        Ok(())
+    });
     Ok(())
 }
 

@@ -13,17 +13,21 @@ mod left;
 pub mod map;
 mod matmul;
 mod merging;
+mod points;
 mod pool;
 mod product;
 mod reduce;
 mod right;
 mod rows;
+mod sampling;
+mod scatter;
 mod tied;
+mod wide_product;
 mod winograd;
 
 use std::ops::Range;
 
-use megenginelite_graph::op::Window;
+use megenginelite_graph::op::{Combine, Window};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Op, Result};
 
@@ -112,13 +116,14 @@ pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand
         Op::Map(expr) => map::plan(planner, expr, inputs, output).map(|()| ""),
         Op::Conv(op) if floats || bytes => conv::plan(planner, op, inputs, output),
         Op::MatMul(op) if floats || bytes => matmul::plan(planner, op, inputs, output),
+        Op::MatMul(op) if !dtype.is_half() => wide_product::plan(planner, op, inputs, output),
         Op::Pool(op) if floats || bytes => pool::plan(planner, op, &inputs[0], output),
         &Op::Softmax { log } if floats => rows::softmax(planner, log, &inputs[0], output),
         Op::Norm(op) if floats => rows::norm(planner, op, inputs, output),
         Op::Attention(op) if floats => attention::plan(planner, op, inputs, output),
         &Op::Reduce { mode, axis } => reduce::plan(planner, mode, axis, &inputs[0], output),
         &Op::Cumulative { product, axis } => reduce::cumulative(planner, product, axis, &inputs[0], output),
-        &Op::Argsort { descending } => indexing::argsort(planner, descending, &inputs[0], output),
+        &Op::Argsort { descending, .. } => rows::argsort(planner, descending, &inputs[0], output),
         Op::Gather { .. } if planner.stack_behind(output).is_some() => {
             compact::experts::choose(planner, inputs, output)
         }
@@ -128,7 +133,13 @@ pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand
             None => indexing::gather(planner, 0, inputs, output),
         },
         &Op::Gather { axis } => indexing::gather(planner, axis, inputs, output),
-        &Op::Scatter(combine) => indexing::scatter(planner, combine, inputs, output),
+        Op::GatherNd => scatter::gather_nd(planner, inputs, output),
+        &Op::Scatter(combine) if combine == Combine::Replace || !dtype.is_half() => {
+            scatter::scatter(planner, combine, inputs, output)
+        }
+        &Op::Resample { axis, step } if floats => sampling::resample(planner, axis, step, inputs, output),
+        &Op::Sample(op) if floats => sampling::sample(planner, op, inputs, output),
+        &Op::RoiAlign(op) if floats => sampling::roi_align(planner, op, inputs, output),
         _ => fallback::plan(planner, op, inputs, output),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use megenginelite_graph::op::{Pool, PoolMode};
+use megenginelite_graph::op::{Pool, PoolMode, Window};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Result};
 
@@ -28,6 +28,15 @@ struct Pooling {
 
 pub fn plan(planner: &mut Planner, op: &Pool, input: &Operand, output: &Operand) -> Result<&'static str> {
     let (shape, count) = (&input.layout.shape, output.layout.count());
+    // A large window is its columns, and then a row of those. A mean would be rounded twice.
+    let [down, across] = op.window;
+    if op.mode == PoolMode::Max && down.size * across.size >= 2 * (down.size * across.stride + across.size) {
+        let columns = planner.temporary(input.dtype, &[shape[0], op.output[0], shape[2], shape[3]])?;
+        let first = Pool { window: [down, Window::dense(1)], output: [op.output[0], shape[2]], ..*op };
+        plan(planner, &first, input, &columns)?;
+        return plan(planner, &Pool { window: [Window::dense(1), across], ..*op }, &columns, output)
+            .map(|_| "separated");
+    }
     let fold = match (op.mode, input.dtype) {
         (PoolMode::Max, DType::F32) => Fold::Max,
         (PoolMode::Max, dtype) => Fold::MaxOfBytes { signed: dtype == DType::I8 },
@@ -64,6 +73,34 @@ impl Pooling {
         [window.source(at, taps.start, size).unwrap_or(0), taps.len(), counted]
     }
 
+    /// Folds `count` windows of a row, from `first` on.
+    unsafe fn fold_windows(&self, first: FoldRows, count: usize) {
+        const AT_ONCE: usize = 256;
+        let (stride, channels, pixel) = (self.op.window[1].stride, self.channels, self.input.1);
+        let element = if let Fold::MaxOfBytes { .. } = self.fold { 1 } else { 4 };
+        let is_dense = pixel == channels * element && self.output.1 == pixel;
+        // SAFETY: the caller's promise. What lies between two windows of a row is data too.
+        unsafe {
+            if is_dense && stride == 1 {
+                return self.set.run(&FoldRows { length: count * channels, ..first }.once());
+            }
+            if !is_dense || element != 4 || stride * channels > 12 || count < 4 {
+                return self.set.run(&Repeated { first, count, steps: [stride * pixel, self.output.1] });
+            }
+            // Few channels would leave most lanes idle, so the windows in between are folded too, and dropped.
+            let (mut all, step) = ([0.0_f32; AT_ONCE], stride * channels);
+            for start in (0..count).step_by(AT_ONCE / step) {
+                let (taken, input) = ((AT_ONCE / step).min(count - start), first.input.add(start * stride * pixel));
+                let length = (taken - 1) * step + channels;
+                self.set.run(&FoldRows { input, length, output: all.as_mut_ptr().cast(), ..first }.once());
+                let output = first.output.cast::<f32>().add(start * channels);
+                for channel in 0..channels {
+                    (0..taken).for_each(|at| *output.add(at * channels + channel) = all[at * step + channel]);
+                }
+            }
+        }
+    }
+
     unsafe fn pool(&self, frame: &Frame, pixels: Range<usize>) {
         let Self { input_size: [height, width], input: (input, stride), output: (output, output_stride), .. } = *self;
         let (input, output, [output_height, output_width]) = (frame.at(&input), frame.at(&output), self.op.output);
@@ -90,9 +127,7 @@ impl Pooling {
                     output: output.wrapping_add(pixel * output_stride),
                 };
                 // SAFETY: only taps on data are read, and the pixels are the caller's.
-                unsafe {
-                    self.set.run(&Repeated { first: rows, count, steps: [window.stride * stride, output_stride] })
-                };
+                unsafe { self.fold_windows(rows, count) };
                 pixel += count;
             }
         }

@@ -5,17 +5,17 @@ use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Mode, Result, Scalar, shape};
 
 use super::Split;
-use crate::frame::{Address, Scratch};
-use crate::kernels::fold::{Fold, FoldRows};
+use crate::frame::Address;
+use crate::kernels::fold::{Fold, FoldLines, FoldRows};
 use crate::kernels::lines::{self, LineLoop, Lines, MOST_COLUMNS};
 use crate::kernels::typed;
 use crate::planner::Planner;
-use crate::simd::InstructionSet;
 
 /// The columns that are folded together.
 const COLUMNS: usize = 256;
-/// Longer sums are made of partial sums, so that their error does not grow with their length.
-const SUMMED_AT_ONCE: usize = 256;
+/// Longer folds are made of partial ones, which threads share, and whose error does not grow with the length.
+const ROWS_AT_ONCE: usize = 128;
+const ADJACENT_AT_ONCE: usize = 4096;
 
 pub fn plan(
     planner: &mut Planner,
@@ -24,61 +24,98 @@ pub fn plan(
     input: &Operand,
     output: &Operand,
 ) -> Result<&'static str> {
-    let (set, dtype, result) = (planner.set, input.dtype, output.dtype);
-    let ([outer, size, inner], count) = (shape::around(&input.layout.shape, axis), input.layout.count());
+    let (dtype, result) = (input.dtype, output.dtype);
+    let (sizes @ [outer, size, inner], count) = (shape::around(&input.layout.shape, axis), input.layout.count());
     let (input, output) = (planner.address(input)?, planner.address(output)?);
     let fold = match (dtype, mode) {
-        (DType::F32, ReduceMode::Sum | ReduceMode::Mean) => Fold::Sum,
-        (DType::I32, ReduceMode::Sum) => Fold::SumOfInts,
-        (DType::F32, ReduceMode::Max) => Fold::Max,
-        (DType::F32, ReduceMode::Min) => Fold::Min,
-        _ => {
-            if let Some(each) = lines::reduction(mode, dtype) {
-                return Ok(by_lines(planner, each, [outer, size, inner], (input, dtype), (output, result, 1)));
-            }
-            Split::push(planner, outer * inner, count.saturating_mul(8), 0, move |frame, lines, _| {
-                for line in lines {
-                    let first =
-                        frame.at(&input).wrapping_add((line / inner * size * inner + line % inner) * dtype.size());
-                    // SAFETY: the line is within the input, and its result is this task's.
-                    unsafe {
-                        let values = (0..size).map(|at| typed::read(dtype, first.add(at * inner * dtype.size())));
-                        let value = reduce(mode, dtype, values);
-                        typed::write(result, frame.at(&output).add(line * result.size()), value);
-                    }
-                }
-                Ok(())
-            });
-            return Ok("");
-        }
+        (DType::F32, ReduceMode::Sum | ReduceMode::Mean) => Some(Fold::Sum),
+        (DType::I32, ReduceMode::Sum) => Some(Fold::SumOfInts),
+        (DType::F32, ReduceMode::Max) => Some(Fold::Max),
+        (DType::F32, ReduceMode::Min) => Some(Fold::Min),
+        (DType::F32, ReduceMode::ArgMax) if inner == 1 => Some(Fold::Max),
+        (DType::F32, ReduceMode::ArgMin) if inner == 1 => Some(Fold::Min),
+        _ => None,
     };
-    let divisor = if mode == ReduceMode::Mean { size as f32 } else { 1.0 };
-    let (pieces, partial) =
-        (inner.div_ceil(COLUMNS), Scratch::<f32>::first((size / SUMMED_AT_ONCE + 1) * COLUMNS.min(inner) + 64));
-    Split::push(planner, outer * pieces, count / 8, partial.end(), move |frame, items, scratch| {
-        for item in items {
-            let (block, column) = (item / pieces, item % pieces * COLUMNS);
-            let rows = FoldRows {
-                fold,
-                input: frame.at(&input).wrapping_add(4 * (block * size * inner + column)),
-                counts: [1, size],
-                strides: [0, 4 * inner],
-                length: COLUMNS.min(inner - column),
-                divisor,
-                output: frame.at(&output).wrapping_add(4 * (block * inner + column)),
-            };
-            // SAFETY: the block is within the input, its results are this task's, and `partial` was sized for it.
+    if let Some(fold) = fold {
+        let divisor = if mode == ReduceMode::Mean { size as f32 } else { 1.0 };
+        return Folding { fold, sizes, divisor, positions: result == DType::I64 }
+            .plan(planner, input, output)
+            .map(|()| "");
+    }
+    if let Some(each) = lines::reduction(mode, dtype) {
+        return Ok(by_lines(planner, each, sizes, (input, dtype), (output, result, 1)));
+    }
+    Split::push(planner, outer * inner, count.saturating_mul(8), 0, move |frame, lines, _| {
+        for line in lines {
+            let first = frame.at(&input).wrapping_add((line / inner * size * inner + line % inner) * dtype.size());
+            // SAFETY: the line is within the input, and its result is this task's.
             unsafe {
-                if inner == 1 {
-                    fold_line(set, rows, partial.within(scratch))
-                } else {
-                    fold_rows(set, rows, partial.within(scratch))
-                }
+                let values = (0..size).map(|at| typed::read(dtype, first.add(at * inner * dtype.size())));
+                typed::write(result, frame.at(&output).add(line * result.size()), reduce(mode, dtype, values));
             }
         }
         Ok(())
     });
     Ok("")
+}
+
+/// A reduction of words along the middle of three axes.
+#[derive(Clone, Copy)]
+struct Folding {
+    fold: Fold,
+    sizes: [usize; 3],
+    divisor: f32,
+    positions: bool,
+}
+
+impl Folding {
+    fn plan(self, planner: &mut Planner, input: Address, output: Address) -> Result<()> {
+        let [outer, size, inner] = self.sizes;
+        let at_once = if inner == 1 { ADJACENT_AT_ONCE } else { ROWS_AT_ONCE };
+        if size <= at_once || self.positions {
+            self.push(planner, size, input, output);
+            return Ok(());
+        }
+        let sizes = [outer, size.div_ceil(at_once), inner];
+        let partial = planner.temporary(DType::F32, &sizes)?;
+        let partial = planner.address(&partial)?;
+        Self { divisor: 1.0, ..self }.push(planner, at_once, input, partial);
+        Self { sizes, ..self }.plan(planner, partial, output)
+    }
+
+    /// Folds each part of the axis, all but the last of which have `at_once` elements.
+    fn push(self, planner: &mut Planner, at_once: usize, input: Address, output: Address) {
+        let (set, Self { fold, sizes: [outer, size, inner], divisor, positions }) = (planner.set, self);
+        let (parts, pieces) = (size.div_ceil(at_once), inner.div_ceil(COLUMNS));
+        let result_size = if positions { 8 } else { 4 };
+        Split::push(
+            planner,
+            outer * parts * pieces,
+            outer * size * inner / 8 + 4 * outer,
+            0,
+            move |frame, items, _| {
+                // Whole lines need no call each.
+                let together = if inner == 1 && parts == 1 { items.len().max(1) } else { 1 };
+                for item in items.step_by(together) {
+                    let (block, part, column) = (item / pieces / parts, item / pieces % parts, item % pieces * COLUMNS);
+                    let input = frame.at(&input).wrapping_add(4 * ((block * size + part * at_once) * inner + column));
+                    let output = frame.at(&output).wrapping_add(result_size * (item / pieces * inner + column));
+                    let (count, length) = (at_once.min(size - part * at_once), COLUMNS.min(inner - column));
+                    // SAFETY: the parts are within the input, and their results are this task's.
+                    unsafe {
+                        if inner == 1 {
+                            let (input, length) = (input.cast(), count);
+                            set.run(&FoldLines { fold, input, count: together, length, divisor, positions, output });
+                        } else {
+                            let (counts, strides) = ([1, count], [0, 4 * inner]);
+                            set.run(&FoldRows { fold, input, counts, strides, length, divisor, output }.once());
+                        }
+                    }
+                }
+                Ok(())
+            },
+        );
+    }
 }
 
 /// Runs `each` on all lines along the middle axis. The output has `length` elements there.
@@ -102,69 +139,6 @@ fn by_lines(
         Ok(())
     });
     ""
-}
-
-/// Folds `rows.counts[1]` rows, by way of a row of `partial` for each [`SUMMED_AT_ONCE`] of them.
-unsafe fn fold_rows(set: InstructionSet, rows: FoldRows, partial: *mut f32) {
-    let (size, stride) = (rows.counts[1], rows.strides[1]);
-    // SAFETY: the caller's promise.
-    unsafe {
-        if size <= SUMMED_AT_ONCE {
-            return set.run(&rows.once());
-        }
-        for (index, first) in (0..size).step_by(SUMMED_AT_ONCE).enumerate() {
-            let (input, output) = (rows.input.add(first * stride), partial.add(index * rows.length).cast());
-            set.run(
-                &FoldRows { input, counts: [1, SUMMED_AT_ONCE.min(size - first)], divisor: 1.0, output, ..rows }.once(),
-            );
-        }
-        let counts = [1, size.div_ceil(SUMMED_AT_ONCE)];
-        set.run(&FoldRows { input: partial.cast(), counts, strides: [0, 4 * rows.length], ..rows }.once());
-    }
-}
-
-/// Folds contiguous elements, first as rows of a few vectors.
-unsafe fn fold_line(set: InstructionSet, line: FoldRows, partial: *mut f32) {
-    let size = line.counts[1];
-    let width = if size >= 256 { 64 } else { 16 };
-    let (mut totals, whole) = ([0.0_f32; 64], size / width);
-    // SAFETY: the caller's promise; `totals` has room for a row.
-    let rest = unsafe {
-        let output = totals.as_mut_ptr().cast();
-        fold_rows(
-            set,
-            FoldRows { counts: [1, whole], strides: [0, 4 * width], length: width, divisor: 1.0, output, ..line },
-            partial,
-        );
-        std::slice::from_raw_parts(line.input.cast::<f32>().add(whole * width), size % width)
-    };
-    let mut kept = if whole == 0 { 0 } else { width };
-    while kept > 4 {
-        kept /= 4;
-        let place = totals.as_mut_ptr().cast();
-        let quarters = FoldRows {
-            input: place,
-            counts: [1, 4],
-            strides: [0, 4 * kept],
-            length: kept,
-            divisor: 1.0,
-            output: place,
-            ..line
-        };
-        // SAFETY: within `totals`; each element is read before it is written.
-        unsafe { set.run(&quarters.once()) };
-    }
-    let values = totals[..kept].iter().chain(rest).copied();
-    let total = match line.fold {
-        Fold::Sum => values.sum::<f32>() / line.divisor,
-        Fold::SumOfInts => f32::from_bits(values.map(f32::to_bits).fold(0, u32::wrapping_add)),
-        Fold::Min => {
-            values.fold(f32::INFINITY, |least, value| if value < least || value.is_nan() { value } else { least })
-        }
-        _ => values.fold(f32::NEG_INFINITY, |most, value| if value > most || value.is_nan() { value } else { most }),
-    };
-    // SAFETY: the caller's promise.
-    unsafe { *line.output.cast() = total };
 }
 
 /// Any reduction of one or more values.

@@ -1,4 +1,4 @@
-//! Softmax and normalisation of contiguous rows.
+//! Softmax, normalisation and sorting of contiguous rows.
 
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{Result, op};
@@ -6,6 +6,7 @@ use megenginelite_graph::{Result, op};
 use super::Split;
 use crate::kernels::gemm::Rows;
 use crate::kernels::rows::{Norm, ShortSoftmax, Softmax};
+use crate::kernels::sort;
 use crate::planner::Planner;
 
 fn length(operand: &Operand) -> usize {
@@ -64,6 +65,24 @@ pub fn norm(planner: &mut Planner, op: &op::Norm, inputs: &[Operand], output: &O
         };
         // SAFETY: these rows are within every operand, and are this task's.
         unsafe { set.run(&norm) };
+        Ok(())
+    });
+    Ok("")
+}
+
+pub fn argsort(planner: &mut Planner, descending: bool, input: &Operand, output: &Operand) -> Result<&'static str> {
+    let (width, count) = (length(input), length(output));
+    let (sort, rows, row_bytes) =
+        (sort::of(input.dtype, width), input.layout.count() / width, width * input.dtype.size());
+    let cycles = input.layout.count().saturating_add(output.layout.count().saturating_mul(100));
+    let (input, output) = (planner.address(input)?, planner.address(output)?);
+    Split::push(planner, rows, cycles, sort::scratch_bytes(width, count), move |frame, rows, scratch| {
+        for row in rows {
+            let input = frame.at(&input).wrapping_add(row * row_bytes);
+            let output = frame.at(&output).cast::<i64>().wrapping_add(row * count);
+            // SAFETY: the row is within both operands and is this task's, and the scratch was sized for it.
+            unsafe { sort(&sort::Row { input, width, count, descending, scratch, output }) };
+        }
         Ok(())
     });
     Ok("")

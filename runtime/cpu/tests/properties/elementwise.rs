@@ -187,3 +187,49 @@ fn a_residual_connection_of_bytes() {
         case.builder.push(Op::Map(expr), &inputs)
     });
 }
+
+#[test]
+fn narrow_elements_are_transposed() {
+    check(40, EXACT, &[], |case| {
+        let (dtype, shape) = (case.pick(&[DType::U8, DType::I16]), [case.size(7..=70), case.size(7..=70)]);
+        let data = case.input(dtype, &shape)?;
+        case.builder.transpose(data, &[1, 0])
+    });
+}
+
+#[test]
+fn a_function_of_many_bytes() {
+    check(8, EXACT, &[], |case| {
+        let (dtype, mut expr) = (case.pick(&[DType::U8, DType::I8]), Expr::default());
+        let byte = expr.input(0, dtype);
+        let real = expr.cast(byte, DType::F32);
+        let root = expr.apply(Mode::Sqrt, &[real])?;
+        expr.cast(root, dtype);
+        let data = case.input(dtype, &[3, 1500])?;
+        case.builder.push(Op::Map(expr), &[data])
+    });
+}
+
+/// Rows of ordinary values take a vectorised way that one awkward value in them rules out.
+#[test]
+fn modes_on_ordinary_values() {
+    use Mode::{Cos, Div, FloorDiv, Mod, Pow, Rem, Sin, Tan};
+    for mode in [Sin, Cos, Tan, Pow, Div, FloorDiv, Rem, Mod] {
+        let dtypes = [DType::F32, DType::F64, DType::I8, DType::U16, DType::I32, DType::U32, DType::I64];
+        for dtype in dtypes.into_iter().filter(|&dtype| mode.domain().contains(dtype)) {
+            check(4, Tolerance { relative: 1e-6, absolute: 0.0 }, &[], |case| {
+                let mut inputs = Vec::new();
+                for largest in [120.0, 7.0].into_iter().take(mode.arity()) {
+                    let may_be_negative = mode != Pow && dtype.range().0.to_f64() < 0.0;
+                    let value = |_| {
+                        let sign = if may_be_negative && case.random.bool() { -1.0 } else { 1.0 };
+                        Scalar::Float(sign * (1.0 + case.random.f64() * (largest - 0.1)))
+                    };
+                    let tensor = Tensor::from_fn(TensorType::new(dtype, [1100])?, value)?;
+                    inputs.push(case.feed(tensor)?);
+                }
+                case.builder.map(mode, &inputs)
+            });
+        }
+    }
+}

@@ -3,6 +3,7 @@
 mod case;
 mod compact;
 mod elementwise;
+mod indexing;
 mod products;
 mod rows;
 mod running;

@@ -1,13 +1,13 @@
 //! Pooling, attention, and the operators along one axis.
 
-use megenginelite_graph::op::{Attention, Combine, Norm, Pool, PoolMode, ReduceMode};
+use megenginelite_graph::op::{Attention, Norm, Pool, PoolMode, ReduceMode};
 use megenginelite_graph::{DType, Op, Result, Scalar, Tensor, TensorType, Value};
 
 use crate::case::{Case, EXACT, SUMS, check};
 use crate::products::{input_size, window};
 
 /// Now and then, an input with some of `values` scattered in it.
-fn spiked(case: &mut Case, dtype: DType, shape: &[usize], values: &[f64]) -> Result<Value> {
+pub fn spiked(case: &mut Case, dtype: DType, shape: &[usize], values: &[f64]) -> Result<Value> {
     let (plain, spiky) = (case.tensor(dtype, shape)?, dtype.is_float() && case.one_in(4));
     let element = |at| if spiky && case.one_in(20) { Scalar::Float(case.pick(values)) } else { plain.get(at) };
     let tensor = Tensor::from_fn(plain.ty().clone(), element)?;
@@ -16,14 +16,20 @@ fn spiked(case: &mut Case, dtype: DType, shape: &[usize], values: &[f64]) -> Res
 
 #[test]
 fn pooling() {
-    check(200, SUMS, &[], |case| {
+    check(400, SUMS, &["separated"], |case| {
         let mode = case.pick(&[PoolMode::Max, PoolMode::Max, PoolMode::Average, PoolMode::AverageWithPadding]);
         let dtype =
             if mode == PoolMode::Max { case.pick(&[DType::F32, DType::U8, DType::I8, DType::I32]) } else { DType::F32 };
-        let (window, output) = ([window(case), window(case)], [case.size(1..=6), case.size(1..=6)]);
+        let (mut window, mut output) = ([window(case), window(case)], [case.size(1..=6), case.size(1..=6)]);
+        let mut channels = case.size(1..=90);
+        match case.size(0..=3) {
+            0 => window.iter_mut().for_each(|window| window.size += 4),
+            1 => (channels, output[1]) = (case.size(1..=3), case.size(4..=200)),
+            _ => {}
+        }
         // One short, so that the last window may reach past the padding.
         let [height, width] = [0, 1].map(|axis| (input_size(window[axis], output[axis]) - case.size(0..=1)).max(1));
-        let shape = [case.size(1..=2), height, width, case.size(1..=90)];
+        let shape = [case.size(1..=2), height, width, channels];
         let data = if case.one_in(2) { case.spaced(dtype, &shape) } else { spiked(case, dtype, &shape, &[f64::NAN]) }?;
         let result = case.builder.push(Op::Pool(Pool { window, output, mode }).sized(), &[data])?;
         case.place(result)
@@ -111,12 +117,12 @@ fn attention_with_the_last_keys_hidden() {
     });
 }
 
-fn around_axis(case: &mut Case) -> [usize; 3] {
+pub fn around_axis(case: &mut Case) -> [usize; 3] {
     let (size, inner) = case.pick(&[(1, 5), (9, 1), (40, 1), (700, 1), (20000, 1), (6, 70), (600, 3), (5, 300)]);
     [case.size(1..=3), size, inner]
 }
 
-const DTYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, DType::I32, DType::U8, DType::U64];
+pub const DTYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, DType::I32, DType::U8, DType::U64];
 
 #[test]
 fn reductions() {
@@ -124,7 +130,7 @@ fn reductions() {
     check(300, SUMS, &[], |case| {
         let (mode, shape) = (case.pick(&[Sum, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
         let dtype = match mode {
-            Mean => DType::F32,
+            Mean => case.pick(&[DType::F32, DType::F32, DType::F64]),
             Max | Min if case.one_in(4) => DType::Bool,
             _ if case.one_in(4) => case.pick(&[DType::I8, DType::I16, DType::I64]),
             _ => case.pick(&DTYPES),
@@ -135,36 +141,24 @@ fn reductions() {
 }
 
 #[test]
-fn running_totals_and_sorting() {
-    check(60, EXACT, &[], |case| {
+fn running_totals() {
+    check(30, EXACT, &[], |case| {
         let (dtype, shape) = (case.pick(&DTYPES), around_axis(case));
         let data = spiked(case, dtype, &shape, &[f64::NAN, 0.0, -0.0])?;
-        let flag = case.random.bool();
-        let op =
-            if case.one_in(2) { Op::Cumulative { product: flag, axis: 1 } } else { Op::Argsort { descending: flag } };
-        case.builder.push(op, &[data])
+        let product = case.random.bool();
+        case.builder.push(Op::Cumulative { product, axis: 1 }, &[data])
     });
 }
 
 #[test]
-fn gather_and_scatter() {
-    check(120, EXACT, &[], |case| {
-        let (dtype, shape, count) = (case.pick(&DTYPES), around_axis(case), case.size(1..=40));
-        let (data, gathers) = (case.input(dtype, &shape)?, case.random.bool());
-        let (axis, index_dtype) = (if gathers { case.size(0..=2) } else { 0 }, case.pick(&[DType::I32, DType::I64]));
-        let size = shape[axis] as i128;
-        let indices =
-            Tensor::from_fn(TensorType::new(index_dtype, [count])?, |_| Scalar::Int(case.random.i128(-size..size)))?;
-        let indices = case.feed(indices)?;
-        if gathers {
-            return case.builder.push(Op::Gather { axis }, &[data, indices]);
-        }
-        // Small integers, whose sums and products no order of rounding can change.
-        let combine = case.pick(&[Combine::Replace, Combine::Add, Combine::Mul, Combine::Min, Combine::Max]);
-        let updates = case.input(dtype, &[count, shape[1], shape[2]])?;
-        let [data, updates] = [data, updates].map(|x| {
-            if matches!(combine, Combine::Add | Combine::Mul) { case.builder.cast(x, DType::I32) } else { Ok(x) }
-        });
-        case.builder.push(Op::Scatter(combine), &[data?, indices, updates?])
+fn products_of_wide_numbers() {
+    check(60, SUMS, &["plain"], |case| {
+        let dtype = case.pick(&[DType::F64, DType::I16, DType::I32, DType::I64, DType::U64]);
+        let (batch, [rows, depth, columns]) = ([2, 3], [(); 3].map(|()| case.size(1..=19)));
+        let [left, right] =
+            [[rows, depth], [depth, columns]].map(|matrix| [&case.thinned(&batch)[..], &matrix].concat());
+        let (left, right) = (case.spaced(dtype, &left)?, case.shuffled(dtype, &right, false)?);
+        let product = case.builder.matmul(left, right)?;
+        case.place(product)
     });
 }

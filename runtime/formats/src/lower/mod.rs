@@ -2,6 +2,7 @@
 
 pub(crate) mod formula;
 pub(crate) mod matrix;
+pub(crate) mod nonzero;
 pub(crate) mod norm;
 pub(crate) mod patches;
 pub(crate) mod recurrent;

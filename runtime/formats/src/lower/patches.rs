@@ -1,11 +1,11 @@
 //! Sliding windows as tensors, and the convolution that moves their taps.
 
 use megenginelite_graph::builder::Padding;
-use megenginelite_graph::op::{Combine, Window};
+use megenginelite_graph::op::{Border, Filter, Window};
 use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure, sizes};
 
 use super::formula::formula;
-use super::sample::{Border, Kernel, positions, sample};
+use super::sample::{Taps, positions, resample, sample};
 
 /// `[outputs, window.size]`: where each tap of each window lies on the padded axis.
 fn tap_positions(builder: &mut Builder, window: Window, outputs: Size) -> Result<Value> {
@@ -34,25 +34,59 @@ pub(crate) fn unfold(builder: &mut Builder, mut x: Value, windows: &[Window]) ->
     Ok(x)
 }
 
-/// Adds `patches [n, c, window.., tap..]` up into `[n, c, sizes..]`: the transpose of [`unfold`].
+/// Adds `patches [n, c, tap.., window..]` up into `[n, c, sizes..]`: the transpose of [`unfold`], with the taps first.
 pub(crate) fn fold(builder: &mut Builder, patches: Value, windows: &[Window], sizes: &[Size]) -> Result<Value> {
-    let fits = builder.rank(patches) == 2 * windows.len() + 2 && sizes.len() == windows.len();
-    ensure!(fits, InvalidModel, "{} holds no windows of {sizes:?}", builder.ty(patches));
+    builder.check_size(DType::U8, sizes)?;
+    let counts = windows.iter().zip(sizes).map(|(window, &size)| window.sized().output(size));
+    let expected = windows.iter().map(|window| Ok(window.size.into())).chain(counts).collect::<Result<Vec<Size>>>()?;
+    let fits = sizes.len() == windows.len() && builder.shape(patches).get(2..) == Some(&expected);
+    ensure!(fits, InvalidModel, "{} are not the windows of {sizes:?}", builder.ty(patches));
     let mut x = patches;
-    for (axis, (&window, &size)) in (2..).zip(windows.iter().zip(sizes)) {
-        builder.check_size(DType::U8, &[size])?;
-        let taps = tap_positions(builder, window, window.sized().output(size)?)?;
-        x = builder.move_axis(x, 2 + windows.len(), 0)?;
-        x = builder.move_axis(x, axis + 1, 0)?;
-        let fits = builder.shape(x).starts_with(&builder.shape(taps));
-        ensure!(fits, InvalidModel, "{} are not the windows of {sizes:?}", builder.ty(patches));
-        let padded = [&[size + window.pad_before + window.pad_after], &builder.shape(x)[2..]].concat();
-        let zeros = builder.full(0, builder.dtype(x), &padded)?;
-        x = builder.scatter_nd(zeros, &[taps], x, Combine::Add)?;
-        x = builder.narrow(x, 0, window.pad_before, size)?;
-        x = builder.move_axis(x, 0, axis)?;
+    for (number, (&window, &size)) in windows.iter().zip(sizes).enumerate() {
+        // The taps of the later axes lie between this one's taps and its windows, and are kept.
+        let (axis, later) = (2 + number, &expected[number + 1..windows.len()]);
+        let (kept, count) = (later.iter().product::<Size>(), expected[windows.len() + number]);
+        let overlap = Overlap::new(window);
+        let step = kept * count * overlap.tap_step - overlap.window_step;
+        let taps = Taps { count: size * kept, taps: window.size.div_ceil(overlap.tap_step), step };
+        x = builder.flatten(x, axis..axis + later.len() + 2)?;
+        x = resample(builder, x, axis, taps, [kept, count], move |at, [kept, count], weights| {
+            let [tap, first] = overlap.first(at / kept as usize);
+            for (next, weight) in weights.unwrap_or_default().iter_mut().enumerate() {
+                let is_tap = tap as usize + next * overlap.tap_step < window.size;
+                *weight = f64::from(is_tap && (0..count).contains(&(first - (next * overlap.window_step) as i64)));
+            }
+            (tap * kept + at as i64 % kept) * count + first
+        })?;
+        x = builder.reshape_axes(x, axis..axis + 1, &[&[size], later].concat())?;
     }
     Ok(x)
+}
+
+/// The taps that meet at one position. From each to the next, the tap's number rises and the window's falls.
+#[derive(Clone, Copy)]
+struct Overlap {
+    window: Window,
+    tap_step: usize,
+    window_step: usize,
+}
+
+impl Overlap {
+    fn new(window: Window) -> Self {
+        let (mut common, mut other) = (window.stride, window.dilation);
+        while other > 0 {
+            (common, other) = (other, common % other);
+        }
+        Self { window, tap_step: window.stride / common, window_step: window.dilation / common }
+    }
+
+    /// The first tap that can fall on `position`, and the window in which it does. Either may be beyond the last.
+    fn first(self, position: usize) -> [i64; 2] {
+        let Window { size, stride, dilation, pad_before, .. } = self.window;
+        let origin = |tap: usize| (position + pad_before) as i64 - (tap * dilation) as i64;
+        let tap = (0..self.tap_step.min(size)).find(|&tap| origin(tap) % stride as i64 == 0).unwrap_or(size);
+        [tap as i64, origin(tap) / stride as i64]
+    }
 }
 
 /// A 2-D convolution whose taps are moved and weighted for each output pixel.
@@ -88,7 +122,7 @@ pub(crate) fn deformable_conv(
         })?);
     }
     let image = positions(builder, DType::I64, n * sets, 0, 5)?;
-    let taps = sample(builder, images, image, &coordinates, Kernel::Linear, Border::Constant(0.0))?;
+    let taps = sample(builder, images, image, &coordinates, Filter::Linear, Border::ZEROS)?;
     let mut taps = builder.cast(taps, builder.dtype(x))?;
     if let Some(mask) = mask {
         let mask = builder.reshape(mask, &sizes![n * sets, kh, kw, oh, ow, 1])?;

@@ -1,9 +1,12 @@
 //! Operators on boxes. A box is `x0, y0, x1, y1`.
 
-use megenginelite_graph::{Builder, DType, Result, Tensor, TensorType, Value, bail, ensure, error, sizes};
+use std::ops::Range;
+
+use megenginelite_graph::op::{Border, Filter};
+use megenginelite_graph::{Builder, DType, Result, Tensor, TensorType, Value, bail, ensure, sizes};
 
 use super::formula::formula;
-use super::sample::{Border, Kernel, positions, sample};
+use super::sample::{positions, sample};
 
 /// A grid of sampling points in each bin of each box.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +50,7 @@ pub(crate) fn sample_bins(
     border: Border,
 ) -> Result<Value> {
     let (images, image) = (builder.move_axis(x, 1, 3)?, builder.along_axis(image, 0, 5)?);
-    let values = sample(builder, images, image, &points, Kernel::Linear, border)?;
+    let values = sample(builder, images, image, &points, Filter::Linear, border)?;
     builder.flatten(values, 3..5)
 }
 
@@ -69,25 +72,44 @@ pub(crate) fn roi_pool(x: &Tensor, rois: &Tensor, bins: [usize; 2], scale: f32, 
         ((start + first) as usize).min(size)..((start + last) as usize).min(size)
     };
     let ty = TensorType::new(x.dtype(), [count, channels, bins[0], bins[1]])?;
-    let mut values = None;
-    let positions = Tensor::build(ty.with_dtype(DType::I32), |positions: &mut [i32]| {
-        values = Some(Tensor::from_fn(ty.clone(), |at| {
-            let (plane, row, column) = (at / bins[1] / bins[0], at / bins[1] % bins[0], at % bins[1]);
-            let [image, x0, y0, x1, y1] = rois[plane / channels];
-            let pixels = &pixels[(image as usize * channels + plane % channels) * height * width..];
-            let (rows, columns) = (span(y0, y1, row, bins[0], height), span(x0, x1, column, bins[1], width));
-            let area = rows.len() * columns.len();
-            let bin = rows.flat_map(|row| columns.clone().map(move |column| row * width + column));
-            if average {
-                return (bin.map(|position| pixels[position]).sum::<f32>() / area.max(1) as f32).into();
+    let (mut values, mut positions) = (Vec::with_capacity(ty.count()), Vec::with_capacity(ty.count()));
+    for &[image, x0, y0, x1, y1] in rois.iter().filter(|_| ty.count() > 0) {
+        let all_rows: Vec<_> = (0..bins[0]).map(|row| span(y0, y1, row, bins[0], height)).collect();
+        let all_columns: Vec<_> = (0..bins[1]).map(|column| span(x0, x1, column, bins[1], width)).collect();
+        for channel in 0..channels {
+            let plane = &pixels[(image as usize * channels + channel) * height * width..];
+            for (rows, columns) in all_rows.iter().flat_map(|rows| all_columns.iter().map(move |it| (rows, it))) {
+                let (value, position) = pool_bin(plane, width, [rows, columns], average);
+                values.push(value);
+                positions.push(position);
             }
-            let best = bin.reduce(|best, next| if pixels[next] > pixels[best] { next } else { best });
-            positions[at] = best.map_or(-1, |position| position as i32);
-            best.map_or(0.0, |position| pixels[position]).into()
-        })?);
-        Ok(())
-    })?;
-    Ok([values.ok_or_else(|| error!(Internal, "no pooled values"))?, positions])
+        }
+    }
+    let values = match x.dtype() {
+        DType::F32 => Tensor::from_slice(ty.shape(), &values)?,
+        _ => Tensor::from_fn(ty.clone(), |at| values[at].into())?,
+    };
+    Ok([values, Tensor::from_slice(ty.shape(), &positions)?])
+}
+
+#[inline]
+fn pool_bin(plane: &[f32], width: usize, [rows, columns]: [&Range<usize>; 2], average: bool) -> (f32, i32) {
+    if rows.is_empty() || columns.is_empty() {
+        return (0.0, if average { 0 } else { -1 });
+    }
+    let lines = rows.clone().map(|row| (row * width + columns.start, &plane[row * width..][columns.clone()]));
+    if average {
+        return (lines.flat_map(|(_, line)| line).sum::<f32>() / (rows.len() * columns.len()) as f32, 0);
+    }
+    let mut position = rows.start * width + columns.start;
+    let mut greatest = plane[position];
+    for (start, line) in lines {
+        for (at, &pixel) in (start..).zip(line) {
+            position = std::hint::select_unpredictable(pixel > greatest, at, position);
+            greatest = if pixel > greatest { pixel } else { greatest };
+        }
+    }
+    (greatest, position as i32)
 }
 
 /// Non-maximum suppression of `boxes`, the best first: the positions of up to `most` boxes, none of which has an

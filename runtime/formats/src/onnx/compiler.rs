@@ -392,10 +392,10 @@ impl<'a> Compiler<'a> {
             return Ok(outputs);
         }
         let mut inputs = inputs.to_vec();
-        if let Some(count) = operator.count {
+        if let Some(prelude) = operator.prelude {
             inputs.resize(operator.inputs, self.absent);
-            let counts = self.emit(count(&mut site.clone())?, &inputs, 1);
-            inputs.extend(counts);
+            let result = self.emit(prelude(&mut site.clone())?, &inputs[operator.inputs - 1..], 1);
+            inputs.extend(result);
         }
         Ok(self.emit((operator.read)(site)?, &inputs, site.outputs.len()))
     }

@@ -1,6 +1,6 @@
-//! `If`, `Loop`, `Scan` and `SequenceMap` as jumps.
+//! `If`, `Loop`, `Scan` and `SequenceMap` as jumps. A `Scan` skips those if its body fits one graph.
 
-use megenginelite_graph::program::{Action, Item, ListOp, Slot};
+use megenginelite_graph::program::{Action, Item, ListOp, ScanBody, Slot};
 use megenginelite_graph::{Constant, DType, Result, Scalar, Tensor, TensorType, Value, ensure, error};
 
 use super::compiler::Compiler;
@@ -92,10 +92,28 @@ impl<'a> Compiler<'a> {
             builder.size_scalar(lengths[0], DType::I64)
         });
         let trips = self.emit(length, sequences, 1)[0];
-        self.collecting_loop([trips, self.absent], initial, collected, &mut |this, state| {
+        let (states, outputs) = (initial.len(), self.slots(initial.len() + collected.len()));
+        let traced = self.slots(1 + outputs.len());
+        let attempt = self.emit_into(Action::Move, &[initial, sequences].concat(), &traced);
+        let to_loop = self.emit_into(Action::JumpUnless(0), &traced[..1], &[]);
+        self.emit_into(Action::Move, &traced[1..], &outputs);
+        let to_end = self.emit_into(Action::Jump(0), &[], &[]);
+        self.land(to_loop, Action::JumpUnless);
+        let results = self.collecting_loop([trips, self.absent], initial, collected, &mut |this, state| {
             let rows = this.emit(rows(), &[&state[..1], sequences].concat(), sequences.len());
-            Ok([&state[1..2], &step(this, &[&state[2..], &rows].concat())?].concat())
-        })
+            let (parameters, start) = ([&state[2..], &rows].concat(), this.program.instructions.len());
+            let results = step(this, &parameters)?;
+            let instructions = this.program.instructions[start..].to_vec();
+            let (action, captured) =
+                ScanBody { instructions, parameters, results: results.clone(), states }.into_action();
+            let attempt = &mut this.program.instructions[attempt];
+            attempt.action = action;
+            attempt.inputs.extend(captured);
+            Ok([&state[1..2], &results].concat())
+        })?;
+        self.emit_into(Action::Move, &results, &outputs);
+        self.land(to_end, Action::Jump);
+        Ok(outputs)
     }
 
     pub fn map_sequence(&mut self, site: &mut Site<'a>, inputs: &[Slot]) -> Result<Vec<Slot>> {

@@ -33,6 +33,8 @@ impl Faults {
             return Ok(());
         };
         let index: i64 = bytemuck::pod_read_unaligned(&place[..8]);
-        Err(shape::index_error(index, None).context(format_args!("node {:?}", plan.info(&plan.stages[stage]).origin)))
+        let size: u32 = bytemuck::pod_read_unaligned(&place[8..12]);
+        Err(shape::index_error(index, size as usize)
+            .context(format_args!("node {:?}", plan.info(&plan.stages[stage]).origin)))
     }
 }

@@ -3,6 +3,8 @@
 use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::Operand;
 
+use super::walk::Walk;
+
 pub(super) struct Arguments {
     halves: Vec<u32>,
     /// The 64-bit words that are pointers, and their slots.
@@ -49,6 +51,11 @@ impl Arguments {
 
     pub fn view<'a>(self, operand: impl Into<Option<&'a Operand>>, strides: &[usize]) -> Self {
         self.pointer(operand).ints(strides).align()
+    }
+
+    /// A view of each operand.
+    pub fn views(self, walk: &Walk) -> Self {
+        walk.operands.iter().zip(&walk.strides).fold(self, |this, (&operand, strides)| this.view(operand, strides))
     }
 
     /// `Divisor` fields, or `Rows`.

@@ -21,6 +21,15 @@ pub(super) fn raw(dtype: DType) -> DType {
     }
 }
 
+/// A number as `scalar` in `numbers.h` reads it, for arithmetic on `dtype`.
+pub(super) fn scalar_word(value: Scalar, dtype: DType) -> u64 {
+    match dtype {
+        DType::F64 => value.to_f64().to_bits(),
+        _ if dtype.is_float() => (value.to_f64() as f32).to_bits().into(),
+        _ => value.to_i128() as u64,
+    }
+}
+
 /// An expression over a [`Walk`] whose first operand is the output and whose others are the inputs.
 pub(super) struct Expression<'a> {
     pub expr: &'a Expr,
@@ -40,10 +49,8 @@ impl<'a> Expression<'a> {
 
     /// Literals are arguments: they often follow the shape, or differ from layer to layer.
     fn literals(&self) -> impl Iterator<Item = u64> {
-        self.expr.terms().iter().filter_map(|(term, dtype)| match (term, dtype) {
-            (Term::Literal(value), DType::F64) => Some(value.to_f64().to_bits()),
-            (Term::Literal(value), _) if dtype.is_float() => Some((value.to_f64() as f32).to_bits().into()),
-            (Term::Literal(value), _) => Some(value.to_i128() as u64),
+        self.expr.terms().iter().filter_map(|(term, dtype)| match term {
+            Term::Literal(value) => Some(scalar_word(*value, *dtype)),
             _ => None,
         })
     }

@@ -18,6 +18,7 @@ mod product;
 mod quantized;
 mod recurrence;
 mod rows;
+mod sampling;
 mod tiling;
 mod walk;
 
@@ -207,7 +208,7 @@ impl<'a> Lowering<'a> {
             Op::Pool(pool) => self.pool(pool, &inputs[0], output)?,
             &Op::Reduce { mode, axis } => self.reduce(mode, axis, step, feed)?,
             &Op::Cumulative { product, axis } => self.cumulative(product, axis, &inputs[0], output),
-            &Op::Argsort { descending } => self.argsort(descending, &inputs[0], output)?,
+            &Op::Argsort { descending, .. } => self.argsort(descending, &inputs[0], output)?,
             &Op::Softmax { log } => self.softmax(log, step),
             Op::Norm(norm) => self.norm(norm, step),
             Op::Attention(attention) => self.attention(attention, step)?,
@@ -215,7 +216,11 @@ impl<'a> Lowering<'a> {
                 Some(blocks) => self.gather_packed(step, &blocks),
                 None => self.gather(axis, step),
             },
+            Op::GatherNd => self.gather_nd(step)?,
             &Op::Scatter(combine) => self.scatter(combine, step)?,
+            &Op::Resample { axis, step: tap_step } => self.resample(axis, tap_step, step),
+            Op::Sample(sample) => self.sample(sample, step)?,
+            Op::RoiAlign(align) => self.roi_align(align, step),
             other => bail!(Internal, "{} reached the GPU back end", other.name()),
         }
         Ok(())

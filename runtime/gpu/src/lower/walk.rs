@@ -4,6 +4,13 @@ use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::shape::{self, Dims};
 
 use super::chunk_of;
+use crate::Result;
+
+/// How many elements a thread takes from the rows, of `length`, of two contiguous operands of one dtype.
+pub(super) fn dense_width(length: usize, [data, output]: [&Operand; 2]) -> usize {
+    let wanted = chunk_of(data.dtype);
+    if [length, data.layout.offset, output.layout.offset].iter().all(|start| start % wanted == 0) { wanted } else { 1 }
+}
 
 pub(super) struct Walk<'a> {
     pub operands: Vec<&'a Operand>,
@@ -20,6 +27,14 @@ impl<'a> Walk<'a> {
         let strides: Vec<_> = operands.iter().map(|operand| &operand.layout.strides[..]).collect();
         let (sizes, strides) = shape::coalesce(&operands[0].layout.shape, &strides);
         Self::new(operands, &sizes, strides)
+    }
+
+    /// [`Self::flat`], for operands that broadcast together.
+    pub fn broadcast(operands: &'a [Operand]) -> Result<Self> {
+        let all = operands.iter().try_fold(Vec::new(), |all, operand| shape::broadcast(&all, &operand.layout.shape))?;
+        let layouts: Vec<_> = operands.iter().map(|operand| operand.layout.broadcast(&all)).collect();
+        let (sizes, strides) = shape::coalesce(&all, &layouts.iter().map(|it| &it.strides[..]).collect::<Vec<_>>());
+        Ok(Self::new(operands.iter().collect(), &sizes, strides))
     }
 
     /// The columns are the last axis.

@@ -157,3 +157,10 @@ impl Maker {
         self.b.push(Op::MatMul(MatMul { epilogue }), &[&[a, b], &more[..]].concat())
     }
 }
+
+/// Ordinary values, and those at which modes and casts have their edges.
+pub(super) fn edge_values(dtype: DType) -> Vec<Scalar> {
+    let (least, greatest) = dtype.range();
+    let ordinary = [0.0, 1.0, -1.0, 2.0, 3.0, -7.0, 9.0, 70.0, 0.5, -0.25, 2.5, -1.5, 0.9375, 1.0 / 1024.0, f64::NAN];
+    ordinary.into_iter().map(Scalar::Float).chain([least, greatest]).map(|value| value.cast(dtype)).collect()
+}

@@ -1,24 +1,25 @@
 //! The checks. Shapes are small and awkward: they leave tiles part filled and rows unaligned.
 
 use megenginelite_graph::DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U32};
-use megenginelite_graph::op::{Attention, Combine, Norm, PoolMode, ReduceMode, Unseen, Window};
+use megenginelite_graph::op::{Attention, Norm, PoolMode, ReduceMode, Unseen, Window};
 use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
 
-use super::cases::{Case, Maker, case, window};
-use super::{decoding, random, recurrent};
+use super::cases::{Case, Maker, case, edge_values, window};
+use super::{decoding, indexing, random, recurrent};
 use crate::Result;
 
 type Build = fn(&mut Maker) -> Result<()>;
 
 pub(super) fn all() -> Result<Vec<Case>> {
-    let families: [(&str, Build, &[DType]); 25] = [
+    let families: [(&str, Build, &[DType]); 26] = [
         ("modes", modes, &DType::ALL),
         ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
         ("layouts", layouts, &[U8, F16, F64]),
         ("reduce", reduce, &[F32, F16, I8]),
         ("cumulative", cumulative, &[F32, F16, I64]),
-        ("argsort", argsort, &[F16, I8]),
-        ("gather and scatter", gather_and_scatter, &[F32, I16]),
+        ("argsort", indexing::argsort, &[F16, I8]),
+        ("gather and scatter", indexing::gather_and_scatter, &[F32, I16]),
+        ("sampling", indexing::sampling, &[F32, F16]),
         ("pool", pool, &[F32, F16, U8]),
         ("softmax and norm", softmax_and_norm, &[F32, F16, BF16, F64]),
         ("depthwise", depthwise, &[F32, F16, I8]),
@@ -50,13 +51,6 @@ pub(super) fn all() -> Result<Vec<Case>> {
     cases.push(Case { allows_tf32: true, ..case("tf32 from", F16, tf32)? });
     cases.push(Case { decodes: true, ..case("decoding step", F16, decoding::step)? });
     Ok(cases)
-}
-
-/// Ordinary values, and those at which modes and casts have their edges.
-fn edge_values(dtype: DType) -> Vec<Scalar> {
-    let (least, greatest) = dtype.range();
-    let ordinary = [0.0, 1.0, -1.0, 2.0, 3.0, -7.0, 9.0, 70.0, 0.5, -0.25, 2.5, -1.5, 0.9375, 1.0 / 1024.0, f64::NAN];
-    ordinary.into_iter().map(Scalar::Float).chain([least, greatest]).map(|value| value.cast(dtype)).collect()
 }
 
 /// Every mode on every pair of edge values. One expression computes them all, and an input picks each row's.
@@ -128,26 +122,6 @@ fn cumulative(m: &mut Maker) -> Result<()> {
     for (product, shape, axis) in [(false, [2, 3, 301], 2), (false, [2, 70, 5], 1), (true, [6, 3, 2], 0)] {
         let x = m.input(&shape)?;
         m.output(format!("{shape:?}"), |m| m.b.push(Op::Cumulative { product, axis }, &[x]))?;
-    }
-    Ok(())
-}
-
-fn argsort(m: &mut Maker) -> Result<()> {
-    let values = edge_values(m.dtype);
-    let (ties, long) = (m.given(m.dtype, &[2, 150], |at| values[at * 7 % values.len()])?, m.input(&[3, 700])?);
-    m.output("ties", |m| m.b.push(Op::Argsort { descending: true }, &[ties]))?;
-    m.output("long rows", |m| m.b.push(Op::Argsort { descending: false }, &[long]))
-}
-
-fn gather_and_scatter(m: &mut Maker) -> Result<()> {
-    let (x, updates) = (m.input(&[7, 7, 8])?, m.input(&[90, 7, 8])?);
-    for (axis, dtype) in [(0, I64), (1, I32), (2, I64)] {
-        let indices = m.given(dtype, &[2, 9], |at| Scalar::Int((at * 5 % 14) as i128 - 7))?;
-        m.output(format!("gather along {axis}"), |m| m.b.push(Op::Gather { axis }, &[x, indices]))?;
-    }
-    let indices = m.given(I32, &[90], |at| Scalar::Int((at * 2 % 5) as i128 - 2))?;
-    for combine in [Combine::Replace, Combine::Add, Combine::Mul, Combine::Min, Combine::Max] {
-        m.output(format!("scatter {combine:?}"), |m| m.b.push(Op::Scatter(combine), &[x, indices, updates]))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod cases;
 mod decoding;
 mod families;
+mod indexing;
 mod random;
 mod recurrent;
 mod tilings;

@@ -17,7 +17,7 @@ mod tables;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-pub use indexing::{Padding, Tap};
+pub use indexing::Padding;
 pub(crate) use known::{Contents, Need};
 use rustc_hash::FxHashMap;
 pub use scan::Trip;
@@ -357,6 +357,11 @@ fn is_heavy(op: &Op, inputs: &[Constant], ty: &TensorType) -> bool {
         Op::MatMul(_) => shape(0)[ty.rank() - 1],
         Op::Attention(_) => shape(1)[1].saturating_mul(shape(1)[3]),
         Op::Pool(pool) => pool.window[0].size.saturating_mul(pool.window[1].size),
+        Op::Resample { .. } => shape(2)[1],
+        Op::Sample(sample) => sample.filter.taps().pow(inputs.len() as u32 - 2),
+        Op::RoiAlign(align) => {
+            shape(0)[1..3].iter().map(|&size| 2 * align.most_points(size)).fold(1, usize::saturating_mul)
+        }
         _ => 0,
     };
     ty.count().saturating_mul(terms) > MOST_FOLDED_TERMS

@@ -37,9 +37,9 @@ impl Builder {
         self.along_last(Op::Softmax { log }, x, axis)
     }
 
-    /// The i64 positions that sort `axis`. Equal elements keep their order.
-    pub fn argsort(&mut self, x: Value, axis: usize, descending: bool) -> Result<Value> {
-        self.along_last(Op::Argsort { descending }, x, axis)
+    /// The first `count` of the i64 positions that sort `axis`. Equal elements keep their order.
+    pub fn argsort(&mut self, x: Value, axis: usize, descending: bool, count: Size) -> Result<Value> {
+        self.along_last(Op::Argsort { descending, count }, x, axis)
     }
 
     fn along_last(&mut self, op: GraphOp, x: Value, axis: usize) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! Makes [`Table`]s, and does a model's shape arithmetic on sizes while it is traced.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::op::{Combine, GraphOp, ReduceMode};
@@ -38,6 +39,18 @@ impl Builder {
     ) -> Result<Value> {
         let rule = move |at, values: &[i64]| element(at, std::array::from_fn(|position| values[position]));
         self.add_table(Table::of_rule(GraphType::of(dtype, size::list(shape))?, parameters.into(), Arc::new(rule)))
+    }
+
+    /// [`Self::table`] for a matrix, whose rows `fill` writes whole.
+    pub fn table_of_rows<const N: usize>(
+        &mut self,
+        dtype: DType,
+        shape: [Size; 2],
+        parameters: [Size; N],
+        fill: impl Fn(usize, [i64; N], &mut [f64]) + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let rule = move |row, values: &[i64], out: &mut [f64]| fill(row, std::array::from_fn(|at| values[at]), out);
+        self.add_table(Table::of_rows(GraphType::of(dtype, shape)?, parameters.into(), Arc::new(rule)))
     }
 
     /// `start, start + step, ...`, `count` of them, cast to `dtype`.
@@ -127,19 +140,20 @@ impl Elements {
         let sizes = match &op {
             Op::Map(expr) => Some(map(expr, inputs, ty.shape())?),
             &Op::Reduce { mode, .. } if ty.count() == 1 => reduce(mode, &inputs[0].sizes, ty.dtype()),
-            Op::Gather { .. } | Op::Scatter(Combine::Replace) => rearrange(&op, inputs, Some(1))?,
-            _ if op.is_view() || matches!(op, Op::Concat { .. }) => rearrange(&op, inputs, None)?,
+            Op::Gather { .. } | Op::GatherNd => rearrange(&op, inputs, 1..inputs.len())?,
+            Op::Scatter(Combine::Replace) => rearrange(&op, inputs, 1..inputs.len() - 1)?,
+            _ if op.is_view() || matches!(op, Op::Concat { .. }) => rearrange(&op, inputs, 0..0)?,
             _ => None,
         };
         Ok(sizes.map(|sizes| Self { ty, sizes }))
     }
 }
 
-/// Finds where each element goes by letting the reference move their numbers. The input `indices` stays as it is.
-fn rearrange(op: &Op, inputs: &[Elements], indices: Option<usize>) -> Result<Option<Vec<Size>>> {
+/// Finds where each element goes by letting the reference move their numbers. The inputs `indices` stay as they are.
+fn rearrange(op: &Op, inputs: &[Elements], indices: Range<usize>) -> Result<Option<Vec<Size>>> {
     let (mut sizes, mut numbered) = (Vec::<Size>::new(), Vec::new());
     for (position, input) in inputs.iter().enumerate() {
-        if Some(position) != indices {
+        if !indices.contains(&position) {
             numbered.push(Tensor::from_fn(input.ty.with_dtype(DType::I64), |at| ((sizes.len() + at) as u64).into())?);
             sizes.extend(&input.sizes);
         } else if input.sizes.iter().all(|index| index.fixed().is_some()) {

@@ -77,6 +77,7 @@ fn narrow_as(graph: &Graph, half: DType, signature: &Signature, facts: &[Facts])
                 convert(&mut (1..3), false)?;
             }
             Op::Concat { .. } => convert(&mut (0..old.len()), any_narrowed && !stays_wide)?,
+            Op::Resample { .. } | Op::Sample(_) | Op::RoiAlign(_) => convert(&mut (1..old.len()), false)?,
             Op::Scatter(_) | Op::Cumulative { .. } | Op::Softmax { .. } => convert(&mut (0..old.len()), false)?,
             Op::Reduce { mode: ReduceMode::Sum | ReduceMode::Product, .. } => convert(&mut (0..1), false)?,
             _ => {}
@@ -167,6 +168,8 @@ fn facts(graph: &Graph, given: &[Facts]) -> Vec<Facts> {
             Op::Softmax { log: false } => Risk::None,
             Op::Norm(_) => inputs[1].risk.max(inputs[2].risk),
             Op::Attention(_) => inputs[2].risk,
+            Op::Sample(sample) if sample.border.fill().to_f64().abs() > HUGE => Risk::Overflow,
+            Op::Resample { .. } | Op::Sample(_) | Op::RoiAlign(_) => inputs[0].risk,
             Op::Reduce { mode: ReduceMode::Sum | ReduceMode::Product, .. } | Op::Cumulative { .. } => {
                 inherited.max(Risk::Some)
             }
@@ -214,7 +217,7 @@ fn risk_of(expr: &Expr, input: impl Fn(usize) -> (Risk, bool)) -> Risk {
     risks[risks.len() - 1]
 }
 
-/// The values that the caller or a softmax reads, as they are or rearranged.
+/// The values that the caller or a softmax reads, and those that say where to sample, as they are or rearranged.
 fn wanted_wide(graph: &Graph, signature: &Signature) -> Vec<bool> {
     let mut wanted = vec![false; graph.nodes().len()];
     graph
@@ -226,6 +229,9 @@ fn wanted_wide(graph: &Graph, signature: &Signature) -> Vec<bool> {
         let rearranges = matches!(node.op, Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Concat { .. });
         if matches!(node.op, Op::Softmax { .. }) || (rearranges && wanted[value.index()]) {
             node.inputs.iter().for_each(|input| wanted[input.index()] = true);
+        }
+        if matches!(node.op, Op::Resample { .. } | Op::Sample(_) | Op::RoiAlign(_)) {
+            node.inputs[1..].iter().for_each(|input| wanted[input.index()] = true);
         }
     }
     wanted

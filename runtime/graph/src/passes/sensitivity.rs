@@ -2,7 +2,7 @@
 //! make them to methods that add up just what the model says.
 
 use super::rewrite::rewrite;
-use crate::op::{Conv, ReduceMode};
+use crate::op::{Conv, Filter, ReduceMode};
 use crate::{Graph, Mode, Node, Op, Result, Value};
 
 /// Ordered by how far back it reaches.
@@ -53,6 +53,7 @@ pub(super) fn sensitivities(graph: &Graph) -> Vec<Sensitivity> {
             (Op::Argsort { .. } | Op::Reduce { mode: ReduceMode::ArgMax | ReduceMode::ArgMin, .. }, _) => {
                 Sensitivity::Decisive
             }
+            (Op::Sample(sample), _) if position > 0 && sample.filter == Filter::Nearest => Sensitivity::Decisive,
             // These make the divisors of activations and of norms, which are far from 0.
             (_, Some(Mode::Exp)) | (Op::Reduce { .. }, _) => decisive_only,
             (Op::Conv(_) | Op::MatMul(_) | Op::Norm(_) | Op::Attention(_) | Op::Softmax { .. } | Op::Scan(_), _) => {

@@ -32,6 +32,7 @@ pub(super) fn sink(graph: &Graph) -> Result<Graph> {
             Op::Reduce { mode, axis } => (Op::Reduce { mode, axis: order[axis] }, 1),
             Op::Cumulative { product, axis } => (Op::Cumulative { product, axis: order[axis] }, 1),
             Op::Gather { axis } => (Op::Gather { axis: order[axis] }, 1),
+            Op::Resample { axis, step } => (Op::Resample { axis: order[axis], step }, 1),
             _ => return Ok(None),
         };
         let mut inputs = inputs;

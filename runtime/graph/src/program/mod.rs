@@ -9,6 +9,7 @@ mod item;
 mod list;
 mod machine;
 mod metadata;
+mod scan;
 mod segments;
 mod trace;
 
@@ -21,6 +22,7 @@ pub use held::{Held, Resident};
 pub use item::{Arguments, Item, Outputs};
 pub use list::ListOp;
 pub use metadata::Metadata;
+pub use scan::ScanBody;
 pub use segments::Rehearsal;
 
 use crate::{Builder, Constant, DType, Error, GraphType, Result, Tensor, TensorType, Value, ensure};

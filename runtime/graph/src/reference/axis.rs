@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::layout::positions;
+use super::layout::flat_positions;
 use super::number::{Number, narrow, read, widen, zeros};
 use crate::op::{Combine, ReduceMode};
 use crate::{Mode, Result, Tensor, TensorType, shape};
@@ -51,23 +51,25 @@ pub(super) fn argsort<N: Number>(descending: bool, data: &Tensor, ty: TensorType
     let width = data.shape()[data.shape().len() - 1];
     let values = widen::<N>(data)?;
     let compare = |a: N, b: N| -> Ordering { a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan())) };
+    let (count, mut order) = (ty.shape()[ty.rank() - 1], zeros::<i64>(width)?);
     Tensor::build(ty, |output: &mut [i64]| {
-        for (order, row) in output.chunks_mut(width).zip(values.chunks(width)) {
+        for (firsts, row) in output.chunks_mut(count).zip(values.chunks(width)) {
             order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
             order.sort_by(|&a, &b| {
                 let ordering = compare(row[a as usize], row[b as usize]);
                 if descending { ordering.reverse() } else { ordering }
             });
+            firsts.copy_from_slice(&order[..count]);
         }
         Ok(())
     })
 }
 
 pub(super) fn scatter<N: Number>(combine: Combine, inputs: &[Tensor]) -> Result<Tensor> {
-    let data = &inputs[0];
-    let [_, size, inner] = shape::around(data.shape(), 0);
-    let (mut values, updates) = (widen::<N>(data)?, widen::<N>(&inputs[2])?);
-    for (position, row) in positions(&inputs[1], size)?.into_iter().zip(updates.chunks(inner)) {
+    let (data, indices) = (&inputs[0], &inputs[1..inputs.len() - 1]);
+    let inner = data.shape()[indices.len()..].iter().product();
+    let (mut values, updates) = (widen::<N>(data)?, widen::<N>(&inputs[inputs.len() - 1])?);
+    for (position, row) in flat_positions(indices, data.shape())?.into_iter().zip(updates.chunks(inner)) {
         for (value, &update) in values[position * inner..].iter_mut().zip(row) {
             *value = match combine {
                 Combine::Replace => update,

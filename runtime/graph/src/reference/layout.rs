@@ -1,5 +1,6 @@
 //! Operators that only move elements.
 
+use super::number::zeros;
 use crate::schedule::Layout;
 use crate::{Op, Result, Tensor, TensorType, error, shape};
 
@@ -62,19 +63,54 @@ pub(super) fn concat(axis: usize, parts: &[Tensor], ty: TensorType) -> Result<Te
 
 /// The indices, counted from the front of an axis of `size` elements.
 pub(super) fn positions(indices: &Tensor, size: usize) -> Result<Vec<usize>> {
-    let wrap = |index| shape::wrap_index(index, size).ok_or_else(|| shape::index_error(index, Some(size)));
+    let wrap = |index| shape::wrap_index(index, size).ok_or_else(|| shape::index_error(index, size));
     indices.to_vec::<i64>()?.into_iter().map(wrap).collect()
+}
+
+/// Row-major positions in the first axes of `sizes`, from indices for each that broadcast together.
+pub(super) fn flat_positions(indices: &[Tensor], sizes: &[usize]) -> Result<Vec<usize>> {
+    let points = indices.iter().try_fold(Vec::new(), |points, index| shape::broadcast(&points, index.shape()))?;
+    let mut flat = zeros::<usize>(points.iter().product())?;
+    for (index, &size) in indices.iter().zip(sizes) {
+        let along = positions(&broadcast(index, &points)?, size)?;
+        flat.iter_mut().zip(along).for_each(|(flat, along)| *flat = *flat * size + along);
+    }
+    Ok(flat)
+}
+
+pub(super) fn broadcast(data: &Tensor, sizes: &[usize]) -> Result<Tensor> {
+    super::evaluate(&Op::Broadcast(sizes.to_vec()), std::slice::from_ref(data))
 }
 
 pub(super) fn gather(axis: usize, data: &Tensor, indices: &Tensor, ty: TensorType) -> Result<Tensor> {
     let [_, size, inner] = shape::around(data.shape(), axis);
-    let (positions, len) = (positions(indices, size)?, inner * ty.dtype().size());
+    pick(data, [size, inner], &positions(indices, size)?, ty)
+}
+
+pub(super) fn gather_nd(data: &Tensor, indices: &[Tensor], ty: TensorType) -> Result<Tensor> {
+    let (addressed, row) = data.shape().split_at(indices.len());
+    pick(data, [addressed, row].map(|sizes| sizes.iter().product()), &flat_positions(indices, addressed)?, ty)
+}
+
+/// The rows at `positions` in each block of `size` rows with `inner` elements.
+fn pick(data: &Tensor, [size, inner]: [usize; 2], positions: &[usize], ty: TensorType) -> Result<Tensor> {
+    let len = inner * ty.dtype().size();
     Tensor::build(ty, |output: &mut [u8]| {
         for (output, source) in output.chunks_mut(positions.len() * len).zip(data.bytes().chunks(size * len)) {
-            for (row, position) in output.chunks_mut(len).zip(&positions) {
-                row.copy_from_slice(&source[position * len..][..len]);
+            match len {
+                4 => copy_rows(source, positions, output, 4),
+                8 => copy_rows(source, positions, output, 8),
+                _ => copy_rows(source, positions, output, len),
             }
         }
         Ok(())
     })
+}
+
+/// A constant `len` spares a call for each row.
+#[inline(always)]
+fn copy_rows(source: &[u8], positions: &[usize], output: &mut [u8], len: usize) {
+    for (row, position) in output.chunks_exact_mut(len).zip(positions) {
+        row.copy_from_slice(&source[position * len..][..len]);
+    }
 }

@@ -10,6 +10,7 @@ mod modes;
 mod number;
 mod products;
 mod rows;
+mod sampling;
 
 pub use graph::{run, run_graph};
 pub use modes::{apply_float, apply_integer};
@@ -37,13 +38,17 @@ pub fn evaluate(op: &Op, inputs: &[Tensor]) -> Result<Tensor> {
         &Op::Cumulative { product, axis } => {
             with_number!(ty.dtype(), N => axis::cumulative::<N>(product, axis, &inputs[0]))
         }
-        &Op::Argsort { descending } => {
+        &Op::Argsort { descending, .. } => {
             with_number!(inputs[0].dtype(), N => axis::argsort::<N>(descending, &inputs[0], ty))
         }
         &Op::Softmax { log } => rows::softmax(log, &inputs[0]),
         Op::Norm(norm) => rows::norm(norm, inputs),
         Op::Attention(attention) => rows::attention(attention, inputs, ty),
         &Op::Gather { axis } => layout::gather(axis, &inputs[0], &inputs[1], ty),
+        Op::GatherNd => layout::gather_nd(&inputs[0], &inputs[1..], ty),
+        &Op::Resample { axis, step } => with_number!(ty.dtype(), N => sampling::resample::<N>(axis, step, inputs, ty)),
+        Op::Sample(sample) => with_number!(ty.dtype(), N => sampling::sample::<N>(sample, inputs, ty)),
+        Op::RoiAlign(align) => sampling::roi_align(align, inputs, ty),
         &Op::Scatter(combine) => with_number!(ty.dtype(), N => axis::scatter::<N>(combine, inputs)),
         Op::Reshape(shape) => inputs[0].reshape(shape),
         Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => layout::view(op, &inputs[0], ty),

@@ -146,5 +146,8 @@ fn sliding_window(node: &mut Node) -> Result<Action> {
 
 fn sliding_window_transpose(node: &mut Node) -> Result<Action> {
     let (sizes, windows) = (node.sizes::<2>(0)?, sliding_windows(node)?);
-    Ok(Action::lower(move |builder, inputs| fold(builder, inputs.get(0)?, &windows, &sizes.map(Size::from))))
+    Ok(Action::lower(move |builder, inputs| {
+        let patches = builder.transpose(inputs.get(0)?, &[0, 1, 4, 5, 2, 3])?;
+        fold(builder, patches, &windows, &sizes.map(Size::from))
+    }))
 }

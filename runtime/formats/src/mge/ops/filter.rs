@@ -3,13 +3,13 @@
 use std::f64::consts::PI;
 
 use megenginelite_graph::builder::Padding;
+use megenginelite_graph::op::Border;
 use megenginelite_graph::op::{PoolMode, ReduceMode, Window};
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
 
 use super::warp::BORDERS;
 use crate::lower::formula::formula;
-use crate::lower::sample::Border;
 use crate::mge::dtype::Kind;
 use crate::mge::layout::{Format, rearrange};
 use crate::mge::node::{Node, window};

@@ -119,11 +119,16 @@ fn cumsum(node: &mut Node) -> Result<Action> {
 /// ties included.
 fn ranked(builder: &mut Builder, x: Value, descending: bool, first: Size, count: Size) -> Result<[Value; 2]> {
     let [_, size] = builder.dims(x)?;
-    let order = builder.argsort(x, 1, false)?;
-    let order = match descending {
-        true => builder.slice(order, 1, size.saturating_sub(first + 1), -1, count)?,
-        false => builder.narrow(order, 1, first, count)?,
+    let end = first + count;
+    let order = if descending {
+        // Of equal elements, the last comes first.
+        let flipped = builder.flip(x, 1)?;
+        let (order, last) = (builder.argsort(flipped, 1, true, end)?, builder.size_scalar(size - 1, DType::I64)?);
+        builder.sub(last, order)?
+    } else {
+        builder.argsort(x, 1, false, end)?
     };
+    let order = builder.narrow(order, 1, first, count)?;
     Ok([builder.gather_elements(x, order, 1)?, builder.cast(order, DType::I32)?])
 }
 

@@ -1,6 +1,6 @@
 //! Operators on regions of interest, each a row `picture, x0, y0, x1, y1`, and on detected boxes.
 
-use megenginelite_graph::op::ReduceMode;
+use megenginelite_graph::op::{Border, ReduceMode};
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{
     Builder, DType, Limits, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure, sizes,
@@ -10,7 +10,7 @@ use super::conv::in_groups;
 use super::{known_sizes, to_count};
 use crate::lower::formula::{formula, formulas};
 use crate::lower::region::{RoiAlign, roi_pool, sample_bins, suppress};
-use crate::lower::sample::{Border, positions};
+use crate::lower::sample::positions;
 use crate::lower::types::certain;
 use crate::mge::layout::{Format, rearrange};
 use crate::mge::node::Node;
@@ -46,7 +46,7 @@ fn align(node: &mut Node) -> Result<Action> {
         let (x, [picture, boxes]) = (inputs.get(0)?, split_regions(builder, inputs.get(1)?)?);
         builder.check_size(DType::F32, &sizes![builder.size(boxes, 0)?, bins[0], bins[1], samples[0], samples[1]])?;
         let points = grid.points(builder, boxes)?;
-        let values = sample_bins(builder, x, picture, points, Border::Constant(0.0))?;
+        let values = sample_bins(builder, x, picture, points, Border::ZEROS)?;
         let (pooled, best) = (builder.reduce(mode, values, &[3])?, builder.reduce(ReduceMode::ArgMax, values, &[3])?);
         Ok([bins_as_planes(builder, pooled, builder.dtype(x))?, bins_as_planes(builder, best, DType::I32)?])
     }))

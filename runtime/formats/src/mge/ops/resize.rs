@@ -1,11 +1,12 @@
 //! Resizing of pictures and volumes.
 
+use megenginelite_graph::op::Filter;
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure};
 
 use super::known_sizes;
 use crate::lower::formula::formula;
-use crate::lower::sample::{Kernel, positions, sample_axis, whole_factor};
+use crate::lower::sample::{Taps, positions, resample, whole_factor};
 use crate::mge::layout::{Format, NCHW, NHWC};
 use crate::mge::node::Node;
 use crate::mge::quantize::round_to;
@@ -15,8 +16,8 @@ pub(super) const OPERATORS: &[Spec] =
     &[op("ResizeV2", 40, (2, 2), resize).quantized(), op("Resize3D", 96, (2, 2), resize_3d)];
 
 /// The schema's interpolation modes. `None` is AREA.
-pub(super) const KERNELS: [Option<Kernel>; 5] =
-    [Some(Kernel::Nearest), Some(Kernel::Linear), None, Some(Kernel::Cubic), Some(Kernel::Lanczos)];
+pub(super) const FILTERS: [Option<Filter>; 5] =
+    [Some(Filter::Nearest), Some(Filter::Linear), None, Some(Filter::Cubic), Some(Filter::Lanczos)];
 
 /// Reads `axis` at `count` coordinates. `at` is given an output position, and the input's and the output's size.
 fn interpolate(
@@ -24,13 +25,14 @@ fn interpolate(
     x: Value,
     axis: usize,
     count: Size,
-    kernel: Kernel,
-    at: impl Fn(f32, [i64; 2]) -> f32 + Send + Sync + 'static,
+    filter: Filter,
+    at: impl Fn(f32, [i64; 2]) -> f32 + Clone + Send + Sync + 'static,
 ) -> Result<Value> {
     let sizes = [builder.size(x, axis)?, count];
-    let coordinates =
-        builder.table(DType::F32, &[count], sizes, move |position, sizes| at(position as f32, sizes).into())?;
-    sample_axis(builder, x, axis, coordinates, kernel)
+    let taps = Taps { count, taps: filter.taps(), step: Size::ONE };
+    resample(builder, x, axis, taps, sizes, move |position, sizes, weights| {
+        filter.weigh(at(position as f32, sizes).into(), weights.unwrap_or(&mut [0.0; Filter::MOST_TAPS]))
+    })
 }
 
 /// Integers are interpolated as floats.
@@ -65,36 +67,36 @@ fn nearest(builder: &mut Builder, x: Value, axis: usize, count: Size, like_openc
 }
 
 fn resize(node: &mut Node) -> Result<Action> {
-    let (kernel, format) = (node.choice("interpolation", &KERNELS, 1)?, Format::read(node, Format::NHWC)?);
+    let (filter, format) = (node.choice("interpolation", &FILTERS, 1)?, Format::read(node, Format::NHWC)?);
     Ok(Action::lower(move |builder, inputs| {
         let x = format.data.unpack(builder, inputs.get(0)?)?;
         let ([_, channels, sizes @ ..], output) = (builder.dims::<4>(x)?, known_sizes::<2>(builder, inputs.get(1)?)?);
-        // Grey and colour pictures with channels last follow OpenCV. Elsewhere MegEngine has fewer kernels, and takes
+        // Grey and colour pictures with channels last follow OpenCV. Elsewhere MegEngine has fewer filters, and takes
         // the linear one for those it lacks.
         let like_opencv = format.data == NHWC && (channels == 1 || channels == 3);
-        let kernel = match kernel {
-            Some(Kernel::Nearest) => kernel,
-            Some(Kernel::Cubic) if format.data == NCHW => kernel,
-            _ if like_opencv => kernel,
-            _ => Some(Kernel::Linear),
+        let filter = match filter {
+            Some(Filter::Nearest) => filter,
+            Some(Filter::Cubic) if format.data == NCHW => filter,
+            _ if like_opencv => filter,
+            _ => Some(Filter::Linear),
         };
-        // For any other kernel than AREA this only chooses the order of the axes.
-        let shrinks = (0..2).all(|axis| match kernel {
+        // For any other filter than AREA this only chooses the order of the axes.
+        let shrinks = (0..2).all(|axis| match filter {
             None => output[axis] <= sizes[axis],
             Some(_) => output[axis].present() <= sizes[axis].present(),
         });
-        let mut y = if kernel == Some(Kernel::Nearest) { x } else { as_float(builder, x)? };
+        let mut y = if filter == Some(Filter::Nearest) { x } else { as_float(builder, x)? };
         // Whole rows are the cheaper to blend, so that is done where the image is the larger.
-        for axis in if shrinks || kernel == Some(Kernel::Nearest) { [2, 3] } else { [3, 2] } {
+        for axis in if shrinks || filter == Some(Filter::Nearest) { [2, 3] } else { [3, 2] } {
             let count = output[axis - 2];
-            y = match kernel {
+            y = match filter {
                 _ if sizes[axis - 2] == count => y,
-                Some(Kernel::Nearest) => nearest(builder, y, axis, count, like_opencv)?,
-                Some(kernel) => interpolate(builder, y, axis, count, kernel, |position, sizes| {
+                Some(Filter::Nearest) => nearest(builder, y, axis, count, like_opencv)?,
+                Some(filter) => interpolate(builder, y, axis, count, filter, |position, sizes| {
                     (position + 0.5) / scale(sizes) - 0.5
                 })?,
                 None if shrinks => average_areas(builder, y, axis, count)?,
-                None => interpolate(builder, y, axis, count, Kernel::Linear, |position, sizes| {
+                None => interpolate(builder, y, axis, count, Filter::Linear, |position, sizes| {
                     let pixel = opencv_pixel(position as i64, sizes) as f64;
                     (pixel + (f64::from(position) + 1.0 - (pixel + 1.0) * opencv_scale(sizes)).max(0.0).fract()) as f32
                 })?,
@@ -128,7 +130,7 @@ fn resize_3d(node: &mut Node) -> Result<Action> {
         builder.dims::<5>(x)?;
         let mut y = as_float(builder, x)?;
         for (axis, count) in (first_axis..).zip(known_sizes::<3>(builder, inputs.get(1)?)?) {
-            y = interpolate(builder, y, axis, count, Kernel::Linear, move |position, sizes| {
+            y = interpolate(builder, y, axis, count, Filter::Linear, move |position, sizes| {
                 let [size, outputs] = sizes.map(|size| size as f32);
                 match aligns_corners {
                     true if outputs > 1.0 => (size - 1.0) / (outputs - 1.0) * position,

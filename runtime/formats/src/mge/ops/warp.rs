@@ -1,12 +1,13 @@
 //! Pictures read at coordinates that a matrix or a map gives.
 
+use megenginelite_graph::op::{Border, Filter};
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, error, sizes};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure, error, sizes};
 
 use super::known_sizes;
-use super::resize::KERNELS;
+use super::resize::FILTERS;
 use crate::lower::formula::{formula, formulas};
-use crate::lower::sample::{Border, Kernel, positions, sample};
+use crate::lower::sample::{positions, sample};
 use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::layout::{Format, NHWC};
 use crate::mge::node::Node;
@@ -20,15 +21,14 @@ pub(super) const OPERATORS: &[Spec] = &[
 ];
 
 /// The schema's border modes that MegEngine implements.
-pub(super) const BORDERS: [Border; 5] =
-    [Border::Edge, Border::Symmetric, Border::Reflect, Border::Wrap, Border::Constant(0.0)];
+pub(super) const BORDERS: [Border; 5] = [Border::Edge, Border::Symmetric, Border::Reflect, Border::Wrap, Border::ZEROS];
 
 /// OpenCV rounds coordinates to this many steps in a pixel.
 const STEPS: f64 = 32.0;
 
 #[derive(Clone, Copy)]
 struct Warp {
-    kernel: Kernel,
+    filter: Filter,
     border: Border,
     format: Format,
 }
@@ -36,13 +36,13 @@ struct Warp {
 impl Warp {
     /// The fill value comes after the format, or else before it.
     fn read(node: &mut Node, default_format: u32, fill_is_last: bool) -> Result<Self> {
-        let kernel =
-            node.choice("interpolation", &KERNELS, 1)?.ok_or_else(|| error!(Unsupported, "area interpolation"))?;
+        let filter =
+            node.choice("interpolation", &FILTERS, 1)?.ok_or_else(|| error!(Unsupported, "area interpolation"))?;
         let border = node.choice("border mode", &BORDERS, 0)?;
         let early_fill = if fill_is_last { None } else { Some(node.float(0.0)?) };
         let format = Format::read(node, default_format)?;
         let fill = early_fill.map_or_else(|| node.float(0.0), Ok)?;
-        Ok(Self { kernel, border: if border == BORDERS[4] { Border::Constant(fill) } else { border }, format })
+        Ok(Self { filter, border: if border == BORDERS[4] { Border::Constant(fill.into()) } else { border }, format })
     }
 
     /// The pictures with channels last.
@@ -72,12 +72,10 @@ impl Warp {
         let picture = picture.map_or_else(|| builder.iota(DType::I32, count), Ok)?;
         let picture = builder.along_axis(picture, 0, 3)?;
         let border = match self.border {
-            Border::Constant(fill) if casts_fill => {
-                Border::Constant(Scalar::Float(fill).cast(builder.dtype(pictures)).to_f64())
-            }
+            Border::Constant(fill) if casts_fill => Border::Constant(fill.cast(builder.dtype(pictures))),
             border => border,
         };
-        let values = sample(builder, pictures, picture, &at, self.kernel, border)?;
+        let values = sample(builder, pictures, picture, &at, self.filter, border)?;
         builder.move_axis(values, 3, 1)
     }
 
@@ -126,7 +124,7 @@ fn perspective(node: &mut Node) -> Result<Action> {
 
         let rows = matrix_rows::<3>(builder, matrices, size, if like_opencv { DType::F64 } else { DType::F32 })?;
         let projective = [apply_row(builder, rows[0])?, apply_row(builder, rows[1])?, apply_row(builder, rows[2])?];
-        let steps = if warp.kernel == Kernel::Nearest { 1.0 } else { STEPS };
+        let steps = if warp.filter == Filter::Nearest { 1.0 } else { STEPS };
         let at = formulas(builder, projective, |[x, y, w]| {
             [y, x].map(|along| match like_opencv {
                 true => w.eq(0.0).select(0.0, (along * (steps / w)).unary(Mode::RoundEven) / steps).cast(DType::F32),
@@ -160,7 +158,7 @@ fn affine(node: &mut Node) -> Result<Action> {
         let like_opencv = warp.like_opencv(builder, pictures) && source.is_none();
         let [column, row] =
             matrix_rows::<2>(builder, matrices, size, if like_opencv { DType::F64 } else { DType::F32 })?;
-        let steps = if warp.kernel == Kernel::Nearest { 1.0 } else { STEPS };
+        let steps = if warp.filter == Filter::Nearest { 1.0 } else { STEPS };
         let mut coordinate = |row: [Value; 5]| {
             if !like_opencv {
                 return apply_row(builder, row);

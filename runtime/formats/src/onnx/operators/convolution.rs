@@ -116,8 +116,6 @@ fn columns_to_image(site: &mut Site) -> Result<Action> {
             .collect::<Result<Vec<_>>>()?;
         let channels = kernel.iter().fold(depth, |rest, &size| rest / size);
         let patches = builder.reshape(x, &[&[batch, channels], &kernel[..], &counts].concat())?;
-        let patches =
-            kernel.iter().try_fold(patches, |patches, _| builder.move_axis(patches, 2, builder.rank(patches) - 1))?;
         fold(builder, patches, &windows, &sizes)
     }))
 }

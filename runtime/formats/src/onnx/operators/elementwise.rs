@@ -1,7 +1,7 @@
 //! Arithmetic, logic, casts and activations.
 
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Tensor, Value, bail, ensure, shape};
+use megenginelite_graph::{Builder, DType, Mode, Result, Value, bail, ensure, shape};
 
 use super::small_floats::round_to;
 use super::{MANY, Operator, host, op};
@@ -298,10 +298,6 @@ fn cast_like(site: &mut Site) -> Result<Action> {
 
 fn bit_cast(site: &mut Site) -> Result<Action> {
     let to = site.required("to", Site::dtype)?;
-    let action = Action::host(move |args| {
-        let x = args.get(0)?;
-        ensure!(x.dtype().size() == to.size(), InvalidModel, "{} and {to} differ in width", x.dtype());
-        Tensor::from_bytes(x.ty().with_dtype(to), x.bytes())
-    });
+    let action = Action::host(move |args| args.get(0)?.reinterpret(to));
     Ok(action.with_types(like_input(Some(to))))
 }

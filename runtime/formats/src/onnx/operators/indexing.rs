@@ -137,17 +137,16 @@ pub fn write_cache(
     circular: bool,
 ) -> Result<Value> {
     ensure!(axis > 0, InvalidModel, "the sequence axis cannot be the batch axis");
-    let (capacity, steps) =
-        (builder.size(cache, axis)?, positions(builder, DType::I64, builder.size(update, axis)?, 1, 2)?);
-    let starts = builder.along_axis(starts, 0, 2)?;
+    let (capacity, rank) = (builder.size(cache, axis)?, axis + 1);
+    let steps = positions(builder, DType::I64, builder.size(update, axis)?, axis, rank)?;
+    let starts = builder.along_axis(starts, 0, rank)?;
     let places = formula(builder, [starts, steps], |[start, step]| {
         let place = start.cast(DType::I64) + step;
         if circular { place.binary(Mode::Mod, capacity) } else { place.lt(0.0).select(capacity, place) }
     })?;
-    let entries = positions(builder, DType::I64, builder.size(cache, 0)?, 0, 2)?;
-    let (cache, update) = (builder.move_axis(cache, axis, 1)?, builder.move_axis(update, axis, 1)?);
-    let written = builder.scatter_nd(cache, &[entries, places], update, Combine::Replace)?;
-    builder.move_axis(written, 1, axis)
+    let before = (0..axis).map(|outer| positions(builder, DType::I64, builder.size(cache, outer)?, outer, rank));
+    let indices = [before.collect::<Result<_>>()?, vec![places]].concat();
+    builder.scatter_nd(cache, &indices, update, Combine::Replace)
 }
 
 fn tensor_scatter(site: &mut Site) -> Result<Action> {

@@ -47,16 +47,16 @@ pub struct Operator {
     /// The most inputs that the lowering looks at. A node with more is refused.
     pub inputs: usize,
     pub read: Read,
-    /// Whether it is a host function rather than a lowering.
+    /// Whether it is a host function rather than a lowering, or has one as its prelude.
     pub on_host: bool,
-    /// An instruction before it, whose result it takes after its own inputs. A count that one instruction makes of data
-    /// is an open size to the next; within one, the plan would be tied to that data.
-    pub count: Option<Read>,
+    /// An instruction on its last input, whose result it takes after that.
+    pub prelude: Option<Read>,
 }
 
 impl Operator {
-    const fn counting(self, count: Read) -> Self {
-        Self { count: Some(count), ..self }
+    /// Lets a host function look at only one input, so that the others stay on their device.
+    const fn after_host(self, prelude: Read) -> Self {
+        Self { prelude: Some(prelude), on_host: true, ..self }
     }
 }
 
@@ -64,11 +64,11 @@ impl Operator {
 const MANY: usize = usize::MAX;
 
 const fn op(name: &'static str, inputs: usize, read: Read) -> Operator {
-    Operator { name, inputs, read, on_host: false, count: None }
+    Operator { name, inputs, read, on_host: false, prelude: None }
 }
 
 const fn host(name: &'static str, inputs: usize, read: Read) -> Operator {
-    Operator { name, inputs, read, on_host: true, count: None }
+    Operator { name, inputs, read, on_host: true, prelude: None }
 }
 
 const STANDARD: &[&[Operator]] = &[

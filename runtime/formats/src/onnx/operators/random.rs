@@ -32,15 +32,19 @@ impl Generator {
         Ok(Self { seed, counter: AtomicU64::new(0) })
     }
 
-    /// From 0 up to, but not including, 1.
-    fn next(&self) -> f64 {
-        let count = self.counter.fetch_add(1, Ordering::Relaxed);
-        (xxh3_64_with_seed(&count.to_le_bytes(), self.seed) >> 11) as f64 / (1_u64 << 53) as f64
+    /// Takes the next `count` numbers for one run. Each is from 0 up to, but not including, 1.
+    fn take(&self, count: usize) -> impl Fn(usize) -> f64 {
+        let (first, seed) = (self.counter.fetch_add(count as u64, Ordering::Relaxed), self.seed);
+        move |at| {
+            let bits = xxh3_64_with_seed(&first.wrapping_add(at as u64).to_le_bytes(), seed);
+            (bits >> 11) as i64 as f64 / (1_u64 << 53) as f64
+        }
     }
 }
 
-/// Fills a tensor like the input, or of the stated shape if there is no input.
-fn fill(site: &mut Site, draw: impl Fn(&Generator) -> f64 + Send + Sync + 'static) -> Result<Action> {
+/// Fills a tensor like the input, or of the stated shape if there is no input. `shape` turns uniform numbers into its
+/// elements, two at a time.
+fn fill(site: &mut Site, shape: impl Fn([f64; 2]) -> [f64; 2] + Send + Sync + 'static) -> Result<Action> {
     let (generator, dtype, limits) = (Generator::read(site)?, site.dtype("dtype")?, site.limits());
     let sizes = if site.has_input(0) { Vec::new() } else { site.required("shape", Site::ints)? };
     limits.check_rank(sizes.len())?;
@@ -50,7 +54,13 @@ fn fill(site: &mut Site, draw: impl Fn(&Generator) -> f64 + Send + Sync + 'stati
         let like = args.optional(0)?.map_or_else(|| stated.clone(), |like| like.ty().clone());
         let ty = like.with_dtype(dtype.unwrap_or(like.dtype()));
         limits.check_memory(ty.bytes())?;
-        Tensor::from_fn(ty, |_| draw(&generator).into())
+        let (draw, mut pair) = (generator.take(ty.count().next_multiple_of(2)), [0.0; 2]);
+        Tensor::from_fn(ty, |at| {
+            if at % 2 == 0 {
+                pair = shape([draw(at), draw(at + 1)]);
+            }
+            pair[at % 2].into()
+        })
     });
     Ok(match site.has_input(0) {
         true => action.impure().with_types(like_input(dtype)),
@@ -61,14 +71,15 @@ fn fill(site: &mut Site, draw: impl Fn(&Generator) -> f64 + Send + Sync + 'stati
 fn normal(site: &mut Site) -> Result<Action> {
     let (mean, deviation) = (site.float_or("mean", 0.0)?, site.float_or("scale", 1.0)?);
     // The Box-Muller transform.
-    fill(site, move |random| {
-        mean + deviation * (-2.0 * (1.0 - random.next()).ln()).sqrt() * (std::f64::consts::TAU * random.next()).cos()
+    fill(site, move |[first, second]| {
+        let (radius, (sine, cosine)) = ((-2.0 * (1.0 - first).ln()).sqrt(), (std::f64::consts::TAU * second).sin_cos());
+        [cosine, sine].map(|side| mean + deviation * radius * side)
     })
 }
 
 fn uniform(site: &mut Site) -> Result<Action> {
     let (low, high) = (site.float_or("low", 0.0)?, site.float_or("high", 1.0)?);
-    fill(site, move |random| low + (high - low) * random.next())
+    fill(site, move |pair| pair.map(|share| low + (high - low) * share))
 }
 
 fn bernoulli(site: &mut Site) -> Result<Action> {
@@ -76,7 +87,8 @@ fn bernoulli(site: &mut Site) -> Result<Action> {
     let action = Action::host(move |args| {
         let chances = args.get(0)?;
         let ty = chances.ty().with_dtype(dtype.unwrap_or(chances.dtype()));
-        Tensor::from_fn(ty, |at| u8::from(generator.next() < chances.get(at).to_f64()).into())
+        let draw = generator.take(ty.count());
+        Tensor::from_fn(ty, |at| f64::from(draw(at) < chances.get(at).to_f64()).into())
     });
     Ok(action.impure().with_types(like_input(dtype)))
 }
@@ -100,9 +112,10 @@ fn multinomial(site: &mut Site) -> Result<Action> {
         }
         let ty = TensorType::new(dtype, [batch, samples])?;
         limits.check_memory(ty.bytes())?;
+        let draw = generator.take(ty.count());
         Tensor::from_fn(ty, |at| {
             let row = &totals[at / samples * classes..][..classes];
-            let target = generator.next() * row[classes - 1];
+            let target = draw(at) * row[classes - 1];
             (row.partition_point(|&total| total <= target).min(classes - 1) as u64).into()
         })
     });

@@ -2,13 +2,12 @@
 //!
 //! Coordinates are computed in f32, as ONNX Runtime does, so that the same pixel is nearest in both.
 
-use megenginelite_graph::builder::Tap;
 use megenginelite_graph::program::{Action, Arguments};
 use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, ensure};
 
 use super::{Operator, known, op};
 use crate::lower::formula::{Term, formula, size_formula};
-use crate::lower::sample::whole_factor;
+use crate::lower::sample::{Taps, resample, whole_factor};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[op("Resize", 4, resize), op("Upsample", 2, resize)];
@@ -310,8 +309,6 @@ impl Sampling {
     }
 
     fn blend(self, builder: &mut Builder, x: Value, axis: OpenAxis) -> Result<Value> {
-        /// The tables for open sizes take time in the square of the reach.
-        const FURTHEST_OPEN: usize = 16;
         let radius = if matches!(self.filter, Filter::Linear) { 1.0 } else { 2.0 };
         let mut reach = radius as usize;
         if self.antialias {
@@ -321,33 +318,38 @@ impl Sampling {
             reach = widened.pin_count();
         }
         builder.limits().check_nodes(reach)?;
-        builder.check_size(DType::U8, &[axis.output, (2 * reach + 2).into(), size_of::<Tap>().into()])?;
-        let parameters = axis.parameters().map(|size| if reach > FURTHEST_OPEN { size.pin().into() } else { size });
-        builder.resample(x, axis.number, (axis.output, 2 * reach), parameters, move |at, values| {
-            let axis = axis.member(values);
-            let stretch = if self.antialias { f64::from(axis.scale.min(1.0)) } else { 1.0 };
-            self.taps(&axis, self.source(&axis, at).into(), stretch, reach as i64)
+        let taps = Taps { count: axis.output, taps: 2 * reach, step: Size::ONE };
+        resample(builder, x, axis.number, taps, axis.parameters(), move |at, values, weights| {
+            let (axis, reach) = (axis.member(values), reach as i64);
+            let source = f64::from(self.source(&axis, at));
+            let first = whole_below(source).clamp(-reach - 1, axis.input as i64 - 1 + reach) + 1 - reach;
+            if let Some(weights) = weights {
+                self.weigh(&axis, source, first, weights);
+            }
+            first
         })
     }
 
-    /// The pixels within `reach` of `source`, weighted by the filter after it is widened by `1 / stretch`.
-    fn taps(self, axis: &Axis, source: f64, stretch: f64, reach: i64) -> Vec<Tap> {
-        let last = axis.input as i64 - 1;
-        let before = (source.floor() as i64).clamp(-reach - 1, last + reach);
-        let tap = |position: i64| {
+    /// The weights of the pixels from `first` on. With antialiasing, the filter widens as the image shrinks.
+    fn weigh(self, axis: &Axis, source: f64, first: i64, weights: &mut [f64]) {
+        let stretch = if self.antialias { f64::from(axis.scale.min(1.0)) } else { 1.0 };
+        for (position, weight) in (first..).zip(weights.iter_mut()) {
             let distance = (position as f64 - source).abs() * stretch;
-            let weight = match self.filter {
+            *weight = match self.filter {
+                _ if self.exclude_outside && !(0..axis.input as i64).contains(&position) => 0.0,
                 Filter::Cubic(a) if distance <= 1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
                 Filter::Cubic(a) if distance < 2.0 => a * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
                 _ => (1.0 - distance).max(0.0),
             };
-            let index = position.clamp(0, last);
-            (weight != 0.0 && (index == position || !self.exclude_outside))
-                .then_some(Tap { index: index as usize, weight })
-        };
-        let mut taps: Vec<_> = (before + 1 - reach..=before + reach).filter_map(tap).collect();
-        let total: f64 = taps.iter().map(|tap| tap.weight).sum();
-        taps.iter_mut().for_each(|tap| tap.weight /= total);
-        taps
+        }
+        let total: f64 = weights.iter().sum();
+        if total != 0.0 && total != 1.0 {
+            weights.iter_mut().for_each(|weight| *weight /= total);
+        }
     }
+}
+
+/// `floor` without the call that it is on plain x86-64.
+fn whole_below(x: f64) -> i64 {
+    (x as i64).saturating_sub(i64::from(x as i64 as f64 > x))
 }

@@ -4,41 +4,27 @@ use std::cmp::Ordering;
 
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{
-    Builder, DType, Limits, Op, Result, Scalar, Size, Tensor, TensorType, Value, bail, ensure, reference, shape, sizes,
+    Builder, DType, Op, Result, Scalar, Size, Tensor, TensorType, Value, bail, ensure, reference, shape, sizes,
 };
 
-use super::{Operator, host};
+use super::{Operator, host, op};
+use crate::lower::nonzero::coordinates;
 use crate::lower::region::suppress;
 use crate::lower::types::{certain, counted};
 use crate::onnx::site::Site;
 
 pub const OPERATORS: &[Operator] = &[
-    host("Compress", 2, compress),
+    op("Compress", 2, compress).after_host(chosen_positions),
     host("NonMaxSuppression", 5, non_max_suppression),
     host("NonZero", 1, non_zero),
     host("Unique", 1, unique),
 ];
 
-/// The row-major positions of the elements that are not 0.
-fn true_positions(x: &Tensor, limits: Limits) -> Result<Tensor> {
-    let mut positions = (0..x.count()).filter(|&at| x.get(at).to_f64() != 0.0);
-    let ty = TensorType::new(DType::I64, [positions.clone().count()])?;
-    limits.check_memory(ty.bytes())?;
-    Tensor::from_fn(ty, |_| (positions.next().unwrap_or(0) as u64).into())
-}
-
 fn non_zero(site: &mut Site) -> Result<Action> {
     let limits = site.limits();
     let action = Action::host(move |args| {
         let x = args.get(0)?;
-        let (positions, sizes) = (true_positions(&x, limits)?, shape::with_rank(x.shape(), 1));
-        let (positions, strides) = (positions.as_slice::<i64>()?, shape::strides(&sizes));
-        let ty = TensorType::new(DType::I64, [sizes.len(), positions.len()])?;
-        limits.check_memory(ty.bytes())?;
-        Tensor::from_fn(ty, |at| {
-            let (axis, position) = (at / positions.len(), positions[at % positions.len()] as usize);
-            ((position / strides[axis] % sizes[axis]) as u64).into()
-        })
+        coordinates(&x, &shape::with_rank(x.shape(), 1), limits)
     });
     Ok(action.with_types(|builder, args, count| {
         Ok(vec![counted(DType::I64, &sizes![builder.rank(args.get(0)?).max(1)], count, &[])?])
@@ -61,16 +47,23 @@ fn shape_along(builder: &Builder, x: Value, axis: Option<i64>) -> Result<(Vec<Si
     }
 }
 
-fn compress(site: &mut Site) -> Result<Action> {
-    let (axis, limits) = (site.int("axis")?, site.limits());
+fn chosen_positions(site: &mut Site) -> Result<Action> {
+    let limits = site.limits();
     let action = Action::host(move |args| {
-        let (x, axis) = along(args.get(0)?, axis)?;
-        reference::evaluate(&Op::Gather { axis }, &[x, true_positions(&args.get(1)?, limits)?])
+        let condition = args.get(0)?;
+        let positions = coordinates(&condition, &[condition.count()], limits)?;
+        positions.reshape(&[positions.count()])
     });
-    Ok(action.with_types(move |builder, args, count| {
-        let x = args.get(0)?;
+    Ok(action.with_types(|_, _, count| Ok(vec![counted(DType::I64, &[], count, &[])?])))
+}
+
+fn compress(site: &mut Site) -> Result<Action> {
+    let axis = site.int("axis")?;
+    Ok(Action::lower(move |builder, args| {
+        let [x, _, positions] = args.first()?;
         let (sizes, axis) = shape_along(builder, x, axis)?;
-        Ok(vec![counted(builder.dtype(x), &sizes[..axis], count, &sizes[axis + 1..])?])
+        let x = builder.reshape(x, &sizes)?;
+        builder.gather(x, positions, axis)
     }))
 }
 

@@ -61,8 +61,11 @@ fn mel_weights(site: &mut Site) -> Result<Action> {
             let hertz = 700.0 * (low + (high - low) * number as f64 / (bands + 2) as f64).exp_m1();
             ((length + 1) as f64 * hertz / rate).floor()
         };
+        builder.check_size(DType::F64, &[bands])?;
+        let corners: Vec<_> = (0..bands + 2).map(corner).collect();
         builder.generate(dtype, &[length / 2 + 1, bands], |at| {
-            let (bin, [left, peak, right]) = ((at / bands) as f64, [0, 1, 2].map(|offset| corner(at % bands + offset)));
+            let (bin, [left, peak, right]) =
+                ((at / bands) as f64, [0, 1, 2].map(|offset| corners[at % bands + offset]));
             let foot = if bin < peak { left } else { right };
             (if bin == peak { 1.0 } else { 1.0 - ((bin - peak) / (foot - peak)).abs() }).max(0.0).into()
         })

@@ -1,10 +1,10 @@
 //! Preparing features, which lie along the last axis, and looking up results.
 
-use std::collections::HashMap;
-
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
-use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure};
+use megenginelite_graph::{
+    Builder, DType, Mode, Op, Result, Scalar, Tensor, TensorType, Value, bail, ensure, reference,
+};
 
 use crate::lower::formula::formula;
 use crate::onnx::operators::reduction::lp_norm;
@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// A vector becomes one row.
-fn as_rows(builder: &mut Builder, x: Value) -> Result<Value> {
+pub(super) fn as_rows(builder: &mut Builder, x: Value) -> Result<Value> {
     if builder.rank(x) == 1 { builder.unsqueeze(x, 0) } else { Ok(x) }
 }
 
@@ -124,18 +124,34 @@ fn zip_map(site: &mut Site) -> Result<Action> {
     Ok(Action::lower(|builder, args| as_rows(builder, args.get(0)?)))
 }
 
+/// Pairs in the order of their keys. It is quicker than a hash table that a file could not make slow.
+struct Dictionary(Vec<(i64, usize)>);
+
+impl Dictionary {
+    /// The first of two equal keys counts.
+    fn new(mut pairs: Vec<(i64, usize)>) -> Self {
+        pairs.sort_by_key(|&(key, _)| key);
+        pairs.dedup_by_key(|&mut (key, _)| key);
+        Self(pairs)
+    }
+
+    fn get(&self, key: i64) -> Option<usize> {
+        self.0.binary_search_by_key(&key, |&(key, _)| key).ok().map(|at| self.0[at].1)
+    }
+}
+
 fn one_hot(site: &mut Site) -> Result<Action> {
     ensure!(site.texts("cats_strings")?.is_none_or(|names| names.is_empty()), Unsupported, "strings");
     let (categories, allows_unknown) = (site.required("cats_int64s", Site::ints)?, site.int_or("zeros", 1)? != 0);
     let (count, limits) = (categories.len(), site.limits());
-    let columns: HashMap<_, _> = categories.into_iter().zip(0..).collect();
+    let columns = Dictionary::new(categories.into_iter().zip(0..count).rev().collect());
     Ok(Action::host(move |args| {
         let x = args.get(0)?;
         let ty = TensorType::new(DType::F32, [x.shape(), &[count]].concat())?;
         limits.check_memory(ty.bytes())?;
         Tensor::build(ty, |rows: &mut [f32]| {
             for (row, value) in x.to_vec::<i64>()?.into_iter().enumerate() {
-                match columns.get(&value) {
+                match columns.get(value) {
                     Some(column) => rows[row * count + column] = 1.0,
                     None if allows_unknown => {}
                     None => bail!(InvalidArgument, "{value} is none of the categories"),
@@ -160,12 +176,12 @@ fn label_column(site: &mut Site, side: &str) -> Result<Tensor> {
 }
 
 /// Equal numbers of one dtype have one key, and so have all NaNs.
-fn label_key(tensor: &Tensor, at: usize) -> i128 {
-    match tensor.get(at).to_f64() {
-        real if real.is_nan() => -1,
-        real if tensor.dtype().is_float() => (real + 0.0).to_bits().into(),
-        _ => tensor.get(at).to_i128(),
+fn label_keys(tensor: &Tensor) -> Result<Vec<i64>> {
+    if !tensor.dtype().is_float() {
+        return tensor.to_vec();
     }
+    let key = |real: f64| if real.is_nan() { -1 } else { (real + 0.0).to_bits() as i64 };
+    Ok(tensor.to_vec()?.into_iter().map(key).collect())
 }
 
 fn encode_labels(site: &mut Site) -> Result<Action> {
@@ -184,13 +200,15 @@ fn encode_labels(site: &mut Site) -> Result<Action> {
         None if values.dtype().is_float() => real.into(),
         None => Scalar::of(whole),
     };
-    // From the back, so that the first of two equal keys counts.
-    let table: HashMap<_, _> = (0..keys.count()).rev().map(|at| (label_key(&keys, at), values.get(at))).collect();
+    let (count, positions) = (keys.count(), Dictionary::new(label_keys(&keys)?.into_iter().zip(0..).collect()));
+    let with_default = TensorType::new(values.dtype(), [count + 1])?;
+    let values = Tensor::from_fn(with_default, |at| if at < count { values.get(at) } else { default })?;
     Ok(Action::host(move |args| {
         let x = args.get(0)?;
         let (expected, given) = (keys.dtype(), x.dtype());
         ensure!(expected.is_float() == given.is_float(), InvalidModel, "its keys are {expected}, not {given}");
-        let look_up = |at| table.get(&label_key(&x, at)).copied().unwrap_or(default);
-        Tensor::from_fn(TensorType::new(values.dtype(), x.shape())?, look_up)
+        let mut found = label_keys(&x)?;
+        found.iter_mut().for_each(|key| *key = positions.get(*key).unwrap_or(count) as i64);
+        reference::evaluate(&Op::Gather { axis: 0 }, &[values.clone(), Tensor::from_slice(x.shape(), &found)?])
     }))
 }

@@ -149,6 +149,10 @@ impl Classes {
         self.0.len()
     }
 
+    pub fn labels(&self) -> &[i64] {
+        &self.0
+    }
+
     /// Both outputs. `classify` fills `width` scores from a row, and returns the position of its class.
     pub fn outputs(
         &self,

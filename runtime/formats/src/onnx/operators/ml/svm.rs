@@ -65,8 +65,8 @@ impl Machine {
     }
 
     /// What a machine with no support vectors is.
-    fn into_linear(self, site: &Site, targets: usize) -> Result<Linear> {
-        Linear::new(site, self.coefficients, vec![self.intercepts[0]; targets], targets)
+    fn into_linear(self, targets: usize) -> Result<Linear> {
+        Linear::new(&self.coefficients, &vec![self.intercepts[0]; targets], targets)
     }
 }
 
@@ -190,7 +190,7 @@ fn classifier(site: &mut Site) -> Result<Action> {
     let machine = Machine::read(site, sizes.iter().sum())?;
     let (count, transform) = (classes.count(), machine.transform);
     if machine.count == 0 {
-        return machine.into_linear(site, count)?.classifier(classes, transform);
+        return machine.into_linear(count)?.classifier(classes, transform);
     }
     let pair_count = count * (count - 1) / 2;
     let fits = count > 1

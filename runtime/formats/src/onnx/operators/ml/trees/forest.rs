@@ -115,27 +115,34 @@ impl Forest {
         // Five votes of 0.1f32 must tie at a half, as they do in f32 but not in f64.
         let is_double = x.dtype() == DType::F64;
         let add = |sum: f64, weight: f64| if is_double { sum + weight } else { f64::from(sum as f32 + weight as f32) };
-        samples.map(self.targets, self.limits, |sample, scores| {
-            let weights = self.roots.iter().flat_map(|&root| self.leaf(root, sample));
-            match self.aggregate {
-                Aggregate::Sum | Aggregate::Average => {
-                    weights.for_each(|&(target, weight)| scores[target] = add(scores[target], weight));
+        // `min` and `max` take the number over a NaN.
+        let is_sum = matches!(self.aggregate, Aggregate::Sum | Aggregate::Average);
+        let mut all =
+            samples.map(self.targets, self.limits, |_, scores| scores.fill(if is_sum { 0.0 } else { f64::NAN }))?;
+        // A tree stays in the cache while it takes a block of samples.
+        let mut pairs: Vec<_> = samples.iter().zip(all.iter_mut()).collect();
+        for block in pairs.chunks_mut(256) {
+            for &root in &self.roots {
+                for (sample, scores) in block.iter_mut() {
+                    for &(target, weight) in self.leaf(root, sample) {
+                        scores[target] = match self.aggregate {
+                            Aggregate::Sum | Aggregate::Average => add(scores[target], weight),
+                            Aggregate::Min => scores[target].min(weight),
+                            Aggregate::Max => scores[target].max(weight),
+                        };
+                    }
                 }
-                Aggregate::Min => extremes(weights, scores, f64::min),
-                Aggregate::Max => extremes(weights, scores, f64::max),
             }
-            if let Aggregate::Average = self.aggregate {
-                scores.iter_mut().for_each(|score| *score /= self.roots.len() as f64);
+        }
+        for score in all.iter_mut().flatten() {
+            match self.aggregate {
+                Aggregate::Average => *score /= self.roots.len() as f64,
+                Aggregate::Min | Aggregate::Max if score.is_nan() => *score = 0.0,
+                _ => {}
             }
-        })
+        }
+        Ok(all)
     }
-}
-
-fn extremes<'a>(weights: impl Iterator<Item = &'a (usize, f64)>, scores: &mut [f64], pick: fn(f64, f64) -> f64) {
-    // Both functions take the number over a NaN.
-    scores.fill(f64::NAN);
-    weights.for_each(|&(target, weight)| scores[target] = pick(scores[target], weight));
-    scores.iter_mut().filter(|score| score.is_nan()).for_each(|score| *score = 0.0);
 }
 
 /// Takes away nodes that nothing leads to, until none is left or only cycles are.
