@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use megenginelite_graph::schedule::{Buffer, Lifetimes, Operand, Step};
+use megenginelite_graph::schedule::{Buffer, Lifetimes, Operand, Step, check};
 use megenginelite_graph::{Result, Schedule};
 
 use crate::executable::{Executable, PlannedStep, SlotSource, StepGroup};
@@ -12,7 +12,7 @@ use crate::steps::compact::experts;
 use crate::steps::{self, chain};
 use crate::threads::ThreadPool;
 use crate::weights::{Store, Stored};
-use crate::{Caches, Cpu, arena, check};
+use crate::{Caches, Cpu, arena};
 
 /// How many of the steps planned last are searched for a twin. A model's layers repeat with a shorter period.
 const RECENT: usize = 48;
@@ -35,7 +35,7 @@ struct Compiler<'a> {
 
 #[derive(Clone, Copy)]
 struct Note {
-    extent: check::Extent,
+    bounds: check::Bounds,
     /// Whether it is the same constant as in `like`, or a constant in neither.
     as_before: bool,
     /// Whether it holds only the numbers of chosen matrices.
@@ -125,7 +125,7 @@ impl Compiler<'_> {
         }
         self.stored.push(kept);
         self.notes.push(Note {
-            extent: check::extent(self.schedule, buffer)?,
+            bounds: check::bounds(self.schedule, buffer)?,
             as_before,
             holds_choices: false,
             rectified: false,
@@ -175,7 +175,7 @@ impl Compiler<'_> {
     fn plan(&mut self, position: usize) -> Result<PlannedStep> {
         let (schedule, spread) = (self.schedule, self.steps.last().is_some_and(|last| last.spread));
         let step = &*schedule.steps[position];
-        step.operands().try_for_each(|operand| check::end(schedule, operand).map(drop))?;
+        step.operands().try_for_each(|operand| check::bytes(schedule, operand).map(drop))?;
         let is_data = |input: &Operand| schedule.constant(input).is_none() && !self.notes[input.buffer].holds_choices;
         let shareable = !steps::reads_constants(&step.op) || step.inputs.iter().all(is_data);
         let mut recent = self.recent.iter().rev().take(if shareable { RECENT } else { 0 });
@@ -196,9 +196,8 @@ impl Compiler<'_> {
     fn bind(&mut self, step: &Step, plan: &StepPlan) -> Result<()> {
         let mut sources = plan.sources.iter();
         for (operand, source) in step.operands().zip(&mut sources) {
-            let (end, read) = (check::end(self.schedule, operand)?, matches!(source, Source::Operand));
-            let offset = operand.layout.offset * operand.dtype.size();
-            self.slots.push(SlotSource::Operand { buffer: operand.buffer, offset, end, read });
+            let (bytes, read) = (check::bytes(self.schedule, operand)?, matches!(source, Source::Operand));
+            self.slots.push(SlotSource::Operand { buffer: operand.buffer, offset: bytes.start, end: bytes.end, read });
         }
         self.slots.extend(sources.map(|source| match source {
             Source::Stored(stored) => SlotSource::Stored(stored.start().into()),
@@ -214,7 +213,7 @@ impl Compiler<'_> {
         for (position, slot) in self.slots[planned.slots.clone()].iter().enumerate() {
             let &SlotSource::Operand { buffer, offset, end, read } = slot else { break };
             let note = &mut self.notes[buffer];
-            note.extent.check(offset..end, position == planned.output)?;
+            note.bounds.check(offset..end, position == planned.output)?;
             input_is_rectified |= position == 0 && note.rectified;
             if position == planned.output {
                 note.rectified = match planned.zeros {

@@ -6,7 +6,6 @@
 //! This crate promises no stable interface: applications use `megenginelite`.
 
 mod arena;
-mod check;
 mod compiler;
 mod executable;
 mod expression;

@@ -12,14 +12,14 @@ use crate::device::lock;
 use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Plan};
 use crate::tuner::Choices;
-use crate::weights::{Weight, WeightCache};
+use crate::weights::{DeviceWeights, Weight};
 use crate::{DeviceBuffer, Gpu, Result, Target};
 
 /// Compiles the schedules of one model for one GPU. They share their weights, and the launches of equal steps.
 pub struct Compiler {
     gpu: Arc<Gpu>,
     planning: Mutex<Planning>,
-    weights: WeightCache,
+    weights: DeviceWeights,
     required: Mutex<Required>,
     working_set: Mutex<Option<WorkingSet>>,
     tunes: bool,
@@ -56,7 +56,7 @@ impl Compiler {
         Self {
             gpu: gpu.clone(),
             planning: Mutex::new(Planning { planner: Planner::new(&target), choices: Choices::new(&target) }),
-            weights: WeightCache::default(),
+            weights: DeviceWeights::default(),
             required: Mutex::default(),
             working_set: Mutex::default(),
             tunes,

@@ -22,6 +22,9 @@ pub(crate) enum Local {
     /// These come first, in the order of the step's operands.
     Operand {
         is_constant: bool,
+        is_written: bool,
+        /// What it spans of its buffer.
+        bytes: Range<usize>,
     },
     Packed(Arc<Packing>),
     /// The block-quantized form of the constant in this local slot.
@@ -214,7 +217,7 @@ pub(crate) struct Plan {
     /// Of the temporaries.
     pub arena_bytes: usize,
     pub table_bytes: usize,
-    /// How many counters [`PlanBuffer::Arrivals`] has.
+    /// How many counters [`PlanBuffer::Counters`] has.
     pub counters: usize,
     /// In one run, with every trip.
     pub launch_count: usize,

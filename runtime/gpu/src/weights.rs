@@ -1,10 +1,9 @@
 //! Constants on the device, held once however many plans of a model use them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
-use megenginelite_graph::{Constant, error};
-use rustc_hash::FxHashMap;
+use megenginelite_graph::{Constant, WeightCache, error};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::device::lock;
@@ -67,15 +66,16 @@ impl Weight {
     }
 }
 
-/// Buffers by their weight's key. Plans keep them alive.
+/// A [`Weight`]'s key tells its form too.
 #[derive(Default)]
-pub(crate) struct WeightCache(Mutex<FxHashMap<u128, Weak<DeviceBuffer>>>);
+pub(crate) struct DeviceWeights(Mutex<WeightCache<(), DeviceBuffer>>);
 
-impl WeightCache {
+impl DeviceWeights {
     /// A buffer for each of `weights`, and how many bytes are new. The kernels that pack them must be loaded.
     pub fn load(&self, gpu: &Arc<Gpu>, weights: &[Weight]) -> Result<(Vec<Arc<DeviceBuffer>>, usize)> {
         let mut known = lock(&self.0);
-        let found: Vec<_> = weights.iter().map(|weight| known.get(&weight.key).and_then(Weak::upgrade)).collect();
+        let found: Vec<_> =
+            weights.iter().map(|weight| known.get(weight.key).next().map(|((), buffer)| buffer)).collect();
         let missing = weights.iter().zip(&found).filter(|(_, buffer)| buffer.is_none());
         let missing: BTreeMap<_, _> = missing.map(|(weight, _)| (weight.key, weight)).collect();
         let mut made = BTreeMap::new();
@@ -84,8 +84,7 @@ impl WeightCache {
             // Computing a folded weight takes far longer than copying it.
             let buffers = parallel::map(&missing, parallel::threads(), |weight| weight.make(gpu).map(Arc::new))?;
             made.extend(missing.iter().map(|weight| weight.key).zip(buffers));
-            known.retain(|_, buffer| buffer.strong_count() > 0);
-            known.extend(made.iter().map(|(&key, buffer)| (key, Arc::downgrade(buffer))));
+            known.add(made.iter().map(|(&key, buffer)| (key, (), Arc::clone(buffer))));
         }
         let buffers =
             weights.iter().zip(found).map(|(weight, found)| found.unwrap_or_else(|| made[&weight.key].clone()));

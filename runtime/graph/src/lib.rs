@@ -29,6 +29,7 @@ pub mod size;
 mod table;
 mod tensor;
 mod watch;
+mod weight_cache;
 
 pub use blocks::{BlockData, BlockFormat, BlockMatrix, Codebook};
 pub use builder::Builder;
@@ -48,3 +49,4 @@ pub use size::{Extent, IntoSize, Size};
 pub use table::Table;
 pub use tensor::Tensor;
 pub use watch::Watch;
+pub use weight_cache::WeightCache;

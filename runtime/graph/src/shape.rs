@@ -246,6 +246,22 @@ pub fn coalesce<S: Extent>(shape: &[S], strides: &[&[S]]) -> (Dims<S>, Vec<Dims<
     (sizes, merged)
 }
 
+/// Left matrices that follow one another and share their right matrix are one tall matrix. `left` and `right` are the
+/// strides of the `batch` axes. Returns how many of those axes remain, and the new `[rows, row_stride]`.
+pub fn fold_batches(batch: &[usize], left: &[usize], right: &[usize], matrix: [usize; 2]) -> (usize, [usize; 2]) {
+    let [mut rows, mut stride] = matrix;
+    for (axis, &size) in batch.iter().enumerate().rev().filter(|(_, size)| **size > 1) {
+        if right[axis] != 0 || (rows > 1 && left[axis] != rows * stride) {
+            return (axis + 1, [rows, stride]);
+        }
+        if rows == 1 {
+            stride = left[axis];
+        }
+        rows *= size;
+    }
+    (0, [rows, stride])
+}
+
 /// The offset of the `position`th element, in row-major order, of a strided tensor.
 #[inline]
 pub fn offset_of(mut position: usize, shape: &[usize], strides: &[usize]) -> usize {

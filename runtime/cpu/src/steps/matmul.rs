@@ -30,7 +30,7 @@ pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Ope
     if let Some(weights) = constant.and_then(|right| compact::weights(planner, &right)) {
         return compact::product::plan(planner, op, (&weights, false), inputs, output);
     }
-    let (mut batch, mut rows) = (output.layout.shape[..rank].to_vec(), a.layout.shape[rank]);
+    let (mut batch, rows) = (output.layout.shape[..rank].to_vec(), a.layout.shape[rank]);
     let (b_batch, depth, columns) = (&b.layout.shape[..rank], b.layout.shape[rank], b.layout.shape[rank + 1]);
 
     let (a, shift) = left::in_words(planner, &a, gemm.words, None)?;
@@ -44,19 +44,10 @@ pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Ope
 
     let mut weights_batch = shape::broadcast_strides(b_batch, &shape::strides(b_batch), &batch);
     let in_words: Vec<_> = a.layout.strides.iter().map(|stride| stride / gemm.words.elements()).collect();
-    let (mut a_batch, mut stride) =
-        (shape::broadcast_strides(&a.layout.shape[..rank], &in_words, &batch), in_words[rank]);
-    // Matrices that follow one another and share their weights are one tall matrix.
-    while let Some(axis) = batch.len().checked_sub(1) {
-        if batch[axis] > 1 {
-            if weights_batch[axis] != 0 || (rows > 1 && a_batch[axis] != rows * stride) {
-                break;
-            }
-            (stride, rows) = (if rows == 1 { a_batch[axis] } else { stride }, rows * batch[axis]);
-        }
-        for axes in [&mut batch, &mut weights_batch, &mut a_batch] {
-            axes.pop();
-        }
+    let mut a_batch = shape::broadcast_strides(&a.layout.shape[..rank], &in_words, &batch);
+    let (kept, [rows, stride]) = shape::fold_batches(&batch, &a_batch, &weights_batch, [rows, in_words[rank]]);
+    for axes in [&mut batch, &mut weights_batch, &mut a_batch] {
+        axes.truncate(kept);
     }
     let (left, source) = (planner.address(&a)?, Source::Matrices { stride, batch: a_batch });
     let operands = Operands { left, source, batch, rows, groups: 1, weights, weights_batch };

@@ -6,10 +6,10 @@ mod recipe;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use megenginelite_graph::schedule::Layout;
-use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, TensorType, shape};
+use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, TensorType, WeightCache, shape};
 
 pub use self::compact::Compact;
 pub use self::recipe::are_transposes;
@@ -81,9 +81,6 @@ enum Held {
     Strips(Strips, Option<Layout>),
 }
 
-/// The ways in which each constant is held, by its key.
-type Forms<T> = HashMap<u128, Vec<(Held, T)>>;
-
 /// Weights that are yet to be packed.
 enum Job {
     Panels(Constant, Form),
@@ -93,7 +90,7 @@ enum Job {
 /// Holds no weights alive: they go when the last executable that reads them does.
 #[derive(Default)]
 pub struct Cache {
-    forms: Forms<Weak<Stored>>,
+    forms: WeightCache<Held, Stored>,
     derived: HashMap<(u128, Derivation, TensorType), Constant>,
 }
 
@@ -112,7 +109,8 @@ pub struct Store<'a> {
 /// What a compilation adds to the cache, which it enters only once it is written.
 pub struct Added {
     set: InstructionSet,
-    forms: Forms<Arc<Stored>>,
+    /// By the constant's key.
+    forms: HashMap<u128, Vec<(Held, Arc<Stored>)>>,
     jobs: Vec<(Job, Arc<Stored>)>,
     packed_bytes: usize,
     plain_bytes: usize,
@@ -126,9 +124,7 @@ impl<'a> Store<'a> {
 
     fn held(&self, key: u128) -> impl Iterator<Item = (&Held, Arc<Stored>)> {
         let added = self.added.forms.get(&key).into_iter().flatten();
-        let cached = self.cache.forms.get(&key).into_iter().flatten();
-        let cached = cached.filter_map(|(form, stored)| Some((form, stored.upgrade()?)));
-        cached.chain(added.map(|(form, stored)| (form, stored.clone())))
+        self.cache.forms.get(key).chain(added.map(|(form, stored)| (form, stored.clone())))
     }
 
     fn find(&self, key: u128, form: &Held) -> Option<Arc<Stored>> {
@@ -255,14 +251,8 @@ impl Added {
             pool.run(jobs.len(), &job)
         }
         failure.into_inner().map_or(Ok(()), Err)?;
-        cache.forms.retain(|_, forms| {
-            forms.retain(|(_, stored)| stored.strong_count() > 0);
-            !forms.is_empty()
-        });
-        for (key, forms) in self.forms {
-            let forms = forms.into_iter().map(|(form, stored)| (form, Arc::downgrade(&stored)));
-            cache.forms.entry(key).or_default().extend(forms);
-        }
+        let entries = |(key, forms): (_, Vec<_>)| forms.into_iter().map(move |(form, stored)| (key, form, stored));
+        cache.forms.add(self.forms.into_iter().flat_map(entries));
         Ok(self.packed_bytes + self.plain_bytes)
     }
 }

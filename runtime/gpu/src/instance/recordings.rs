@@ -5,7 +5,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::launcher::{Addresses, Launcher};
 use crate::stream::Graph;
@@ -18,9 +19,9 @@ const LAUNCH_BYTES: usize = 4 << 10;
 /// A longer run is launched one by one, and so can be cancelled.
 const MOST_LAUNCHES: usize = 16_384;
 /// A run is recorded when it repeats the one just before, or else when it is seen this often.
-const SIGHTINGS: u32 = 3;
-/// How many runs a sighting is remembered for, at least.
-const MEMORY: u64 = 1024;
+const RECORDED_AFTER: u32 = 3;
+/// How many runs a run that was seen is remembered for, at least.
+const HISTORY_RUNS: u64 = 1024;
 /// A graph has a copy of tables above this size. Smaller ones cost next to nothing, as they travel with the inputs.
 const LARGE_TABLES: usize = 16 << 10;
 
@@ -79,18 +80,23 @@ impl Recording {
     }
 }
 
-struct Sightings {
+struct History {
     count: u32,
     first: u64,
     last: u64,
 }
 
-#[derive(Default)]
 pub(super) struct Recordings {
-    graphs: FxHashMap<Run, Recording>,
-    seen: FxHashMap<Run, Sightings>,
+    graphs: LruCache<Run, Recording, FxBuildHasher>,
+    seen: FxHashMap<Run, History>,
     /// Counts runs.
     clock: u64,
+}
+
+impl Default for Recordings {
+    fn default() -> Self {
+        Self { graphs: LruCache::unbounded_with_hasher(FxBuildHasher), seen: FxHashMap::default(), clock: 0 }
+    }
 }
 
 impl Recordings {
@@ -108,9 +114,9 @@ impl Recordings {
         self.clock += 1;
         let key = || Run::of(executable, addresses);
         let run = key();
-        if !self.graphs.contains_key(&run) {
+        if !self.graphs.contains(&run) {
             self.graphs.retain(|run, _| run.can_recur());
-            let first_seen = self.sight(key())?;
+            let first_seen = self.note_run(key())?;
             self.seen.remove(&run);
             let table_bytes = if plan.table_bytes > LARGE_TABLES && !plan.decodes { plan.table_bytes } else { 0 };
             let bytes = LAUNCH_BYTES * plan.launch_count + table_bytes;
@@ -118,7 +124,7 @@ impl Recordings {
             let tables = (table_bytes > 0).then(|| upload_tables(executable)).transpose();
             let tables = tables.inspect_err(|error| tracing::warn!("a run is not recorded: {error}")).ok()?;
             let graph = record(executable, addresses, tables.as_ref())?;
-            self.graphs.insert(key(), Recording { graph, tables, bytes, last_use: 0 });
+            self.graphs.put(key(), Recording { graph, tables, bytes, last_use: 0 });
         }
         let recording = self.graphs.get_mut(&run)?;
         recording.last_use = self.clock;
@@ -126,26 +132,24 @@ impl Recordings {
     }
 
     /// If it is time to record `run`, returns when it was first seen.
-    fn sight(&mut self, run: Run) -> Option<u64> {
+    fn note_run(&mut self, run: Run) -> Option<u64> {
         let now = self.clock;
-        if self.seen.len() as u64 >= 2 * MEMORY {
-            self.seen.retain(|_, sightings| sightings.last + MEMORY >= now);
+        if self.seen.len() as u64 >= 2 * HISTORY_RUNS {
+            self.seen.retain(|_, history| history.last + HISTORY_RUNS >= now);
         }
-        let sightings = self.seen.entry(run).or_insert(Sightings { count: 0, first: now, last: now });
-        let repeats = std::mem::replace(&mut sightings.last, now) + 1 == now;
-        sightings.count += 1;
-        (repeats || sightings.count >= SIGHTINGS).then_some(sightings.first)
+        let history = self.seen.entry(run).or_insert(History { count: 0, first: now, last: now });
+        let repeats = std::mem::replace(&mut history.last, now) + 1 == now;
+        history.count += 1;
+        (repeats || history.count >= RECORDED_AFTER).then_some(history.first)
     }
 
     /// Only graphs that were idle since `since` give way. Otherwise more shapes than fit, taking turns, would each be
     /// recorded again and again and never replayed.
     fn make_room(&mut self, bytes: usize, since: u64) -> Option<()> {
-        let mut total = bytes + self.graphs.values().map(|recording| recording.bytes).sum::<usize>();
+        let mut total = bytes + self.graphs.iter().map(|(_, recording)| recording.bytes).sum::<usize>();
         while total > MOST_BYTES || self.graphs.len() >= MOST_GRAPHS {
-            let oldest = self.graphs.values().min_by_key(|recording| recording.last_use);
-            let &Recording { last_use, bytes: freed, .. } = oldest.filter(|oldest| oldest.last_use < since)?;
-            self.graphs.retain(|_, recording| recording.last_use != last_use);
-            total -= freed;
+            self.graphs.peek_lru().filter(|(_, oldest)| oldest.last_use < since)?;
+            total -= self.graphs.pop_lru()?.1.bytes;
         }
         Some(())
     }

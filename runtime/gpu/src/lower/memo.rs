@@ -3,13 +3,13 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::plan::Lowered;
 
-/// Two generations are kept. What is found in the older moves to the newer, and the rest goes with it.
-const GENERATION_BYTES: usize = 2 << 20;
+const MOST_BYTES: usize = 4 << 20;
 
 /// All that values feed to a hasher, undigested, so that equal keys mean equal values.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -52,30 +52,31 @@ impl Hasher for Words<'_> {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Memo {
-    newer: FxHashMap<Key, Arc<Lowered>>,
-    older: FxHashMap<Key, Arc<Lowered>>,
-    newer_bytes: usize,
+    steps: LruCache<Key, Arc<Lowered>, FxBuildHasher>,
+    bytes: usize,
+}
+
+impl Default for Memo {
+    fn default() -> Self {
+        Self { steps: LruCache::unbounded_with_hasher(FxBuildHasher), bytes: 0 }
+    }
 }
 
 impl Memo {
     pub fn get(&mut self, key: &Key) -> Option<Arc<Lowered>> {
-        if let Some(lowered) = self.newer.get(key) {
-            return Some(lowered.clone());
-        }
-        let (key, lowered) = self.older.remove_entry(key)?;
-        self.insert(key, lowered.clone());
-        Some(lowered)
+        self.steps.get(key).cloned()
     }
 
+    /// `key` must be new.
     pub fn insert(&mut self, key: Key, lowered: Arc<Lowered>) {
-        if self.newer_bytes > GENERATION_BYTES {
-            self.older.clear();
-            std::mem::swap(&mut self.newer, &mut self.older);
-            self.newer_bytes = 0;
+        let bytes = |key: &Key, lowered: &Lowered| 8 * key.0.len() + lowered.host_bytes();
+        self.bytes += bytes(&key, &lowered);
+        self.steps.put(key, lowered);
+        while self.bytes > MOST_BYTES
+            && let Some((key, oldest)) = self.steps.pop_lru()
+        {
+            self.bytes -= bytes(&key, &oldest);
         }
-        self.newer_bytes += 8 * key.0.len() + lowered.host_bytes();
-        self.newer.insert(key, lowered);
     }
 }

@@ -23,7 +23,7 @@ mod walk;
 
 use std::sync::Arc;
 
-use megenginelite_graph::schedule::{Layout, Operand, Step};
+use megenginelite_graph::schedule::{Layout, Operand, Step, check};
 use megenginelite_graph::{DType, Expr, Op, Schedule, TensorType, bail, ensure};
 pub(crate) use planner::{Forwarded, Planner, plan};
 pub(crate) use tiling::{Problem, Tiling};
@@ -34,7 +34,7 @@ use self::recurrence::Recurrence;
 use crate::blocks::BlockLayout;
 use crate::compile::{Block, Configuration, Family, Kernels, Specification, type_name};
 use crate::plan::{Callee, Launch, LibraryConvolution, Local, Lowered};
-use crate::{Result, Target};
+use crate::{Error, Result, Target};
 
 /// Kernels count elements in 32 bits, with room for a block to overshoot.
 const MOST_ELEMENTS: usize = (1 << 31) - (1 << 16);
@@ -83,6 +83,10 @@ fn as_map(step: &Step) -> Option<(&Expr, &[Operand], &Operand)> {
     if let Op::Map(expr) = &step.op { Some((expr, &step.inputs, &step.output)) } else { None }
 }
 
+fn in_node(step: &Step) -> impl FnOnce(Error) -> Error {
+    |error| error.context(format_args!("node {:?}", step.origin))
+}
+
 fn check_size(elements: usize) -> Result<()> {
     ensure!(
         elements <= MOST_ELEMENTS,
@@ -105,15 +109,20 @@ impl<'a> Lowering<'a> {
         target: &'a Target,
         kernels: &'a mut Kernels,
         choose: Choose<'a>,
-    ) -> (Self, Vec<Step>) {
+    ) -> Result<(Self, Vec<Step>)> {
         let mut steps: Vec<Step> = group.iter().map(|step| Step::clone(step)).collect();
         let mut locals = Vec::new();
-        for operand in steps.iter_mut().flat_map(|step| step.inputs.iter_mut().chain([&mut step.output])) {
-            locals.push(Local::Operand { is_constant: schedule.constant(operand).is_some() });
-            operand.buffer = locals.len() - 1;
+        for step in &mut steps {
+            let inputs = step.inputs.iter_mut().map(|input| (input, false));
+            for (operand, is_written) in inputs.chain([(&mut step.output, true)]) {
+                let bytes = check::bytes(schedule, operand)?;
+                locals.push(Local::Operand { is_constant: schedule.constant(operand).is_some(), is_written, bytes });
+                operand.buffer = locals.len() - 1;
+            }
+            check::step(step).map_err(in_node(step))?;
         }
         let (decodes, launches) = (grouping::decodes(schedule), Vec::new());
-        (Self { target, kernels, choose, decodes, blocks: None, locals, launches, problem: None }, steps)
+        Ok((Self { target, kernels, choose, decodes, blocks: None, locals, launches, problem: None }, steps))
     }
 
     fn finish(self, steps: &[Step]) -> Result<Lowered> {
@@ -137,7 +146,7 @@ impl<'a> Lowering<'a> {
         choose: Choose<'a>,
     ) -> Result<Option<Lowered>> {
         let Some(recurrence) = Recurrence::of(body, trips, schedule, target) else { return Ok(None) };
-        let (mut lowering, steps) = Self::new(body, schedule, target, kernels, choose);
+        let (mut lowering, steps) = Self::new(body, schedule, target, kernels, choose)?;
         lowering.check_sizes(&steps)?;
         lowering.recurrence(&recurrence, &steps)?;
         lowering.finish(&steps).map(Some)
@@ -152,27 +161,41 @@ impl<'a> Lowering<'a> {
         kernels: &mut Kernels,
         choose: Choose<'_>,
     ) -> Result<Lowered> {
-        let (mut lowering, steps) = Lowering::new(group, schedule, target, kernels, choose);
-        let product_at = |position: usize| {
-            let (step, blocks) = (&group[position], quantized::packed_weights(&group[position], schedule));
+        let (mut lowering, steps) = Lowering::new(group, schedule, target, kernels, choose)?;
+        if let Some(maps) = steps.iter().map(as_map).collect::<Option<Vec<_>>>().filter(|maps| maps.len() > 1) {
+            lowering.check_sizes(&steps).map_err(in_node(&steps[steps.len() - 1]))?;
+            lowering.maps(&maps);
+            return lowering.finish(&steps);
+        }
+        let as_product = |step: &Step| {
+            let blocks = quantized::packed_weights(step, schedule);
             let has_constant_weights = step.inputs.get(1).is_some_and(|weights| schedule.constant(weights).is_some());
             (FewRows::of(step, has_constant_weights, blocks.as_ref(), target), blocks)
         };
-        let feed = steps.get(1).and_then(|next| feeding(&steps[0], next, product_at(1).0.as_ref()));
-        let maps: Option<Vec<_>> = steps.iter().map(as_map).collect();
-        let count = maps.as_ref().map_or(1 + usize::from(feed.is_some()), Vec::len);
-        let maps = maps.filter(|maps| maps.len() > 1);
-        let (step, few_rows);
-        (step, (few_rows, lowering.blocks)) = (&steps[count - 1], product_at(count - 1));
-        let done = lowering.check_sizes(&steps[..count]).and_then(|()| match maps {
-            Some(maps) => {
-                lowering.maps(&maps);
-                Ok(())
+        if let [first, second] = &steps[..] {
+            let (few_rows, blocks) = as_product(&group[1]);
+            if let Some(feed) = feeding(first, second, few_rows.as_ref()) {
+                lowering.blocks = blocks;
+                return lowering.lower_last(&steps, Some(&feed), few_rows, library);
             }
-            None => lowering.step(step, feed.as_ref(), few_rows, library),
-        });
-        done.map_err(|error| error.context(format_args!("node {:?}", step.origin)))?;
-        lowering.finish(&steps[..count])
+        }
+        let (few_rows, blocks) = as_product(&group[0]);
+        lowering.blocks = blocks;
+        lowering.lower_last(&steps[..1], None, few_rows, library)
+    }
+
+    /// Lowers the last of `steps`, which computes the one before, its `feed`, as it reads.
+    fn lower_last(
+        mut self,
+        steps: &[Step],
+        feed: Option<&Step>,
+        few_rows: Option<FewRows>,
+        library: Option<&Arc<dyn LibraryConvolution>>,
+    ) -> Result<Lowered> {
+        let last = &steps[steps.len() - 1];
+        self.check_sizes(steps).map_err(in_node(last))?;
+        self.step(last, feed, few_rows, library).map_err(in_node(last))?;
+        self.finish(steps)
     }
 
     /// Packed weights are found by their row, and may be more.
@@ -235,7 +258,7 @@ impl<'a> Lowering<'a> {
 
     /// Whether `operand` is there before the run starts.
     fn is_constant(&self, operand: &Operand) -> bool {
-        matches!(self.locals[operand.buffer], Local::Operand { is_constant: true } | Local::Packed(_))
+        matches!(self.locals[operand.buffer], Local::Operand { is_constant: true, .. } | Local::Packed(_))
     }
 
     fn prepare(&mut self, call: Call, is_indirect: bool) -> Launch {
@@ -282,6 +305,7 @@ impl Call {
 mod tests {
     use std::collections::HashSet;
 
+    use megenginelite_graph::schedule::Loop;
     use megenginelite_graph::{Builder, Scalar, passes};
 
     use super::*;
@@ -335,6 +359,33 @@ mod tests {
             let all: HashSet<_> = (1..=512).flat_map(|length| kernels(&target, length).unwrap()).collect();
             assert!(all.len() <= 40, "{} kernels for {}", all.len(), target.name());
         }
+    }
+
+    #[test]
+    fn a_wrong_schedule_is_refused_even_if_its_steps_are_remembered() -> Result<()> {
+        fn first(schedule: &mut Schedule) -> &mut Step {
+            Arc::make_mut(&mut schedule.steps[0])
+        }
+        let faults: [(&str, fn(&mut Schedule)); 5] = [
+            ("beyond its buffer", |schedule| first(schedule).inputs[0].layout.offset = 8),
+            ("beyond its buffer", |schedule| schedule.inputs[0] = TensorType::new(DType::F16, [1]).unwrap()),
+            ("only read", |schedule| first(schedule).output.buffer = first(schedule).inputs[1].buffer),
+            ("operands are scheduled wrongly", |schedule| first(schedule).output.dtype = DType::U8),
+            ("trips: 0", |schedule| schedule.loops.push(Loop { steps: 0..1, trips: 0 })),
+        ];
+        let target = Target::parse("gfx906")?;
+        let (mut planner, choose) = (Planner::new(&target), &mut |problem: &Problem| problem.tilings(&target)[0]);
+        for (message, damage) in faults {
+            let mut schedule = layer(16)?;
+            planner.plan(&schedule, &Forwarded::new(), choose)?;
+            damage(&mut schedule);
+            let refusal = planner.plan(&schedule, &Forwarded::new(), choose).err();
+            assert!(
+                refusal.as_ref().is_some_and(|error| error.to_string().contains(message)),
+                "{message}: {refusal:?}"
+            );
+        }
+        Ok(())
     }
 
     #[test]

@@ -67,7 +67,7 @@ impl Lowering<'_> {
             .sweep(window, positions)
             .ints(&[strides[outer + 1], chunks]);
         let call = Call::flat(&PACK, to, chunks, configuration, arguments);
-        if let Local::Operand { is_constant: true } = self.locals[source.buffer] {
+        if let Local::Operand { is_constant: true, .. } = self.locals[source.buffer] {
             let launch = self.prepare(call, false);
             let read = (&walk.rows, &walk.strides, positions, channels, strides[outer + 1], source.layout.offset);
             let mut form = Key::default();

@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use megenginelite_graph::schedule::{Buffer, Lifetimes, Loop, Moving, Step};
-use megenginelite_graph::{Schedule, TensorType, ensure};
+use megenginelite_graph::Schedule;
+use megenginelite_graph::schedule::check::{self, Bounds};
+use megenginelite_graph::schedule::{Buffer, Lifetimes, Loop, Step};
 
 use super::memo::{Key, Memo};
-use super::{Choose, Lowering, grouping, quantized};
+use super::{Choose, Lowering, grouping, in_node, quantized};
 use crate::compile::Kernels;
 use crate::plan::{ALIGNMENT, LibraryConvolution, Local, Lowered, Plan, PlanBuffer, Stage};
 use crate::{Result, Target};
@@ -67,26 +68,27 @@ impl Planner {
 
     /// Enough of a plan to tell its kernels and weights.
     pub fn link(&mut self, schedule: &Schedule, forwarded: &Forwarded, choose: Choose<'_>) -> Result<Plan> {
+        check::loops(schedule)?;
+        let bounds: Vec<_> =
+            schedule.buffers.iter().map(|buffer| check::bounds(schedule, buffer)).collect::<Result<_>>()?;
         let mut plan = Plan::default();
         plan.bindings.reserve(5 * schedule.steps.len());
         plan.slots.reserve(schedule.buffers.len() + schedule.steps.len());
         plan.stages.reserve(schedule.steps.len());
-        for buffer in &schedule.buffers {
-            let slot = slot_of(buffer, schedule, &mut plan.table_bytes)?;
-            plan.slots.push(slot);
-        }
+        plan.slots.extend(schedule.buffers.iter().map(|buffer| plan_buffer(buffer, &mut plan.table_bytes)));
         let uses = grouping::count_uses(schedule);
-        for Loop { steps, mut trips } in sections(schedule) {
-            let (first_stage, mut position, mut launches) = (plan.stages.len(), steps.start, 0);
-            let body = &schedule.steps[steps.clone()];
-            if schedule.loops.iter().any(|repeated| repeated.steps == steps)
+        for Section { steps, trips } in sections(schedule) {
+            let (first_stage, body) = (plan.stages.len(), &schedule.steps[steps.clone()]);
+            if let Some(trips) = trips
                 && let Some(lowered) =
                     Lowering::lower_loop(body, trips, schedule, &self.target, &mut self.kernels, choose)?
             {
                 plan.lowered_bytes += lowered.host_bytes();
-                add_stage(&mut plan, lowered.into(), position, body);
-                (position, launches, trips) = (steps.end, 1, 1);
+                add_stage(&mut plan, lowered.into(), steps.start, body);
+                end_section(&mut plan, first_stage, 1);
+                continue;
             }
+            let mut position = steps.start;
             while position < steps.end {
                 let end = if forwarded.contains_key(&(position + 1)) { position + 1 } else { steps.end };
                 let group = grouping::next_group(&schedule.steps[position..end], schedule, &uses);
@@ -95,13 +97,12 @@ impl Planner {
                     None => self.find_or_lower(position, group, schedule, forwarded, choose, &mut plan)?,
                 };
                 let done = lowered.steps;
-                launches += lowered.launches.len();
                 add_stage(&mut plan, lowered, position, group);
                 position += done;
             }
-            plan.launch_count = plan.launch_count.saturating_add(launches.saturating_mul(trips));
-            plan.sections.push(Loop { steps: first_stage..plan.stages.len(), trips });
+            end_section(&mut plan, first_stage, trips.unwrap_or(1));
         }
+        check_bounds(&plan, schedule, &bounds)?;
         (plan.calls_library, plan.decodes) = (!forwarded.is_empty(), grouping::decodes(schedule));
         list_weights(&mut plan);
         Ok(plan)
@@ -173,8 +174,8 @@ impl Planner {
     }
 }
 
-fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Result<PlanBuffer> {
-    Ok(match buffer {
+fn plan_buffer(buffer: &Buffer, table_bytes: &mut usize) -> PlanBuffer {
+    match buffer {
         Buffer::Input(index) => PlanBuffer::Input(*index),
         Buffer::Output(index) => PlanBuffer::Output(*index),
         Buffer::Constant(constant) | Buffer::Viewed(constant) => PlanBuffer::Constant(constant.clone()),
@@ -184,38 +185,45 @@ fn slot_of(buffer: &Buffer, schedule: &Schedule, table_bytes: &mut usize) -> Res
             PlanBuffer::Table { values: values.clone(), offset }
         }
         &Buffer::Temporary { bytes } => PlanBuffer::Temporary { bytes, offset: 0 },
-        Buffer::Moving(moving) => {
-            ensure!(stays_inside(moving, schedule), Internal, "{moving:?} is unaligned, or leaves its buffer");
-            PlanBuffer::Moving(moving.clone())
-        }
-    })
-}
-
-fn stays_inside(moving: &Moving, schedule: &Schedule) -> bool {
-    let room = match schedule.buffers.get(moving.within) {
-        Some(Buffer::Input(index)) => schedule.inputs.get(*index).map(TensorType::bytes),
-        Some(Buffer::Output(index)) => schedule.outputs.get(*index).map(TensorType::bytes),
-        Some(Buffer::Viewed(constant)) => Some(constant.ty().bytes()),
-        Some(Buffer::Table(values)) => Some(values.bytes().len()),
-        Some(Buffer::Temporary { bytes }) => Some(*bytes),
-        Some(Buffer::Constant(_) | Buffer::Moving(_)) | None => None,
-    };
-    let end = || moving.rows.checked_sub(1)?.checked_mul(moving.stride)?.checked_add(moving.start + moving.bytes);
-    let aligned = moving.start.is_multiple_of(16) && (moving.rows == 1 || moving.stride.is_multiple_of(16));
-    aligned && end().zip(room).is_some_and(|(end, room)| end <= room)
-}
-
-/// The loops, and what lies between them as loops of one trip.
-fn sections(schedule: &Schedule) -> Vec<Loop> {
-    let once = |steps: Range<usize>| (!steps.is_empty()).then_some(Loop { steps, trips: 1 });
-    let (mut sections, mut end) = (Vec::new(), 0);
-    for repeated in &schedule.loops {
-        sections.extend(once(end..repeated.steps.start));
-        sections.push(repeated.clone());
-        end = repeated.steps.end;
+        Buffer::Moving(moving) => PlanBuffer::Moving(moving.clone()),
     }
-    sections.extend(once(end..schedule.steps.len()));
+}
+
+/// A loop of the schedule, or the steps between two loops.
+struct Section {
+    steps: Range<usize>,
+    /// Of a loop.
+    trips: Option<usize>,
+}
+
+fn sections(schedule: &Schedule) -> Vec<Section> {
+    let straight = |steps: Range<usize>| (!steps.is_empty()).then_some(Section { steps, trips: None });
+    let (mut sections, mut end) = (Vec::new(), 0);
+    for Loop { steps, trips } in &schedule.loops {
+        sections.extend(straight(end..steps.start));
+        sections.push(Section { steps: steps.clone(), trips: Some(*trips) });
+        end = steps.end;
+    }
+    sections.extend(straight(end..schedule.steps.len()));
     sections
+}
+
+/// A remembered step has been checked, but not against this schedule's buffers.
+fn check_bounds(plan: &Plan, schedule: &Schedule, bounds: &[Bounds]) -> Result<()> {
+    for stage in &plan.stages {
+        for (local, &buffer) in stage.lowered.locals.iter().zip(plan.slots_of(stage)) {
+            let Local::Operand { bytes, is_written, .. } = local else { break };
+            bounds[buffer].check(bytes.clone(), *is_written).map_err(in_node(&schedule.steps[stage.first_step]))?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes a section of the stages from `first_stage` on.
+fn end_section(plan: &mut Plan, first_stage: usize, trips: usize) {
+    let launches: usize = plan.stages[first_stage..].iter().map(|stage| stage.lowered.launches.len()).sum();
+    plan.launch_count = plan.launch_count.saturating_add(launches.saturating_mul(trips));
+    plan.sections.push(Loop { steps: first_stage..plan.stages.len(), trips });
 }
 
 fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &[Arc<Step>]) {

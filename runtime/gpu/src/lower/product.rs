@@ -55,11 +55,9 @@ impl Lowering<'_> {
         let mut batches = a.layout.shape[..rows].to_vec();
         let mut strides = [a, b].map(|operand| operand.layout.strides[..=rows].to_vec());
 
-        // With one matrix for all batches, they are just more rows.
-        let shares_b = batches.iter().zip(&strides[1]).all(|(&size, &stride)| size == 1 || stride == 0);
-        let (all_rows, merged) = shape::coalesce(&a.layout.shape[..=rows], &[&strides[0]]);
-        if shares_b && all_rows.len() == 1 {
-            (m, batches, strides) = (all_rows[0], Vec::new(), [merged.concat(), vec![strides[1][rows]]]);
+        let (kept, [all_rows, stride]) = shape::fold_batches(&batches, &strides[0], &strides[1], [m, strides[0][rows]]);
+        if kept == 0 {
+            (m, batches, strides) = (all_rows, Vec::new(), [vec![stride], vec![strides[1][rows]]]);
         }
         self.gemm(Product { a, b, batches, strides, m, n, k, side_by_side: false, window: None }, epilogue, step)
     }

@@ -18,8 +18,11 @@
 //! output, which no step writes.
 //!
 //! The steps of a [`Loop`] run once for each trip, and find their part of a tensor through a [`Moving`] buffer.
+//!
+//! Each back end holds a schedule to this with [`check`].
 
 mod build;
+pub mod check;
 mod layout;
 mod memory;
 mod open;
