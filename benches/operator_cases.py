@@ -93,7 +93,7 @@ def elementwise() -> Cases:
 
 def reductions() -> Cases:
     x, images, near_one = normal(*MATRIX), normal(*IMAGES), uniform(0.999, 1.001, *MATRIX)
-    for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split():
+    for name in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]:
         yield from (case(f"Reduce{name}:{axis}", near_one, ints(axis)) for axis in (0, 1))
     for name in ("ReduceMax", "ReduceSum"):
         yield case(f"{name}:all", near_one)

@@ -40,7 +40,7 @@ macro_rules! inline {
 }
 
 macro_rules! real {
-    ($T:ident, $Bits:ty, $exp_limit:expr) => {
+    ($T:ident, $exp_limit:expr) => {
         impl Real for $T {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -63,15 +63,15 @@ macro_rules! real {
                 fn split(self) -> (Self, Self) {
                     let (bits, whole, shift) = (self.to_bits(), 1.0 / $T::EPSILON, <Self as Real>::DIGITS - 1);
                     let exponent = $T::from_bits(bits >> shift | whole.to_bits()) - (whole + ($T::MAX_EXP - 1) as $T);
-                    (exponent, $T::from_bits(bits & ((1 << shift) - 1) as $Bits | Self::ONE.to_bits()))
+                    (exponent, $T::from_bits(bits & ((1 << shift) - 1) | Self::ONE.to_bits()))
                 }
             }
         }
     };
 }
 
-real!(f32, u32, 105.0);
-real!(f64, u64, 746.0);
+real!(f32, 105.0);
+real!(f64, 746.0);
 
 // ln 2 and pi / 2 in parts that are short, so that their products with a whole number are exact.
 const LN_2_HIGH: f64 = 355.0 / 512.0;
