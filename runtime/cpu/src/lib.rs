@@ -39,7 +39,7 @@ pub struct Options {
     /// Rounds the operands of `f32` convolutions and matrix products to `bf16`; sums stay `f32`. It is an error on a
     /// processor that cannot multiply `bf16`.
     pub bf16: bool,
-    /// Multiplies bytes as `i16` even where the processor has dot products of bytes. The results are the same.
+    /// Multiplies bytes as `i16` even where the processor has a faster way. The results are the same.
     pub widen_bytes: bool,
 }
 

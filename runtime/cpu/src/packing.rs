@@ -112,7 +112,7 @@ impl Packing {
                     (Words::Bf16, _) => interleave::<f32, bf16, 2>(&block, bf16::from_f32),
                     (Words::I16, _) if self.narrow => interleave::<i8, i8, 2>(&block, |byte| byte),
                     (Words::I16, _) => interleave::<i8, i16, 2>(&block, i16::from),
-                    (Words::U8 | Words::I8, _) => interleave::<i8, i8, 4>(&block, |byte| byte),
+                    (Words::U8 | Words::SmallBytes | Words::I8, _) => interleave::<i8, i8, 4>(&block, |byte| byte),
                 }
             }
         }

@@ -10,6 +10,7 @@ use crate::Cpu;
 use crate::expression::terms::Terms;
 use crate::expression::{Interpreter, Programs, Strides};
 use crate::frame::Address;
+use crate::kernels::dots::Words;
 use crate::kernels::gemm::Gemm;
 use crate::memory::ALIGNMENT;
 use crate::simd::InstructionSet;
@@ -155,6 +156,18 @@ impl<'a> Planner<'a> {
     /// The tile for products of `dtype`.
     pub fn gemm(&self, dtype: DType) -> &'static Gemm {
         if dtype == DType::F32 { self.cpu.floats } else { self.cpu.bytes }
+    }
+
+    /// The tile for products with `weights`, which are `depth` deep in each tap.
+    pub fn gemm_for(&self, weights: &Operand, depth: usize) -> Result<&'static Gemm> {
+        const SHALLOWEST: usize = 64;
+        let usual = self.gemm(weights.dtype);
+        let applies = usual.words == Words::I16 && !self.widens_bytes() && depth >= SHALLOWEST;
+        let constant = self.whole_constant(weights).filter(|_| applies && weights.layout.is_contiguous());
+        Ok(match Gemm::small_bytes(self.set).zip(constant) {
+            Some((quick, constant)) if self.store.has_few_outliers(&constant)? => quick,
+            _ => usual,
+        })
     }
 
     pub fn widens_bytes(&self) -> bool {

@@ -18,6 +18,8 @@ pub enum Words {
     /// `u8` on the left, `i8` on the right.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     U8,
+    /// As `U8`, but products are summed in 16 bits first, so the right operand is a constant whose outliers are taken out.
+    SmallBytes,
     #[cfg_attr(not(target_arch = "aarch64"), expect(dead_code))]
     I8,
 }
@@ -28,19 +30,22 @@ impl Words {
         match self {
             Self::F32 => 1,
             Self::Bf16 | Self::I16 => 2,
-            Self::U8 | Self::I8 => 4,
+            Self::U8 | Self::SmallBytes | Self::I8 => 4,
         }
     }
 }
 
-/// Makes the [`Gemm`] of a [`Dot`], with rows of each listed number of vectors. `$heights` is `every`, or `two` for
-/// the less used, which then compile three times as fast.
+/// Makes the [`Gemm`] of a [`Dot`], with rows of each listed number of vectors. `$heights` is `every`; `five`, where
+/// a sixth row has no registers; or `two` for the less used, which then compile three times as fast.
 macro_rules! gemm {
     (@every $vectors:literal) => {
         &[
             run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>,
             run::<4, $vectors>, run::<5, $vectors>, run::<6, $vectors>,
         ]
+    };
+    (@five $vectors:literal) => {
+        &[run::<1, $vectors>, run::<2, $vectors>, run::<3, $vectors>, run::<4, $vectors>, run::<5, $vectors>]
     };
     (@two $vectors:literal) => {
         &[run::<1, $vectors>, run::<6, $vectors>]
@@ -155,6 +160,55 @@ mod x86 {
         sum
     }
 
+    pub struct SmallBytes;
+
+    impl Dot for SmallBytes {
+        type Vector = Avx2;
+        const INTEGER: bool = true;
+        const UNROLL: usize = 4;
+        const IN_TWOS: bool = true;
+
+        #[inline(always)]
+        unsafe fn dot(sum: Avx2, left: Avx2, right: Avx2) -> Avx2 {
+            // SAFETY: the caller promises the instructions.
+            unsafe {
+                let halves = _mm256_maddubs_epi16(left.ints(), right.ints());
+                Avx2::from_ints(_mm256_add_epi32(sum.ints(), _mm256_madd_epi16(halves, _mm256_set1_epi16(1))))
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn dot_two(sum: Avx2, left: [Avx2; 2], right: [*const f32; 2], vector: usize) -> Avx2 {
+            let (sum, left) = (sum.ints(), [left[0].ints(), left[1].ints()]);
+            // SAFETY: the caller's promise; a row has at most two vectors.
+            unsafe {
+                Avx2::from_ints(if vector == 0 { add_eight::<0>(sum, left, right) } else { add_eight::<32>(sum, left, right) })
+            }
+        }
+    }
+
+    /// Assembly, because the compiler would keep the weights in registers, and the sums in memory.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn add_eight<const OFFSET: usize>(mut sum: __m256i, left: [__m256i; 2], right: [*const f32; 2]) -> __m256i {
+        let (mut _first, mut _second) = (sum, sum);
+        // SAFETY: the caller's rows have a vector at this offset, and nothing else is touched but these registers.
+        unsafe {
+            std::arch::asm!(
+                "vpmaddubsw {first}, {left0}, [{right0} + {offset}]",
+                "vpmaddubsw {second}, {left1}, [{right1} + {offset}]",
+                "vpaddw {first}, {first}, {second}",
+                "vpmaddwd {first}, {first}, {ones}",
+                "vpaddd {sum}, {sum}, {first}",
+                sum = inout(ymm_reg) sum, left0 = in(ymm_reg) left[0], left1 = in(ymm_reg) left[1],
+                right0 = in(reg) right[0], right1 = in(reg) right[1], offset = const OFFSET,
+                ones = in(ymm_reg) _mm256_set1_epi16(1), first = out(ymm_reg) _first, second = out(ymm_reg) _second,
+                options(pure, readonly, nostack, preserves_flags),
+            );
+        }
+        sum
+    }
+
     dot!(Vnni256, Avx2, integer: true, unroll: 2, |sum, left, right| {
         Avx2::from_ints(_mm256_dpbusd_avx_epi32(sum.ints(), left.ints(), right.ints()))
     });
@@ -237,6 +291,15 @@ impl Gemm {
             Level::Avx512 => gemm!("i16", I16, Pairs<x86::Avx512>, two, [1, 2, 3, 4], "avx512f,avx512bw"),
             #[cfg(target_arch = "aarch64")]
             Level::Neon => gemm!("i16", I16, Pairs<arm::Neon>, two, [1, 2, 3], "neon"),
+        }
+    }
+
+    /// Faster than [`Self::i16`], for the weights that suit it.
+    pub fn small_bytes(set: InstructionSet) -> Option<&'static Self> {
+        match set.level() {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => Some(gemm!("small bytes", SmallBytes, x86::SmallBytes, five, [1, 2], "avx2")),
+            _ => None,
         }
     }
 

@@ -19,10 +19,26 @@ pub trait Dot {
     const INTEGER: bool;
     /// Words per turn of the inner loop: narrow tiles need several to hide the loop's own instructions.
     const UNROLL: usize;
+    /// Whether [`Self::dot_two`] is the faster. It takes words 0 and 1 of a run, 2 and 3, and so on.
+    const IN_TWOS: bool = false;
 
     /// # Safety
     /// The instructions of the implementation are supported.
     unsafe fn dot(sum: Self::Vector, left: Self::Vector, right: Self::Vector) -> Self::Vector;
+
+    /// Two words of depth, with one `vector` of each of two rows of the right operand.
+    ///
+    /// # Safety
+    /// As for [`Self::dot`], and the rows have that vector.
+    #[inline(always)]
+    unsafe fn dot_two(sum: Self::Vector, left: [Self::Vector; 2], right: [*const f32; 2], vector: usize) -> Self::Vector {
+        let offset = vector * Self::Vector::LANES;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let sum = Self::dot(sum, left[0], Self::Vector::load(right[0].add(offset)));
+            Self::dot(sum, left[1], Self::Vector::load(right[1].add(offset)))
+        }
+    }
 }
 
 /// Rows of words, `stride` words apart.
@@ -159,7 +175,7 @@ pub struct Gemm {
     pub name: &'static str,
     pub words: Words,
     pub lanes: usize,
-    /// By the vectors of a row, from 1. Each has every height from 1 to [`TILE_ROWS`], or only those two.
+    /// By the vectors of a row, from 1. Each has every height from 1 on, or only 1 and [`TILE_ROWS`].
     pub tiles: &'static [&'static [Tiles]],
     pub few_rows: FewRows,
     /// The same for [narrow](crate::packing::Packing::narrow) panels, if words are `i16`.
@@ -184,12 +200,15 @@ impl Gemm {
         }
         let vectors = panel.columns.div_ceil(self.lanes);
         let kernels = &self.tiles[vectors - 1];
-        let count = panel.rows.div_ceil(TILE_ROWS);
+        let count = match kernels.len() {
+            5 => panel.rows.div_ceil(5),
+            _ => panel.rows.div_ceil(TILE_ROWS),
+        };
         // Tiles of nearly equal height, as a last one of a row or two would wait on the latency of its sums.
         let (height, taller) = (panel.rows / count, panel.rows % count);
         let runs = match kernels.len() {
-            TILE_ROWS => [(height + 1, taller), (height, count - taller)],
-            _ => [(TILE_ROWS, panel.rows / TILE_ROWS), (1, panel.rows % TILE_ROWS)],
+            2 => [(TILE_ROWS, panel.rows / TILE_ROWS), (1, panel.rows % TILE_ROWS)],
+            _ => [(height + 1, taller), (height, count - taller)],
         };
         let pace = (vectors * self.lanes * 4).div_ceil(count).min(2 * self.width());
         let (mut row, mut ahead) = (0, panel.upcoming.cast::<u8>());
@@ -236,7 +255,12 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
                     prefetch(ahead);
                     prefetch(ahead.wrapping_add(64));
                     ahead = ahead.wrapping_add(pace * D::UNROLL);
-                    for _ in 0..D::UNROLL {
+                    for _ in 0..if D::IN_TWOS { D::UNROLL / 2 } else { 0 } {
+                        let second = right.wrapping_add(panel.right.stride);
+                        accumulate_two::<D, ROWS, VECTORS>(&mut sums, &left, word, [right, second]);
+                        (word, right) = (word + 2, second.wrapping_add(panel.right.stride));
+                    }
+                    for _ in 0..if D::IN_TWOS { 0 } else { D::UNROLL } {
                         accumulate::<D, ROWS, VECTORS>(&mut sums, &left, word, right);
                         (word, right) = (word + 1, right.wrapping_add(panel.right.stride));
                     }
@@ -298,6 +322,25 @@ unsafe fn accumulate<D: Dot, const ROWS: usize, const VECTORS: usize>(
             let left = D::Vector::splat(left[row].add(word).read_unaligned());
             for vector in 0..VECTORS {
                 sums[row][vector] = D::dot(sums[row][vector], left, right[vector]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn accumulate_two<D: Dot, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[D::Vector; VECTORS]; ROWS],
+    left: &[*const f32; ROWS],
+    word: usize,
+    right: [*const f32; 2],
+) {
+    // SAFETY: `word` and the next are within each run, and `right` is rows of whole vectors.
+    unsafe {
+        for (sums, left) in sums.iter_mut().zip(left) {
+            let first = D::Vector::splat(left.add(word).read_unaligned());
+            let second = D::Vector::splat(left.add(word + 1).read_unaligned());
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                *sum = D::dot_two(*sum, [first, second], right, vector);
             }
         }
     }

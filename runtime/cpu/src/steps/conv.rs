@@ -47,9 +47,10 @@ pub fn padding(planner: &mut Planner, byte: u8, count: usize) -> Result<Address>
 
 fn direct(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     const SHORT_RUN: usize = 16;
-    let (gemm, groups, [vertical, mut horizontal]) = (planner.gemm(inputs[0].dtype), op.groups, op.window);
+    let (groups, [vertical, mut horizontal]) = (op.groups, op.window);
     let (shape, result) = (&inputs[0].layout.shape, &output.layout.shape);
     let (depth, columns) = (shape[3] / groups, result[3] / groups);
+    let gemm = planner.gemm_for(&inputs[1], depth)?;
     let mut packing = Packing::new(gemm, columns, vertical.size * horizontal.size, depth);
 
     // With few channels, as in a network's first layer, a row of the filter is taken as one run of memory.

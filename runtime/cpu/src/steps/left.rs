@@ -14,9 +14,9 @@ fn conversion(dtype: DType, words: Words) -> Result<(Expr, i32)> {
         (Words::F32, _) => (DType::F32, 0),
         (Words::Bf16, _) => (DType::BF16, 0),
         (Words::I16, _) => (DType::I16, 0),
-        (Words::U8, DType::I8) => (dtype, 128),
+        (Words::U8 | Words::SmallBytes, DType::I8) => (dtype, 128),
         (Words::I8, DType::U8) => (dtype, -128),
-        (Words::U8 | Words::I8, _) => (dtype, 0),
+        (Words::U8 | Words::SmallBytes | Words::I8, _) => (dtype, 0),
     };
     let mut expr = Expr::conversion(dtype, to);
     if shift != 0 {

@@ -19,7 +19,7 @@ fn distinct(operand: &Operand) -> Operand {
 }
 
 pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
-    let (a, b, gemm) = (distinct(&inputs[0]), distinct(&inputs[1]), planner.gemm(inputs[0].dtype));
+    let (a, b) = (distinct(&inputs[0]), distinct(&inputs[1]));
     if let Some(stack) = planner.stack_behind(&b) {
         return compact::product::plan(planner, op, (stack, true), inputs, output);
     }
@@ -33,6 +33,7 @@ pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Ope
     let (mut batch, mut rows) = (output.layout.shape[..rank].to_vec(), a.layout.shape[rank]);
     let (b_batch, depth, columns) = (&b.layout.shape[..rank], b.layout.shape[rank], b.layout.shape[rank + 1]);
 
+    let gemm = planner.gemm_for(&b, depth)?;
     let (a, shift) = left::in_words(planner, &a, gemm.words, None)?;
     let narrow = gemm.words == Words::I16 && depth * columns >= NARROW_WEIGHTS && planner.constant(&b).is_some();
     let packing = Packing { shift, narrow, ..Packing::new(gemm, columns, 1, depth) };

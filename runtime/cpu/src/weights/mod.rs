@@ -2,9 +2,11 @@
 
 mod compact;
 mod folding;
+mod outliers;
 mod recipe;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -12,6 +14,7 @@ use megenginelite_graph::schedule::Layout;
 use megenginelite_graph::{AlignedBytes, Constant, DType, Limits, Op, Result, Tensor, TensorType, shape};
 
 pub use self::compact::Compact;
+use self::outliers::Outlier;
 pub use self::recipe::are_transposes;
 use self::recipe::{Scaled, View};
 use crate::frame::Address;
@@ -30,11 +33,14 @@ pub struct Stored {
     _owner: Box<dyn Send + Sync>,
     /// Whether it is packed floats, all of them finite.
     finite: AtomicBool,
+    /// By column.
+    outliers: OnceLock<Vec<Outlier>>,
 }
 
 impl Stored {
     fn new(start: *mut u8, owner: impl Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { start: start.into(), _owner: Box::new(owner), finite: AtomicBool::new(false) })
+        let (finite, outliers) = Default::default();
+        Arc::new(Self { start: start.into(), _owner: Box::new(owner), finite, outliers })
     }
 
     #[inline]
@@ -59,6 +65,13 @@ impl Weights {
         self.packing.lanes >= 8
             && (self.packing.words == Words::I16 && !self.packing.narrow
                 || (finite && self.packing.words == Words::F32))
+    }
+
+    /// The weights that packing took out of some columns, counted over all matrices.
+    pub fn outliers(&self, columns: Range<usize>) -> &[Outlier] {
+        let all = self.stored.as_ref().and_then(|stored| stored.outliers.get()).map_or(&[][..], Vec::as_slice);
+        let position = |column| all.partition_point(|outlier| outlier.column < column);
+        &all[position(columns.start)..position(columns.end)]
     }
 }
 
@@ -141,6 +154,14 @@ impl<'a> Store<'a> {
             Held::Panels(form) => Some(form.packing),
             Held::Plain | Held::Strips(..) => None,
         })
+    }
+
+    /// Whether `constant` is worth packing as [`Words::SmallBytes`].
+    pub fn has_few_outliers(&self, constant: &Constant) -> Result<bool> {
+        match self.packings(constant).next() {
+            Some(packing) => Ok(packing.words == Words::SmallBytes),
+            None => outliers::are_rare(self.added.set, constant),
+        }
     }
 
     pub fn plain(&mut self, constant: &Constant) -> Result<Arc<Stored>> {
@@ -274,7 +295,7 @@ fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) 
     let source = Unpacked { first: tensor.bytes()[layout.offset * dtype.size()..].as_ptr(), dtype, layout };
     let plain = Packing { taps: layout.shape.iter().rev().skip(1).take(2).product(), ..packing };
     let mut spare = AlignedBytes::zeroed(if form.winograd { plain.taps * plain.depth * plain.width * 4 } else { 0 })?;
-    let mut all_finite = dtype == DType::F32;
+    let (mut all_finite, mut outliers) = (dtype == DType::F32, Vec::new());
     for (matrix, column) in
         (0..form.matrices()).flat_map(|matrix| (0..packing.panels()).map(move |panel| (matrix, panel * packing.width)))
     {
@@ -292,6 +313,10 @@ fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) 
                 }
                 all_finite &= values.iter().fold(true, |finite, value| finite & value.is_finite());
             }
+            if packing.words == Words::SmallBytes {
+                let bytes = std::slice::from_raw_parts_mut(panel.cast(), 4 * plain.taps * plain.depth_words() * stride);
+                outliers::extract(&packing, bytes, matrix * packing.columns + column, stride, &mut outliers);
+            }
             if form.winograd {
                 let count = plain.depth * stride;
                 let (input, output) = (Rows::new(panel, count), start.add(offset));
@@ -303,6 +328,7 @@ fn fill(set: InstructionSet, constant: &Constant, form: &Form, stored: &Stored) 
         }
     }
     stored.finite.store(all_finite, Ordering::Relaxed);
+    stored.outliers.get_or_init(|| outliers);
     Ok(())
 }
 

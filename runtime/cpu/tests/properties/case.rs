@@ -184,6 +184,14 @@ pub fn on_each_set(options: Options) -> Vec<Options> {
     InstructionSet::supported().into_iter().map(|set| Options { instruction_set: Some(set), ..options }).collect()
 }
 
+/// Each way to multiply bytes.
+pub fn byte_options() -> Vec<Options> {
+    [false, true]
+        .into_iter()
+        .flat_map(|widen_bytes| on_each_set(Options { widen_bytes, ..Options::default() }))
+        .collect()
+}
+
 pub fn check(cases: u64, tolerance: Tolerance, methods: &[&str], build: impl Fn(&mut Case) -> Result<Value>) {
     check_with(&on_each_set(Options::default()), cases, tolerance, methods, build);
 }

@@ -7,7 +7,7 @@ use megenginelite_graph::{
     reference,
 };
 
-use crate::case::{Case, EXACT, SUMS, Tolerance, check, check_with, difference, on_each_set, run};
+use crate::case::{Case, EXACT, SUMS, Tolerance, byte_options, check, check_with, difference, on_each_set, run};
 use crate::products::epilogue;
 
 fn any_format(case: &mut Case) -> BlockFormat {
@@ -85,13 +85,6 @@ fn quantized_product(case: &mut Case, allows_int8: bool) -> Result<Value> {
 }
 
 /// Byte kernels on each instruction set, with and without dot products.
-fn byte_options() -> Vec<Options> {
-    [false, true]
-        .into_iter()
-        .flat_map(|widen_bytes| on_each_set(Options { widen_bytes, ..Options::default() }))
-        .collect()
-}
-
 #[test]
 fn quantized_weights_leave_the_data_as_floats() {
     check(200, SUMS, &["(packed)", "(packed, few rows)"], |case| quantized_product(case, false));

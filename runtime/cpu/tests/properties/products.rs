@@ -2,9 +2,9 @@
 
 use megenginelite_cpu::{Cpu, Options};
 use megenginelite_graph::op::{Conv, MatMul, PoolMode, ReduceMode, Window};
-use megenginelite_graph::{DType, Expr, Mode, Op, Result, Scalar, Tensor, Value};
+use megenginelite_graph::{DType, Expr, Mode, Op, Result, Scalar, Tensor, TensorType, Value};
 
-use crate::case::{Case, EXACT, SUMS, Tolerance, check, check_with, on_each_set};
+use crate::case::{Case, EXACT, SUMS, Tolerance, byte_options, check, check_with, on_each_set};
 
 type Product = fn(&mut Case, DType) -> Result<Value>;
 
@@ -229,13 +229,6 @@ fn zero_times_an_infinite_weight_is_not_skipped() {
     });
 }
 
-fn byte_options() -> Vec<Options> {
-    [false, true]
-        .into_iter()
-        .flat_map(|widen_bytes| on_each_set(Options { widen_bytes, ..Options::default() }))
-        .collect()
-}
-
 #[test]
 fn products_of_bytes_are_exact() {
     check_with(&byte_options(), 200, EXACT, &["i16", "depthwise"], |case| {
@@ -258,9 +251,38 @@ fn extreme_bytes_do_not_saturate() {
     check_with(&byte_options(), 8, EXACT, &[], |case| {
         let (dtype, value) = case.pick(&[(DType::U8, 255), (DType::I8, -128)]);
         let data = case
-            .feed(Tensor::from_fn(megenginelite_graph::TensorType::new(dtype, [7, 600])?, |_| Scalar::Int(value))?)?;
+            .feed(Tensor::from_fn(TensorType::new(dtype, [7, 600])?, |_| Scalar::Int(value))?)?;
         let weights = case.builder.generate(DType::I8, &[600, 20], |at| Scalar::Int([-128, 127][at % 2]))?;
         case.builder.push(Op::MatMul(MatMul { epilogue: Expr::identity(DType::I32) }), &[data, weights])
+    });
+}
+
+#[test]
+fn large_weights_among_small_ones_do_not_saturate() {
+    #[cfg(target_arch = "x86_64")]
+    let has_method = is_x86_feature_detected!("avx2") && !is_x86_feature_detected!("avxvnni");
+    #[cfg(not(target_arch = "x86_64"))]
+    let has_method = false;
+    check_with(&byte_options(), 60, EXACT, if has_method { &["small bytes"] } else { &[] }, |case| {
+        let (dtype, groups, taps) = (case.pick(&[DType::U8, DType::I8]), case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3]));
+        let (pixels, depth, filters) = (case.pick(&[1, 2, 3, 4, 23]), case.pick(&[64, 75, 300, 1100]), case.size(9..=70));
+        let (top, random) = (if dtype == DType::U8 { 255 } else { 127 }, &mut case.random);
+        let data = TensorType::new(dtype, [1, 1, pixels, groups * depth])?;
+        let data = Tensor::from_fn(data, |_| Scalar::Int(top - random.i128(0..3)))?;
+        // Mostly at the very limit of 16 bits, with some runs that are just over it, or far.
+        let mut run = (0, 0);
+        let weights = Tensor::from_fn(TensorType::new(DType::I8, [groups * filters, 1, taps, depth])?, |at| {
+            if at % 8 == 0 {
+                let large = random.usize(..250) == 0;
+                run = if large { random.choice([(33, 33), (-33, -32), (-128, 127), (127, 127)]) } else { random.choice([(32, 32), (-32, -32), (-32, 32)]) }.unwrap();
+            }
+            Scalar::Int(random.i128(run.0..=run.1))
+        })?;
+        let inputs = [case.feed(data)?, case.builder.tensor(weights)?];
+        let window = [Window::dense(1), Window { pad_before: taps - 1, ..Window::dense(taps) }];
+        let (epilogue, operands) = epilogue(case, DType::I32, &[1, 1, pixels, groups * filters])?;
+        let conv = Op::Conv(Conv { window, groups, epilogue, local_error: false }).sized();
+        case.builder.push(conv, &[&inputs[..], &operands].concat())
     });
 }
 

@@ -187,6 +187,15 @@ impl Product {
                     block.accumulate(taps, words, scratch);
                 }
             }
+            let first = packed * packing.columns + columns.start;
+            for outlier in operands.weights.outliers(first..first + columns.len()) {
+                let (sums, weight) = (output.from(0, outlier.column - first), i32::from(outlier.weight));
+                for row in 0..rows.len() {
+                    let byte = *left.run(row, outlier.tap).cast::<u8>().add(outlier.element);
+                    let sum = sums.row(row).cast::<i32>().cast_mut();
+                    *sum = (*sum).wrapping_add(i32::from(byte) * weight);
+                }
+            }
             epilogue.complete(frame, sums.first, corner, [rows.len(), columns.len()], self.rest.within(scratch));
         }
     }
