@@ -8,7 +8,9 @@
 mod activations;
 mod algebra;
 mod attention;
+mod concats;
 mod fusion;
+mod group_norm;
 mod halves;
 mod normalisation;
 mod precision;
@@ -49,6 +51,7 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
         normalisation::recognise,
         normalisation::absorb_casts,
         attention::recognise,
+        concats::nest,
         transposes::sink,
         reshapes::sink,
         sensitivity::mark,

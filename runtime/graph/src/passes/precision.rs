@@ -156,7 +156,10 @@ fn facts(graph: &Graph, given: &[Facts]) -> Vec<Facts> {
                 let inside = facts(&scan.body, &inputs);
                 scan.body.outputs().iter().map(|output| inside[output.index()].risk).max().unwrap_or(Risk::None)
             }
-            Op::Map(expr) => risk_of(expr, |input| (inputs[input].risk, is_constant(input))),
+            Op::Map(expr) => risk_of(expr, |input| {
+                let normalises = inputs[input].risk == Risk::Some && is_inverse_deviation(graph, node.inputs[input]);
+                (if normalises { Risk::None } else { inputs[input].risk }, is_constant(input))
+            }),
             Op::Conv(_) | Op::MatMul(_) => {
                 let sum = risks().take(2).max().filter(|&risk| risk == Risk::Overflow).unwrap_or(Risk::None);
                 let input = |input: usize| {
@@ -180,6 +183,25 @@ fn facts(graph: &Graph, given: &[Facts]) -> Vec<Facts> {
         all.push(Facts { risk, is_activation: starts || inputs.iter().any(|input| input.is_activation) });
     }
     all
+}
+
+/// Whether `value` is one over the root of a mean of squares. What it scales is as safe as the output of a `Norm`.
+fn is_inverse_deviation(graph: &Graph, value: Value) -> bool {
+    let skip = |mut value: Value| {
+        while graph[value].op.is_view() || matches!(graph[value].op, Op::Reduce { mode: ReduceMode::Mean, .. }) {
+            value = graph[value].inputs[0];
+        }
+        &graph[value]
+    };
+    let Node { op: Op::Map(root), inputs, .. } = skip(value) else { return false };
+    let modes =
+        root.terms().iter().filter_map(|(term, _)| if let Term::Apply(mode, _) = term { Some(*mode) } else { None });
+    let (&[mean], true) = (&inputs[..], modes.eq([Mode::Add, Mode::Sqrt, Mode::Div])) else { return false };
+    let Op::Map(squares) = &skip(mean).op else { return false };
+    let is_square = matches!(squares.terms(), [.., (Term::Apply(Mode::Mul, of), _)] if of[0] == of[1]);
+    let divides_a_number =
+        matches!(root.terms(), [.., (Term::Apply(_, of), _)] if matches!(root.terms()[of[0]].0, Term::Literal(_)));
+    is_square && divides_a_number && !matches!(graph[mean].op, Op::Map(_))
 }
 
 /// `input` gives each input's risk, and whether it is constant.

@@ -1,12 +1,16 @@
 //! Moves transposes towards the outputs, where they meet others and cancel. This keeps data channels last from one
 //! convolution to the next, and takes the head shuffles away from attention.
 
+use super::group_norm;
 use super::rewrite::rewrite;
 use crate::shape::{invert, permute};
 use crate::{Builder, Graph, Op, Result, Size, Value};
 
 pub(super) fn sink(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, _, node| {
+        if let Op::Norm(_) = node.op {
+            return group_norm::channels_last(frame, node);
+        }
         let (inputs, new) = (frame.inputs(node), &mut frame.new);
         let leader = match node.op {
             // The latest input decides, as that is the one whose epilogue the map can become.

@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use megenginelite_graph::builder::Padding;
 use megenginelite_graph::op::{ReduceMode, Window};
-use megenginelite_graph::{Builder, Constant, DType, Mode, Result, Schedule, Value, passes};
+use megenginelite_graph::{Builder, Constant, DType, Mode, Result, Schedule, Value, passes, sizes};
 
 use crate::{assert_close, graph, noise, values};
 
@@ -43,6 +43,52 @@ fn a_residual_block_stays_channels_last_with_its_batch_norms_folded() {
         b.reduce(ReduceMode::Mean, output, &[2, 3])
     });
     assert_eq!(found, ["Map copy", "Conv 3x3 + add, max", "Conv 3x3 + add, add, max", "Reduce Mean"]);
+}
+
+/// As PyTorch exports it, between two convolutions.
+fn group_norm_block(b: &mut Builder, x: Value, groups: usize) -> Result<Value> {
+    let (shape, filters) = (b.shape(x), weights(b, &[8, 8, 1, 1], 1)?);
+    let (y, offset) = (b.conv(x, filters, &[Window::dense(1); 2], 1)?, weights(b, &[8, 1, 1], 2)?);
+    let rows =
+        b.add(y, offset).and_then(|y| b.reshape(y, &sizes![shape[0], groups, shape[2] * shape[3] * 8 / groups]))?;
+    let normal = b.norm(rows, 2, [None, None], 1e-2, true).and_then(|y| b.reshape(y, &shape))?;
+    let (scale, bias) = (weights(b, &[8, 1, 1], 3)?, weights(b, &[8, 1, 1], 4)?);
+    let y = b.mul(normal, scale).and_then(|y| b.add(y, bias)).and_then(|y| b.unary(Mode::Silu, y))?;
+    b.conv(y, filters, &[Window::dense(1); 2], 1)
+}
+
+#[test]
+fn group_and_instance_norms_stay_channels_last() {
+    for groups in [1, 2, 8] {
+        let found = steps(&[2, 8, 45, 47], |b, x| group_norm_block(b, x, groups));
+        assert!(!found.iter().any(|step| step == "LayerNorm"), "{found:?}");
+        assert_eq!(found[1..3], ["Conv 1x1 + add", "Reduce Mean"]);
+        assert_eq!(found[found.len() - 3..], ["Map sub, mul, mul, add, silu", "Conv 1x1", "Map copy"]);
+    }
+}
+
+#[test]
+fn a_group_norm_stores_its_result_in_half_precision_but_not_its_variance() {
+    let plain = graph(&[noise(&[2, 8, 45, 47], 0)], |b, x| group_norm_block(b, x[0], 2));
+    let fused = passes::fuse(&passes::restructure(&plain).unwrap()).unwrap();
+    let schedule = Schedule::new(&passes::narrow(&fused, DType::F16).unwrap());
+    let stored =
+        |name: &str| schedule.steps.iter().find(|step| step.op.to_string().contains(name)).unwrap().output.dtype;
+    assert_eq!([stored("sqrt"), stored("silu")], [DType::F32, DType::F16]);
+}
+
+#[test]
+fn a_dense_block_copies_nothing() {
+    let found = steps(&[1, 3, 4, 5], |b, x| {
+        let mut features = Vec::new();
+        for seed in 0..4 {
+            let input = if seed == 0 { x } else { b.concat(&features, 1).and_then(|all| b.relu(all))? };
+            let filters = weights(b, &[3, 3 * seed.max(1), 1, 1], seed)?;
+            features.push(b.conv(input, filters, &[Window::dense(1); 2], 1)?);
+        }
+        b.concat(&features, 1).and_then(|all| b.reduce(ReduceMode::Mean, all, &[2, 3]))
+    });
+    assert_eq!(found.iter().filter(|step| *step == "Map copy").count(), 1, "only the input is copied: {found:?}");
 }
 
 #[test]
