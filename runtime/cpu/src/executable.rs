@@ -243,14 +243,15 @@ impl Run<'_> {
         }
         let kernels = &executable.steps[stage.steps.start].plan.kernels;
         for kernel in &kernels[..kernels.len() - usize::from(stage.chain.is_some())] {
-            self.kernel(&**kernel)?;
+            self.kernel(&**kernel, trip)?;
         }
-        stage.chain.as_deref().map_or(Ok(()), |chain| self.kernel(chain))
+        stage.chain.as_deref().map_or(Ok(()), |chain| self.kernel(chain, trip))
     }
 
     #[inline]
-    fn kernel(&self, kernel: &dyn Kernel) -> Result<()> {
-        let (frame, scratch, stride) = (Frame::new(self.starts), self.scratch, self.executable.scratch_bytes);
+    fn kernel(&self, kernel: &dyn Kernel, trip: usize) -> Result<()> {
+        let (frame, scratch, stride) =
+            (Frame::new(self.starts).on_trip(trip), self.scratch, self.executable.scratch_bytes);
         // SAFETY: the slots were checked when they were bound, and their buffers when the run began. Each task, and
         // each `thread` at a time, is given to one caller.
         let run = |task, thread: usize| unsafe { kernel.run(&frame, task, scratch.at(thread * stride)) };

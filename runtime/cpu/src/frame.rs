@@ -17,6 +17,8 @@ pub struct Frame<'a> {
     starts: &'a [*mut u8],
     /// Slots that this thread keeps elsewhere.
     moved: [(usize, *mut u8); 2],
+    /// Of the loop that the step is in.
+    pub trip: usize,
 }
 
 // SAFETY: a frame only computes addresses; whoever follows them answers for that.
@@ -24,7 +26,11 @@ unsafe impl Sync for Frame<'_> {}
 
 impl<'a> Frame<'a> {
     pub fn new(starts: &'a [*mut u8]) -> Self {
-        Self { starts, moved: [(usize::MAX, std::ptr::null_mut()); 2] }
+        Self { starts, moved: [(usize::MAX, std::ptr::null_mut()); 2], trip: 0 }
+    }
+
+    pub fn on_trip(self, trip: usize) -> Self {
+        Self { trip, ..self }
     }
 
     /// The frame of the next step of a chain, after one that has `slots`.

@@ -5,6 +5,8 @@ use crate::simd::{Vector, Vectorized};
 
 /// Output pixels computed together. With the weights of a filter row, they fill the 16 registers of AVX2.
 const PIXELS: usize = 7;
+/// The most taps that are held in registers. A wider filter is taken so many at a time.
+const WIDEST: usize = 7;
 
 /// `input` is the first pixel of the first input row under the filter, of which `filter_rows` lie inside the image,
 /// `row_stride` floats apart. `weights` has a row, in whole vectors, for each tap of those filter rows. The output and
@@ -29,6 +31,25 @@ pub struct DepthwiseRow {
 }
 
 impl DepthwiseRow {
+    /// Every `dilation`-th output pixel from `phase` on. With a stride of 1 these read only every `dilation`-th input
+    /// pixel, on which the filter is dense.
+    pub fn phase(&self, phase: usize) -> Self {
+        let (dilation, first) = (self.dilation, self.first_column.wrapping_add(phase) as isize);
+        let skipped = first.rem_euclid(dilation as isize) as usize;
+        let spread = |rows: Rows, first| Rows { stride: rows.stride * dilation, ..rows.from(first, 0) };
+        Self {
+            input: spread(self.input, skipped),
+            input_width: self.input_width.saturating_sub(skipped).div_ceil(dilation),
+            dilation: 1,
+            first_column: first.div_euclid(dilation as isize) as usize,
+            output: self.output.wrapping_add(phase * self.output_stride),
+            output_stride: self.output_stride * dilation,
+            output_width: (self.output_width - phase).div_ceil(dilation),
+            finish: Finish { residual: spread(self.finish.residual, phase), ..self.finish },
+            ..*self
+        }
+    }
+
     /// Adds `TAPS` neighbouring taps of one filter row, loading each input once. `first` is the first input column,
     /// which wraps around when it is in the padding. With `STRIDE` 0, there is one tap and the stride is `self`'s.
     #[inline(always)]
@@ -78,12 +99,18 @@ impl DepthwiseRow {
             let bias = if finish.start.is_some() { V::load_up_to(finish.start.first, count) } else { V::splat(0.0) };
             let mut sums = [bias; PIXELS];
             for y in 0..self.filter_rows {
-                let input = Rows::new(self.input.first.add(y * self.row_stride + channel), self.input.stride);
-                for tap in 0..if STRIDE == 0 { self.filter_width } else { 1 } {
-                    let first = (x * self.stride + tap * self.dilation).wrapping_add(self.first_column);
-                    let weights =
-                        Rows::new(self.weights.row(y * self.filter_width + tap).add(channel), self.weights.stride);
-                    self.accumulate::<V, TAPS, STRIDE>(&mut sums, input, first, weights, count);
+                let input = Rows::new(self.input.first.wrapping_add(y * self.row_stride + channel), self.input.stride);
+                let weights = Rows::new(self.weights.row(y * self.filter_width).add(channel), self.weights.stride);
+                let (first, mut tap) = ((x * self.stride).wrapping_add(self.first_column), 0);
+                for _ in 0..if TAPS == WIDEST { self.filter_width / TAPS } else { usize::from(STRIDE > 0) } {
+                    let weights = Rows::new(weights.row(tap), weights.stride);
+                    self.accumulate::<V, TAPS, STRIDE>(&mut sums, input, first.wrapping_add(tap), weights, count);
+                    tap += TAPS;
+                }
+                while (STRIDE == 0 || TAPS == WIDEST) && tap < self.filter_width {
+                    let (first, weights) = (first.wrapping_add(tap * self.dilation), Rows::new(weights.row(tap), 0));
+                    self.accumulate::<V, 1, STRIDE>(&mut sums, input, first, weights, count);
+                    tap += 1;
                 }
             }
             for (pixel, mut sum) in sums.into_iter().enumerate() {
@@ -99,7 +126,8 @@ impl DepthwiseRow {
     }
 }
 
-/// A row whose filter is `TAPS` wide with stride `STRIDE` and no dilation; `<1, 0>` takes any filter.
+/// A row whose filter is `TAPS` wide, or wider if that is [`WIDEST`], with stride `STRIDE` and no dilation; `<1, 0>` takes
+/// any filter.
 pub struct Shaped<'a, const TAPS: usize, const STRIDE: usize>(pub &'a DepthwiseRow);
 
 impl<const TAPS: usize, const STRIDE: usize> Vectorized for Shaped<'_, TAPS, STRIDE> {

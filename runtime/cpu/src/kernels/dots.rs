@@ -182,7 +182,11 @@ mod x86 {
             let (sum, left) = (sum.ints(), [left[0].ints(), left[1].ints()]);
             // SAFETY: the caller's promise; a row has at most two vectors.
             unsafe {
-                Avx2::from_ints(if vector == 0 { add_eight::<0>(sum, left, right) } else { add_eight::<32>(sum, left, right) })
+                Avx2::from_ints(if vector == 0 {
+                    add_eight::<0>(sum, left, right)
+                } else {
+                    add_eight::<32>(sum, left, right)
+                })
             }
         }
     }

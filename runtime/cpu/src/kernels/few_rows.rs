@@ -20,6 +20,8 @@ pub struct Panels {
     pub panel_stride: usize,
     pub output: Rows,
     pub finish: Finish,
+    /// Whether the last panels come first, which changes no result.
+    pub backwards: bool,
 }
 
 /// By the number of rows, from 1.
@@ -28,12 +30,13 @@ pub type FewRows = [unsafe fn(&Panels); FEW_ROWS];
 /// The body of [`FewRows`], for panels of `VECTORS` vectors. `NARROW` ones hold bytes in place of `i16`.
 #[inline(always)]
 pub unsafe fn multiply<D: Dot, const ROWS: usize, const VECTORS: usize, const NARROW: bool>(panels: &Panels) {
-    let Panels { count, taps, depth, left, right, panel_stride, output, finish } = *panels;
+    let Panels { count, taps, depth, left, right, panel_stride, output, finish, backwards } = *panels;
     let (lanes, streams) = (D::Vector::LANES, TILE_ROWS / ROWS);
     let groups = count.div_ceil(streams);
     // SAFETY: all accesses stay within the rows and panels that `Panels` documents.
     unsafe {
-        for group in 0..groups {
+        for turn in 0..groups {
+            let group = if backwards { groups - 1 - turn } else { turn };
             // Sums are by stream, then by row. A stream with no panel left computes the last one again.
             let (mut sums, mut columns) = ([[D::Vector::splat(0.0); VECTORS]; TILE_ROWS], [0; TILE_ROWS]);
             let mut starts = [right.first; TILE_ROWS];

@@ -31,7 +31,12 @@ pub trait Dot {
     /// # Safety
     /// As for [`Self::dot`], and the rows have that vector.
     #[inline(always)]
-    unsafe fn dot_two(sum: Self::Vector, left: [Self::Vector; 2], right: [*const f32; 2], vector: usize) -> Self::Vector {
+    unsafe fn dot_two(
+        sum: Self::Vector,
+        left: [Self::Vector; 2],
+        right: [*const f32; 2],
+        vector: usize,
+    ) -> Self::Vector {
         let offset = vector * Self::Vector::LANES;
         // SAFETY: the caller's promise.
         unsafe {

@@ -36,3 +36,4 @@ pub mod strips;
 pub mod transpose;
 pub mod typed;
 pub mod winograd;
+pub mod winograd_1d;

@@ -2,6 +2,7 @@
 
 use super::gemm::Rows;
 use crate::simd::math::exp_of_negative;
+use crate::simd::pair::Pair;
 use crate::simd::{MAX_LANES, Vector, Vectorized, prefetch_words};
 
 /// Loads `count` lanes and fills the rest from `filler`.
@@ -73,8 +74,16 @@ impl Vectorized for Softmax {
                     *result = if empty_rows_are_zero { top.if_equal(lowest, zero, top) } else { top };
                 }
                 for ((row, top), result) in rows.clone().zip(tops).zip(&mut totals) {
-                    let (to, mut total) = (output.add(row * output_stride), zero);
-                    for_each_vector!(V, length, |start, count| {
+                    let (mut to, mut total) = (output.add(row * output_stride), zero);
+                    let pairs = if logarithm { 0 } else { length / (2 * V::LANES) };
+                    let (tops, mut totals) = (Pair(top, top), Pair(zero, zero));
+                    for _ in 0..pairs {
+                        let powers = exp_of_negative(Pair::<V>::load(to) - tops);
+                        powers.store(to);
+                        (totals, to) = (totals + powers, to.add(2 * V::LANES));
+                    }
+                    total = total + totals.0 + totals.1;
+                    for_each_vector!(V, length - pairs * 2 * V::LANES, |start, count| {
                         let shifted = load_or(to.add(start), count, lowest) - top;
                         let power = exp_of_negative(shifted);
                         total = total + power;

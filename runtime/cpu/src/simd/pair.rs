@@ -7,7 +7,7 @@ use super::Vector;
 
 /// Only for whole vectors: it may have more lanes than [`MAX_LANES`](super::MAX_LANES), which partial ones assume.
 #[derive(Clone, Copy)]
-pub struct Pair<V>(V, V);
+pub struct Pair<V>(pub V, pub V);
 
 macro_rules! on_both {
     ($($method:ident($($other:ident),*)),*) => {$(

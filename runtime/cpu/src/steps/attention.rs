@@ -194,33 +194,44 @@ impl Attention {
             && columns >= 2 * width
         {
             let (count, left, finish) = (columns / width, Left::Strided(left), Finish::NONE);
+            let (taps, panel_stride, backwards) = (1, width, false);
             // SAFETY: the caller's promise.
-            unsafe { multiply(&Panels { count, taps: 1, depth, left, right, panel_stride: width, output, finish }) };
+            unsafe { multiply(&Panels { count, taps, depth, left, right, panel_stride, output, finish, backwards }) };
             done = count * width;
         }
-        for column in (done..columns).step_by(width) {
-            let right = match right {
-                Right::Packed(packing, start) => {
-                    Rows::new(start.wrapping_add(packing.panel(column).0), packing.panel(column).1)
-                }
-                Right::InPlace(rows) => rows.from(0, column),
-            };
-            let panel = Panel {
-                rows,
-                columns: width.min(columns - column),
-                taps: 1,
-                depth,
-                left: Left::Strided(left),
-                right,
-                output: output.from(0, column).first.cast_mut(),
-                output_stride: output.stride,
-                finish: Finish::NONE,
-                upcoming: right.first,
-                destination: Rows::NONE,
-                left_is_cold: false,
-            };
-            // SAFETY: the caller's promise.
-            unsafe { self.gemm.run(&panel) };
+        let from = |word: usize, column: usize| match right {
+            Right::Packed(packing, start) => {
+                Rows::new(start.wrapping_add(packing.panel(column).0), packing.panel(column).1).from(word, 0)
+            }
+            Right::InPlace(rows) => rows.from(word, column),
+        };
+        // Parts of the depth whose panels stay in the first-level cache, unless it could not hold any.
+        let length = if width < 64 && rows > TILE_ROWS { 256 } else { depth.max(1) };
+        for word in (0..depth.max(1)).step_by(length) {
+            for column in (done..columns).step_by(width) {
+                let upcoming = match right {
+                    Right::Packed(..) if column + width < columns => from(word, column + width),
+                    Right::Packed(..) => from(word + length, 0),
+                    Right::InPlace(_) => from(word, column),
+                };
+                let output = output.from(0, column);
+                let panel = Panel {
+                    rows,
+                    columns: width.min(columns - column),
+                    taps: 1,
+                    depth: length.min(depth - word),
+                    left: Left::Strided(left.from(0, word)),
+                    right: from(word, column),
+                    output: output.first.cast_mut(),
+                    output_stride: output.stride,
+                    finish: Finish { start: if word == 0 { Rows::NONE } else { output }, ..Finish::NONE },
+                    upcoming: upcoming.first,
+                    destination: Rows::NONE,
+                    left_is_cold: false,
+                };
+                // SAFETY: the caller's promise.
+                unsafe { self.gemm.run(&panel) };
+            }
         }
     }
 

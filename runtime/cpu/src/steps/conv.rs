@@ -5,7 +5,7 @@ use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, Op, Result, Tensor, TensorType, error};
 
 use super::product::{Operands, Product, Source, Windows};
-use super::{depthwise, left, map, merging, right, winograd};
+use super::{depthwise, left, map, merging, right, winograd, winograd_1d};
 use crate::frame::Address;
 use crate::packing::Packing;
 use crate::planner::Planner;
@@ -23,6 +23,9 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
     }
     if let Some(side) = winograd::side(planner, op, inputs, output) {
         return winograd::plan(planner, side, op, inputs, output);
+    }
+    if let Some(weights) = winograd_1d::weights(planner, op, inputs, output) {
+        return winograd_1d::plan(planner, &weights, op, inputs, output);
     }
     let shape = &output.layout.shape;
     let Some((wide, weights)) = merging::pixels(planner, op, &inputs[1], shape[2])? else {

@@ -97,6 +97,20 @@ impl Depthwise {
         }
     }
 
+    unsafe fn convolve(&self, row: &DepthwiseRow) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (row.filter_width, row.stride, row.dilation) {
+                (3, 1, 1) => self.set.run(&Shaped::<3, 1>(row)),
+                (3, 2, 1) => self.set.run(&Shaped::<3, 2>(row)),
+                (5, 1, 1) => self.set.run(&Shaped::<5, 1>(row)),
+                (5, 2, 1) => self.set.run(&Shaped::<5, 2>(row)),
+                (7.., 1, 1) => self.set.run(&Shaped::<7, 1>(row)),
+                _ => self.set.run(&Shaped::<1, 0>(row)),
+            }
+        }
+    }
+
     /// Computes some `columns` of one output row, counted over all images.
     unsafe fn row(&self, frame: &Frame, row: usize, columns: Range<usize>, scratch: *mut u8) {
         let Self { window: [vertical, horizontal], input_size: [height, width], output_size, pixel_stride, .. } = *self;
@@ -130,12 +144,10 @@ impl Depthwise {
         };
         // SAFETY: the filter rows are within the image, and these output pixels are the caller's.
         unsafe {
-            match (horizontal.size, horizontal.stride, horizontal.dilation) {
-                (3, 1, 1) => self.set.run(&Shaped::<3, 1>(&row)),
-                (3, 2, 1) => self.set.run(&Shaped::<3, 2>(&row)),
-                (5, 1, 1) => self.set.run(&Shaped::<5, 1>(&row)),
-                (7, 1, 1) => self.set.run(&Shaped::<7, 1>(&row)),
-                _ => self.set.run(&Shaped::<1, 0>(&row)),
+            if row.stride == 1 && (2..=columns.len() / 4).contains(&row.dilation) {
+                (0..row.dilation).for_each(|phase| self.convolve(&row.phase(phase)));
+            } else {
+                self.convolve(&row);
             }
             self.epilogue.complete(
                 frame,

@@ -20,6 +20,7 @@ mod right;
 mod rows;
 mod tied;
 mod winograd;
+mod winograd_1d;
 
 use std::ops::Range;
 

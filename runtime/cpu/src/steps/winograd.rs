@@ -1,7 +1,7 @@
 //! 3x3 convolution by Winograd's method, with up to a quarter of the multiplications.
 //!
 //! A task transforms a block of input tiles; then, a panel at a time, it multiplies them at each position of a tile
-//! and transforms the sums back. Nothing between the three leaves the cache.
+//! and transforms the sums back. Nothing between the three leaves the cache. With groups, a task has a few whole ones.
 
 use std::ops::Range;
 
@@ -32,16 +32,18 @@ const SECOND_COPY: f64 = 2.0;
 pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Option<usize> {
     let fits = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
     let floats = inputs[0].dtype == DType::F32 && planner.gemm(DType::F32).words == Words::F32;
-    let applies = floats && op.groups == 1 && op.window.iter().all(fits);
+    let groups_fit = op.groups == 1 || output.layout.shape[3] / op.groups <= COLUMNS;
+    let applies = floats && groups_fit && op.window.iter().all(fits);
     let constant = planner.whole_constant(&inputs[1]).filter(|_| applies)?;
     let (shape, lanes) = (&output.layout.shape, planner.set.lanes());
     let (channels, filters) = (inputs[0].layout.shape[3], shape[3].next_multiple_of(lanes) as f64);
+    let depth = channels / op.groups;
     // The direct method skips the zeros that a ReLU leaves, which a transformed tile no longer has.
-    let skips_zeros = planner.input_is_rectified() && lanes >= 8 && channels >= 64 && shape[3] >= 128;
+    let skips_zeros = planner.input_is_rectified() && lanes >= 8 && depth >= 64 && shape[3] / op.groups >= 128;
     // Cycles of a core that does 16 multiply-adds in each, and gets about 4 bytes from memory.
     let cost = |tile: usize, taps: usize| {
         let tiles = (shape[0] * shape[1].div_ceil(tile) * shape[2].div_ceil(tile)) as f64;
-        let weights = (taps * channels) as f64 * filters;
+        let weights = (taps * depth) as f64 * filters;
         let transforms =
             if tile == 1 { 0.0 } else { taps as f64 * (channels.next_multiple_of(lanes) as f64 + filters) / 2.0 };
         let products = tiles * weights / 16.0 * if tile == 1 && skips_zeros { 0.55 } else { 1.0 };
@@ -54,7 +56,7 @@ pub fn side(planner: &Planner, op: &Conv, inputs: &[Operand], output: &Operand) 
     let methods = [(None, cost(1, 9)), (Some(4), cost(2, 16)), (Some(6), cost(4, 36))];
     // Packing large weights a second time must be worth their memory.
     let handicap = |side: Option<usize>| {
-        let large = channels * shape[3] * 9 * 4 > SMALL_WEIGHTS;
+        let large = depth * shape[3] * 9 * 4 > SMALL_WEIGHTS;
         let mut held = planner.store.packings(&constant).peekable();
         let second = large && held.peek().is_some() && held.all(|held| held.taps != side.map_or(9, |side| side * side));
         if second { SECOND_COPY } else { 1.0 }
@@ -71,6 +73,7 @@ struct Winograd<const SIDE: usize> {
     input_size: [usize; 2],
     output_size: [usize; 2],
     pixel_stride: usize,
+    /// A matrix for each group.
     weights: Weights,
     epilogue: Epilogue,
     blocking: Blocking,
@@ -103,21 +106,24 @@ impl<const SIDE: usize> Winograd<SIDE> {
     fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<()> {
         let (gemm, shape, result) = (planner.gemm(DType::F32), &inputs[0].layout.shape, &output.layout.shape);
         let (channels, filters) = (shape[3], result[3]);
-        let packing = Packing::new(gemm, filters, Self::POSITIONS, channels);
+        let (groups, depth, columns) = (op.groups, channels / op.groups, filters / op.groups);
+        let packing = Packing::new(gemm, columns, Self::POSITIONS, depth);
         let weights =
-            right::pack(planner, &inputs[1], &[Op::Reshape(vec![1, filters, 3, 3, channels])], packing, true)?;
-        let padded = channels.next_multiple_of(16);
+            right::pack(planner, &inputs[1], &[Op::Reshape(vec![groups, columns, 3, 3, depth])], packing, true)?;
+        let together = if groups == 1 { 1 } else { groups.min(COLUMNS / columns) };
+        let (width, most_panels) = if groups == 1 { (packing.width, packing.panels()) } else { (columns, together) };
+        let padded = (together * depth).next_multiple_of(16);
         // Each block of tiles reads all the weights, so large weights want tall blocks even beyond the cache.
         let least = if packing.matrix_words() * 4 > 8 * CACHE_BYTES { 48 } else { 30 };
         let problem = Problem {
             matrices: 1,
             rows: result[0] * result[1].div_ceil(Self::TILE) * result[2].div_ceil(Self::TILE),
-            depth: Self::POSITIONS * channels,
+            depth: Self::POSITIONS * depth,
             row_words: Self::TILE * Self::TILE * (channels + filters / 2),
             columns: filters,
-            width: packing.width,
+            width,
             most_rows: (CACHE_BYTES / (4 * Self::POSITIONS * (padded + COLUMNS))).max(least),
-            most_panels: packing.panels(),
+            most_panels,
             row_cost: 8.0,
         };
         let blocking = planner.blockings.choose(problem, planner.threads);
@@ -155,8 +161,14 @@ impl<const SIDE: usize> Winograd<SIDE> {
         [tile / across / down, tile / across % down * Self::TILE, tile % across * Self::TILE]
     }
 
-    unsafe fn transform_input(&self, frame: &Frame, tiles: Range<usize>, scratch: *mut u8) {
-        let [input, padding] = [&self.input, &self.padding].map(|address| frame.at(address).cast_const().cast::<f32>());
+    /// The groups that have these columns.
+    fn groups(&self, columns: &Range<usize>) -> Range<usize> {
+        columns.start / self.weights.packing.columns..columns.end.div_ceil(self.weights.packing.columns)
+    }
+
+    unsafe fn transform_input(&self, frame: &Frame, tiles: Range<usize>, channels: Range<usize>, scratch: *mut u8) {
+        let first = |address| frame.at(address).cast_const().cast::<f32>().wrapping_add(channels.start);
+        let [input, padding] = [&self.input, &self.padding].map(first);
         let ([height, width], (buffer, [stride, padded])) = (self.input_size, self.tiles);
         let mut pixels = [padding; 36];
         for (index, tile) in tiles.enumerate() {
@@ -173,7 +185,7 @@ impl<const SIDE: usize> Winograd<SIDE> {
             for pixel in pixels[..Self::POSITIONS].chunks_exact(SIDE).flat_map(|row| &row[2..]) {
                 prefetch_words(pixel.wrapping_add(2 * Self::TILE * self.pixel_stride), padded.min(128));
             }
-            let (channels, output) = (self.weights.packing.depth, buffer.within(scratch).wrapping_add(index * padded));
+            let (channels, output) = (channels.len(), buffer.within(scratch).wrapping_add(index * padded));
             // SAFETY: each pixel is in the image or is the padding, and the scratch has room for a block of tiles.
             unsafe { self.set.run(&InputTile::<SIDE> { pixels: &pixels, channels, output, stride }) };
         }
@@ -182,25 +194,31 @@ impl<const SIDE: usize> Winograd<SIDE> {
     unsafe fn multiply(&self, frame: &Frame, rows: usize, columns: Range<usize>, scratch: *mut u8) {
         let (packing, (tiles, [tiles_stride, padded]), (sums, sums_stride)) =
             (&self.weights.packing, self.tiles, self.sums);
-        for position in 0..Self::POSITIONS {
-            for column in columns.clone().step_by(packing.width) {
-                let right = |column: usize, position: usize| {
-                    let (offset, stride) = packing.panel(column);
-                    let panel = frame.at(&self.weights.address).cast::<f32>().wrapping_add(offset);
-                    Rows::new(panel, stride).from(position * packing.depth, 0)
-                };
+        let groups = self.groups(&columns);
+        let right = |group: usize, column: usize, position: usize| {
+            let (offset, stride) = packing.panel(column);
+            let matrix = frame.at(&self.weights.address).cast::<f32>().wrapping_add(group * packing.matrix_words());
+            Rows::new(matrix.wrapping_add(offset), stride).from(position * packing.depth, 0)
+        };
+        for (position, group) in (0..Self::POSITIONS).flat_map(|at| groups.clone().map(move |group| (at, group))) {
+            let first = group * packing.columns;
+            let end = packing.columns.min(columns.end - first);
+            let left =
+                tiles.within(scratch).wrapping_add(position * tiles_stride + (group - groups.start) * packing.depth);
+            for column in (columns.start.saturating_sub(first)..end).step_by(packing.width) {
                 let upcoming = match position + 1 {
-                    next if next < Self::POSITIONS => right(column, next),
-                    _ => right(column + COLUMNS, 0),
+                    next if next < Self::POSITIONS => right(group, column, next),
+                    _ if packing.columns <= COLUMNS => right(group + groups.len(), column, 0),
+                    _ => right(group, column + COLUMNS, 0),
                 };
                 let panel = Panel {
                     rows,
-                    columns: packing.width.min(columns.end - column),
+                    columns: packing.width.min(end - column),
                     taps: 1,
                     depth: packing.depth,
-                    left: Left::Strided(Rows::new(tiles.within(scratch).wrapping_add(position * tiles_stride), padded)),
-                    right: right(column, position),
-                    output: sums.within(scratch).wrapping_add(position * sums_stride + column - columns.start),
+                    left: Left::Strided(Rows::new(left, padded)),
+                    right: right(group, column, position),
+                    output: sums.within(scratch).wrapping_add(position * sums_stride + first + column - columns.start),
                     output_stride: COLUMNS,
                     finish: Finish::NONE,
                     upcoming: upcoming.first,
@@ -278,9 +296,10 @@ impl<const SIDE: usize> Kernel for Winograd<SIDE> {
 
     unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()> {
         let [tiles, columns] = self.blocking.task(task);
+        let (groups, depth) = (self.groups(&columns), self.weights.packing.depth);
         // SAFETY: the caller's promise.
         unsafe {
-            self.transform_input(frame, tiles.clone(), scratch);
+            self.transform_input(frame, tiles.clone(), groups.start * depth..groups.end * depth, scratch);
             for column in columns.clone().step_by(COLUMNS) {
                 let columns = column..columns.end.min(column + COLUMNS);
                 self.multiply(frame, tiles.len(), columns.clone(), scratch);

@@ -152,6 +152,46 @@ fn winograd_convolutions() {
 }
 
 #[test]
+fn winograd_convolutions_in_groups() {
+    check(24, SUMS, &["groups (winograd 4x4)"], |case| {
+        let window = [(); 2].map(|()| Window { pad_before: case.size(0..=2), ..Window::dense(3) });
+        let (groups, sizes) = (case.size(2..=5), [case.pick(&[17, 24, 40]), case.pick(&[16, 19, 24, 40, 64])]);
+        let output = [case.size(7..=14), case.size(8..=18)];
+        conv(case, DType::F32, window, groups, sizes, output)
+    });
+}
+
+#[test]
+fn winograd_convolutions_along_one_axis() {
+    check(36, SUMS, &["winograd 1x4"], |case| {
+        let (size, dilation) = (case.pick(&[2, 3, 3, 4, 7, 7, 11]), case.pick(&[1, 1, 2, 5]));
+        let [pad_before, pad_after] = [(); 2].map(|()| case.size(0..=size * dilation));
+        let least = if size == 2 {
+            140
+        } else if size == 3 {
+            48
+        } else {
+            33
+        };
+        let (sizes, width) = ([(); 2].map(|()| case.size(least..=least + 40)), if size == 2 { 480 } else { 400 });
+        let output = [if size == 2 { 1 } else { case.size(1..=2) }, case.size(width..=width + 20)];
+        let window = [Window::dense(1), Window { size, stride: 1, dilation, pad_before, pad_after }];
+        conv(case, DType::F32, window, 1, sizes, output)
+    });
+}
+
+#[test]
+fn wide_and_dilated_depthwise_filters() {
+    check(60, SUMS, &["depthwise"], |case| {
+        let (size, dilation) = (case.pick(&[3, 5, 7, 9, 14, 31]), case.pick(&[1, 2, 3, 6]));
+        let [pad_before, pad_after] = [(); 2].map(|()| case.size(0..=size * dilation));
+        let window = [window(case), Window { size, stride: 1, dilation, pad_before, pad_after }];
+        let (channels, output) = (case.size(2..=20), [case.size(1..=3), case.pick(&[9, 25, 38, 141])]);
+        conv(case, DType::F32, window, channels, [1, 1], output)
+    });
+}
+
+#[test]
 fn depthwise_convolutions() {
     check(200, SUMS, &["depthwise"], |case| depthwise(case, DType::F32));
 }
@@ -250,8 +290,7 @@ fn deep_products_of_bytes_are_exact() {
 fn extreme_bytes_do_not_saturate() {
     check_with(&byte_options(), 8, EXACT, &[], |case| {
         let (dtype, value) = case.pick(&[(DType::U8, 255), (DType::I8, -128)]);
-        let data = case
-            .feed(Tensor::from_fn(TensorType::new(dtype, [7, 600])?, |_| Scalar::Int(value))?)?;
+        let data = case.feed(Tensor::from_fn(TensorType::new(dtype, [7, 600])?, |_| Scalar::Int(value))?)?;
         let weights = case.builder.generate(DType::I8, &[600, 20], |at| Scalar::Int([-128, 127][at % 2]))?;
         case.builder.push(Op::MatMul(MatMul { epilogue: Expr::identity(DType::I32) }), &[data, weights])
     });
@@ -265,7 +304,8 @@ fn large_weights_among_small_ones_do_not_saturate() {
     let has_method = false;
     check_with(&byte_options(), 60, EXACT, if has_method { &["small bytes"] } else { &[] }, |case| {
         let (dtype, groups, taps) = (case.pick(&[DType::U8, DType::I8]), case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3]));
-        let (pixels, depth, filters) = (case.pick(&[1, 2, 3, 4, 23]), case.pick(&[64, 75, 300, 1100]), case.size(9..=70));
+        let (pixels, depth, filters) =
+            (case.pick(&[1, 2, 3, 4, 23]), case.pick(&[64, 75, 300, 1100]), case.size(9..=70));
         let (top, random) = (if dtype == DType::U8 { 255 } else { 127 }, &mut case.random);
         let data = TensorType::new(dtype, [1, 1, pixels, groups * depth])?;
         let data = Tensor::from_fn(data, |_| Scalar::Int(top - random.i128(0..3)))?;
@@ -274,7 +314,12 @@ fn large_weights_among_small_ones_do_not_saturate() {
         let weights = Tensor::from_fn(TensorType::new(DType::I8, [groups * filters, 1, taps, depth])?, |at| {
             if at % 8 == 0 {
                 let large = random.usize(..250) == 0;
-                run = if large { random.choice([(33, 33), (-33, -32), (-128, 127), (127, 127)]) } else { random.choice([(32, 32), (-32, -32), (-32, 32)]) }.unwrap();
+                run = if large {
+                    random.choice([(33, 33), (-33, -32), (-128, 127), (127, 127)])
+                } else {
+                    random.choice([(32, 32), (-32, -32), (-32, 32)])
+                }
+                .unwrap();
             }
             Scalar::Int(random.i128(run.0..=run.1))
         })?;

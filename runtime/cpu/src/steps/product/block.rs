@@ -63,7 +63,7 @@ impl Block<'_> {
     }
 
     /// With few rows, computes all the whole panels at once, and leaves this block the columns after those.
-    pub(super) unsafe fn take_if_few_rows(&mut self) {
+    pub(super) unsafe fn take_if_few_rows(&mut self, trip: usize) {
         let Product { gemm, packing, taps, .. } = self.product;
         let kernels = if packing.narrow { &gemm.few_rows_narrow } else { &gemm.few_rows };
         let Some(multiply) = kernels.get(self.rows - 1).filter(|_| self.columns.len() >= 2 * packing.width) else {
@@ -78,6 +78,8 @@ impl Block<'_> {
             panel_stride: packing.panel(packing.width).0,
             output: self.output,
             finish: self.finish,
+            // Each trip of a loop starts with the weights that the one before left in the cache.
+            backwards: trip % 2 == 1,
         };
         // SAFETY: the panels are within the task.
         unsafe { multiply(&panels) };

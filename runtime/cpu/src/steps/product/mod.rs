@@ -180,7 +180,7 @@ impl Product {
         let length = words.div_ceil(pieces).next_multiple_of(MASK_BITS);
         // SAFETY: the caller's promise.
         unsafe {
-            block.take_if_few_rows();
+            block.take_if_few_rows(frame.trip);
             for tap in self.taps.clone().step_by(taps_at_once).take_while(|_| !block.columns.is_empty()) {
                 for word in (0..words).step_by(length) {
                     let (taps, words) = (tap..self.taps.end.min(tap + taps_at_once), word..words.min(word + length));
