@@ -207,6 +207,31 @@ fn attention_becomes_one_product_and_one_kernel_with_no_copies() {
 }
 
 #[test]
+fn a_last_layer_computes_only_the_token_that_is_taken() {
+    for shares_hidden in [false, true] {
+        let inputs = [noise(&[2, 5, 8], 0)];
+        let plain = graph(&inputs, |b, x| {
+            let linear = |b: &mut Builder, x, shape: [usize; 2], seed| {
+                let (matrix, bias) = (weights(b, &shape, seed)?, weights(b, &shape[1..], seed + 1)?);
+                b.matmul(x, matrix).and_then(|y| b.add(y, bias))
+            };
+            let hidden = linear(b, x[0], [8, 8], 1).and_then(|y| b.add(y, x[0]))?;
+            let normal = b.norm(hidden, 2, [None, None], 1e-5, true).and_then(|y| b.flatten(y, 0..2))?;
+            let wide = linear(b, normal, [8, 12], 3).and_then(|y| b.unary(Mode::Gelu, y))?;
+            let narrow = linear(b, wide, [12, 8], 5).and_then(|y| b.reshape(y, &[2, 5, 8]))?;
+            let (sum, mean) = (b.add(narrow, hidden)?, b.reduce(ReduceMode::Mean, narrow, &[2])?);
+            let token = b.sub(sum, mean).and_then(|y| b.narrow(y, 1, 3, 1))?;
+            if shares_hidden { b.add(token, hidden) } else { Ok(token) }
+        });
+        let fused = passes::fuse(&passes::restructure(&plain).unwrap()).unwrap();
+        assert_close(&values(&fused, &inputs), &values(&plain, &inputs));
+        let steps = Schedule::new(&fused).steps;
+        let products = steps.iter().filter(|step| step.op.epilogue().is_some()).map(|step| step.output.layout.count());
+        assert_eq!(products.collect::<Vec<_>>(), [if shares_hidden { 80 } else { 16 }, 24, 16]);
+    }
+}
+
+#[test]
 fn folded_weights_have_one_key_in_every_plan() {
     let filters = Constant::new(noise(&[32, 32, 3, 3], 1));
     let key = |size| {
