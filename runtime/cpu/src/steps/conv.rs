@@ -5,7 +5,7 @@ use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, Op, Result, Tensor, TensorType, error};
 
 use super::product::{Operands, Product, Source, Windows};
-use super::{depthwise, left, map, merging, right, winograd};
+use super::{depthwise, left, map, merging, right, winograd, winograd_1d};
 use crate::frame::Address;
 use crate::packing::Packing;
 use crate::planner::Planner;
@@ -23,6 +23,9 @@ pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Opera
     }
     if let Some(side) = winograd::side(planner, op, inputs, output) {
         return winograd::plan(planner, side, op, inputs, output);
+    }
+    if let Some(weights) = winograd_1d::weights(planner, op, inputs, output) {
+        return winograd_1d::plan(planner, &weights, op, inputs, output);
     }
     let shape = &output.layout.shape;
     let Some((wide, weights)) = merging::pixels(planner, op, &inputs[1], shape[2])? else {
@@ -47,9 +50,10 @@ pub fn padding(planner: &mut Planner, byte: u8, count: usize) -> Result<Address>
 
 fn direct(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     const SHORT_RUN: usize = 16;
-    let (gemm, groups, [vertical, mut horizontal]) = (planner.gemm(inputs[0].dtype), op.groups, op.window);
+    let (groups, [vertical, mut horizontal]) = (op.groups, op.window);
     let (shape, result) = (&inputs[0].layout.shape, &output.layout.shape);
     let (depth, columns) = (shape[3] / groups, result[3] / groups);
+    let gemm = planner.gemm_for(&inputs[1], depth)?;
     let mut packing = Packing::new(gemm, columns, vertical.size * horizontal.size, depth);
 
     // With few channels, as in a network's first layer, a row of the filter is taken as one run of memory.

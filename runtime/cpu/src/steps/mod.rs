@@ -24,6 +24,7 @@ mod scatter;
 mod tied;
 mod wide_product;
 mod winograd;
+mod winograd_1d;
 
 use std::ops::Range;
 

@@ -180,11 +180,20 @@ impl Product {
         let length = words.div_ceil(pieces).next_multiple_of(MASK_BITS);
         // SAFETY: the caller's promise.
         unsafe {
-            block.take_if_few_rows();
+            block.take_if_few_rows(frame.trip);
             for tap in self.taps.clone().step_by(taps_at_once).take_while(|_| !block.columns.is_empty()) {
                 for word in (0..words).step_by(length) {
                     let (taps, words) = (tap..self.taps.end.min(tap + taps_at_once), word..words.min(word + length));
                     block.accumulate(taps, words, scratch);
+                }
+            }
+            let first = packed * packing.columns + columns.start;
+            for outlier in operands.weights.outliers(first..first + columns.len()) {
+                let (sums, weight) = (output.from(0, outlier.column - first), i32::from(outlier.weight));
+                for row in 0..rows.len() {
+                    let byte = *left.run(row, outlier.tap).cast::<u8>().add(outlier.element);
+                    let sum = sums.row(row).cast::<i32>().cast_mut();
+                    *sum = (*sum).wrapping_add(i32::from(byte) * weight);
                 }
             }
             epilogue.complete(frame, sums.first, corner, [rows.len(), columns.len()], self.rest.within(scratch));
