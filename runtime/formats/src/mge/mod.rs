@@ -7,6 +7,7 @@ mod node;
 mod ops;
 mod quantize;
 mod registry;
+mod spec;
 mod test_cases;
 
 use std::collections::HashSet;
@@ -18,8 +19,7 @@ use self::dtype::Quantized;
 pub use self::file::TEST_CARRIER;
 pub(crate) use self::file::is_mge;
 use self::file::{File, Operator, Output};
-use self::node::Node;
-use self::registry::{Role, Spec};
+use self::spec::{Role, Spec};
 pub use self::test_cases::test_cases;
 use crate::missing::Missing;
 use crate::{ReadOptions, quoted};
@@ -108,12 +108,8 @@ impl<'a> Reader<'a> {
             Role::Constants => self.constants(operator)?,
             Role::Compute(read) => {
                 let inputs = operator.inputs.iter().map(|&number| self.variable(number)).collect::<Result<Vec<_>>>()?;
-                let mut node = Node::new(
-                    spec,
-                    operator,
-                    inputs.iter().map(|input| input.quantized).collect(),
-                    self.options.limits,
-                )?;
+                let quantized = inputs.iter().map(|input| input.quantized).collect();
+                let mut node = spec.node(operator, quantized, self.options.limits)?;
                 let mut action = read(&mut node)?;
                 // Whoever wants every value is looking for the cause of a failed check.
                 if self.options.intermediates && spec.title() == "AssertEqual" {

@@ -5,7 +5,6 @@ use megenginelite_graph::{Limits, Result, ensure, error};
 
 use super::dtype::{Kind, Quantized};
 use super::file::Operator;
-use super::registry::{NO_PARAM, Spec};
 use crate::flatbuffer::{Field, Table, Vector};
 
 /// Parameters are read in the schema's order, each with the default that stands for an absent field.
@@ -24,18 +23,11 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn new(spec: &Spec, operator: &Operator<'a>, inputs: Vec<Option<Quantized>>, limits: Limits) -> Result<Self> {
-        let (expected, found) = (spec.param_tag, operator.param_tag);
-        ensure!(
-            [NO_PARAM, found].contains(&expected),
-            InvalidModel,
-            "its parameters are of kind {found}, not {expected}"
-        );
-        ensure!(spec.takes_quantized || inputs.iter().all(Option::is_none), Unsupported, "quantized inputs");
-        let mut outputs = vec![None; spec.outputs];
+    pub fn new(operator: &Operator<'a>, inputs: Vec<Option<Quantized>>, outputs: usize, limits: Limits) -> Self {
+        let mut outputs = vec![None; outputs];
         outputs[0] = inputs.first().copied().flatten();
         let Operator { param, output_dtype, output_count: stored_outputs, .. } = *operator;
-        Ok(Self { inputs, outputs, stored_outputs, limits, param, next_field: 0, output_dtype })
+        Self { inputs, outputs, stored_outputs, limits, param, next_field: 0, output_dtype }
     }
 
     /// The result's dtype, where the operator was told it rather than left to deduce it.

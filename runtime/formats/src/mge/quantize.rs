@@ -1,4 +1,4 @@
-//! Conversions between the file's dtypes, spelled on the plain ones that store them.
+//! Conversions between the file's dtypes, computed on the plain ones that store them.
 
 use megenginelite_graph::{Builder, DType, Result, Value};
 

@@ -3,77 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use megenginelite_graph::Result;
-use megenginelite_graph::program::Action;
 use xxhash_rust::xxh64::xxh64;
 
 use super::file::Operator;
-use super::node::Node;
 use super::ops;
+use super::spec::{Role, Spec, source, unversioned};
 use crate::quoted;
-
-/// No upper bound on the number of inputs.
-pub(super) const ANY: usize = usize::MAX;
-/// In place of a parameter tag, for an operator whose parameters are never read.
-pub(super) const NO_PARAM: u8 = 0;
-
-#[derive(Clone, Copy)]
-pub(super) enum Role {
-    Input,
-    /// One output for each stored tensor.
-    Constants,
-    /// Checks the parameters, and gives what runs the operator.
-    Compute(fn(&mut Node) -> Result<Action>),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Spec {
-    /// The name that MegEngine registers the class under, with its version if it has one.
-    name: &'static str,
-    /// The number of its parameters' table in the schema's union.
-    pub param_tag: u8,
-    /// The least and the most.
-    pub inputs: (usize, usize),
-    pub outputs: usize,
-    pub takes_quantized: bool,
-    pub on_host: bool,
-    pub role: Role,
-}
-
-/// An operator with one output, which takes no quantized values and is spelled in graph operators.
-pub(super) const fn op(
-    name: &'static str,
-    param_tag: u8,
-    inputs: (usize, usize),
-    read: fn(&mut Node) -> Result<Action>,
-) -> Spec {
-    Spec { param_tag, inputs, ..source(name, Role::Compute(read)) }
-}
-
-const fn source(name: &'static str, role: Role) -> Spec {
-    Spec { name, param_tag: NO_PARAM, inputs: (0, 0), outputs: 1, takes_quantized: false, on_host: false, role }
-}
-
-impl Spec {
-    pub const fn outputs(self, outputs: usize) -> Self {
-        Self { outputs, ..self }
-    }
-
-    /// Takes quantized values. Unless the reader says otherwise, the first output has the first input's dtype.
-    pub const fn quantized(self) -> Self {
-        Self { takes_quantized: true, ..self }
-    }
-
-    pub const fn on_host(self) -> Self {
-        Self { on_host: true, ..self }
-    }
-
-    /// The name as people know it.
-    pub fn title(&self) -> &'static str {
-        let name = unversioned(self.name);
-        name.strip_suffix("Forward").or(name.strip_suffix("MGB")).unwrap_or(name)
-    }
-}
 
 const SOURCES: &[Spec] = &[
     source("Host2DeviceCopy", Role::Input),
@@ -93,10 +28,6 @@ const REFUSED: &str = "AdaptivePoolingBackwardV1 AddUpdate ArgsortBackward Atlas
     PoolingBackwardV1 RNNBackward ROIAlignBackwardV1 ROIPoolingBackward RegionRestrictedConvolutionBackwardData \
     RemapBackwardDataV1 RemapBackwardMatV1 ResizeBackward SoftmaxBackward TensorRTRuntimeOpr VirtualGrad \
     WarpPerspectiveBackwardDataV2 WarpPerspectiveBackwardMatV2";
-
-fn unversioned(name: &str) -> &str {
-    name.strip_suffix(|last: char| last.is_ascii_digit()).and_then(|name| name.strip_suffix('V')).unwrap_or(name)
-}
 
 /// The ids that `name` has had: in `MGBC` files, in `MGBS` files and older operators of v2, and in newer ones.
 fn type_ids(name: &str) -> [u64; 3] {

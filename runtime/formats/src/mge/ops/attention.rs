@@ -3,11 +3,11 @@
 use megenginelite_graph::program::{Action, Item};
 use megenginelite_graph::{Builder, Mode, Result, Value, ensure, sizes};
 
+use super::common::take_weights;
 use super::conv::in_groups;
-use super::take_weights;
 use crate::mge::layout::rearrange;
 use crate::mge::node::Node;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[op("MultiHeadAttn", 95, (4, 7), multi_head).outputs(4)];
 

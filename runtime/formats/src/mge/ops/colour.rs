@@ -6,7 +6,7 @@ use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure};
 use crate::lower::formula::{Term, formulas};
 use crate::mge::layout::rearrange;
 use crate::mge::node::Node;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[op("CvtColor", 37, (1, 1), cvt_color)];
 

@@ -10,7 +10,7 @@ use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::layout::{Format, into_blocks, rearrange};
 use crate::mge::node::Node;
 use crate::mge::quantize::{convert, dequantize, zero_point};
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("ConvolutionV2", 3, (2, 2), convolution).quantized(),

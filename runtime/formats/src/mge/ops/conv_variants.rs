@@ -9,7 +9,7 @@ use crate::lower::formula::formula;
 use crate::lower::patches::{deformable_conv, fold, unfold};
 use crate::mge::layout::{Format, NHWCD4, into_blocks, rearrange};
 use crate::mge::node::{Node, window};
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("LocalV2", 3, (2, 2), local),

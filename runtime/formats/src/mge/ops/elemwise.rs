@@ -9,7 +9,7 @@ use crate::lower::formula::{Term, formula};
 use crate::mge::dtype::Kind;
 use crate::mge::node::Node;
 use crate::mge::quantize::convert;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("Elemwise", 17, (1, 4), elemwise).quantized(),

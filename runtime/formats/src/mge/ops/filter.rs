@@ -14,7 +14,7 @@ use crate::mge::dtype::Kind;
 use crate::mge::layout::{Format, rearrange};
 use crate::mge::node::{Node, window};
 use crate::mge::quantize::{convert, round_to};
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("Flip", 34, (1, 1), flip).quantized(),

@@ -3,13 +3,13 @@
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{DType, Result, ensure};
 
-use super::{known_shape, known_sizes, to_size};
+use super::common::{known_shape, known_sizes, to_size};
 use crate::lower::formula::formula;
 use crate::lower::matrix::diagonal_mask;
 use crate::lower::sample::positions;
 use crate::mge::dtype;
 use crate::mge::node::Node;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("Alloc", 51, (1, 1), alloc),

@@ -4,11 +4,11 @@ use megenginelite_graph::op::Combine;
 use megenginelite_graph::program::{Action, Arguments};
 use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure, shape};
 
-use super::at_least_vector;
+use super::common::at_least_vector;
 use super::shape::NO_AXIS;
 use crate::lower::sample::positions;
 use crate::mge::node::Node;
-use crate::mge::registry::{ANY, Spec, op};
+use crate::mge::spec::{ANY, Spec, op};
 
 const MASKS: u8 = 66;
 const SET: Combine = Combine::Replace;

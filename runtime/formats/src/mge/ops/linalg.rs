@@ -8,7 +8,7 @@ use super::conv::Product;
 use crate::lower::formula::formulas;
 use crate::lower::types::{certain, like_input};
 use crate::mge::node::Node;
-use crate::mge::registry::{NO_PARAM, Spec, op};
+use crate::mge::spec::{NO_PARAM, Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("MatrixMulV2", 20, (2, 2), |node| matrix_mul(node, 2)).quantized(),

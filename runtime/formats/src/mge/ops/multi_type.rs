@@ -7,7 +7,7 @@ use super::elemwise::{Function, high_product};
 use crate::lower::formula::{Term, formula};
 use crate::mge::node::Node;
 use crate::mge::quantize::{convert, dequantize};
-use crate::mge::registry::{NO_PARAM, Spec, op};
+use crate::mge::spec::{NO_PARAM, Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("ElemwiseMultiType", 18, (1, 6), multi_type).quantized(),

@@ -3,13 +3,13 @@
 use megenginelite_graph::program::{Action, Arguments, Item};
 use megenginelite_graph::{Builder, Result, Size, Value, ensure};
 
-use super::at_least_vector;
+use super::common::at_least_vector;
 use super::conv::in_groups;
 use crate::lower::formula::formula;
 use crate::lower::norm::{batch_norm, group_norm, local_response_norm, moments};
 use crate::mge::layout::Format;
 use crate::mge::node::Node;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("BatchNormV1", 11, (3, 5), batch).outputs(4),

@@ -4,13 +4,13 @@ use megenginelite_graph::op::{PoolMode, ReduceMode, Window};
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, ensure};
 
-use super::known_sizes;
+use super::common::known_sizes;
 use crate::lower::formula::formula;
 use crate::lower::sample::positions;
 use crate::mge::dtype::Quantized;
 use crate::mge::layout::Format;
 use crate::mge::node::{Node, window};
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] =
     &[op("PoolingV1", 9, (1, 1), pooling).quantized(), op("AdaptivePoolingV1", 70, (2, 2), adaptive).quantized()];

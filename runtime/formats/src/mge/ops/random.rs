@@ -8,11 +8,11 @@ use megenginelite_graph::op::Op;
 use megenginelite_graph::program::{Action, Arguments, Outputs};
 use megenginelite_graph::{Builder, DType, Limits, Result, Scalar, Tensor, TensorType, Value, bail, ensure, reference};
 
-use super::{known_shape, to_count};
+use super::common::{known_shape, to_count};
 use crate::lower::types::{Types, certain, like_input};
 use crate::mge::dtype;
 use crate::mge::node::Node;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("UniformRNGV1", 32, (1, 1), uniform).on_host(),

@@ -3,11 +3,11 @@
 use megenginelite_graph::program::{Action, Item};
 use megenginelite_graph::{Builder, DType, Mode, Result, Value, ensure, sizes};
 
-use super::take_weights;
+use super::common::take_weights;
 use crate::lower::formula::formulas;
 use crate::lower::recurrent::{gates, linear};
 use crate::mge::node::Node;
-use crate::mge::registry::{NO_PARAM, Spec, op};
+use crate::mge::spec::{NO_PARAM, Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("RNNCellForward", 87, (6, 6), |node| Cell::read_plain(node).map(one_step)),

@@ -4,13 +4,13 @@ use megenginelite_graph::op::{Op, ReduceMode};
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, bail, builder::Padding, ensure};
 
-use super::known_shape;
+use super::common::known_shape;
 use super::shape::NO_AXIS;
 use crate::lower::formula::formula;
 use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::node::Node;
 use crate::mge::quantize::{convert, dequantize, round_to};
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("ReduceV2", 23, (1, 2), reduce).quantized(),

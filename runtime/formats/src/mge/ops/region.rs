@@ -6,15 +6,15 @@ use megenginelite_graph::{
     Builder, DType, Limits, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure, sizes,
 };
 
+use super::common::{known_sizes, to_count};
 use super::conv::in_groups;
-use super::{known_sizes, to_count};
 use crate::lower::formula::{formula, formulas};
 use crate::lower::region::{RoiAlign, roi_pool, sample_bins, suppress};
 use crate::lower::sample::{Border, positions};
 use crate::lower::types::certain;
 use crate::mge::layout::{Format, rearrange};
 use crate::mge::node::Node;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("ROIAlignV1", 48, (2, 2), align).outputs(2),

@@ -8,7 +8,7 @@ use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::layout::{into_blocks, pad_to_multiple, rearrange};
 use crate::mge::node::Node;
 use crate::mge::quantize::convert;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[op("RelayoutFormatV1", 45, (1, 1), relayout).quantized()];
 

@@ -3,13 +3,13 @@
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Result, Size, Value, ensure};
 
-use super::known_sizes;
+use super::common::known_sizes;
 use crate::lower::formula::formula;
 use crate::lower::sample::{Kernel, positions, sample_axis, whole_factor};
 use crate::mge::layout::{Format, NCHW, NHWC};
 use crate::mge::node::Node;
 use crate::mge::quantize::round_to;
-use crate::mge::registry::{Spec, op};
+use crate::mge::spec::{Spec, op};
 
 pub(super) const OPERATORS: &[Spec] =
     &[op("ResizeV2", 40, (2, 2), resize).quantized(), op("Resize3D", 96, (2, 2), resize_3d)];

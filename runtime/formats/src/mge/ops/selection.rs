@@ -6,7 +6,7 @@ use megenginelite_graph::{DType, Result, Scalar, Size, Tensor, TensorType, ensur
 use crate::lower::formula::formula;
 use crate::lower::types::counted;
 use crate::mge::node::Node;
-use crate::mge::registry::{NO_PARAM, Spec, op};
+use crate::mge::spec::{NO_PARAM, Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("Where", NO_PARAM, (3, 3), choose),

@@ -4,10 +4,10 @@ use megenginelite_graph::builder::Padding;
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{DType, Result, Size, Tensor, ensure, shape};
 
-use super::{at_least_vector, known_dims, known_shape, to_size};
+use super::common::{at_least_vector, known_dims, known_shape, to_size};
 use crate::lower::types::like_input;
 use crate::mge::node::Node;
-use crate::mge::registry::{ANY, NO_PARAM, Spec, op};
+use crate::mge::spec::{ANY, NO_PARAM, Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("Identity", NO_PARAM, (1, 1), identity).quantized(),

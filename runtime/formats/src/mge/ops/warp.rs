@@ -3,7 +3,7 @@
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{Builder, DType, Mode, Result, Scalar, Value, ensure, error, sizes};
 
-use super::known_sizes;
+use super::common::known_sizes;
 use super::resize::KERNELS;
 use crate::lower::formula::{formula, formulas};
 use crate::lower::sample::{Border, Kernel, positions, sample};
@@ -11,7 +11,7 @@ use crate::mge::dtype::{Kind, Quantized};
 use crate::mge::layout::{Format, NHWC};
 use crate::mge::node::Node;
 use crate::mge::quantize::{dequantize, round_to};
-use crate::mge::registry::{ANY, Spec, op};
+use crate::mge::spec::{ANY, Spec, op};
 
 pub(super) const OPERATORS: &[Spec] = &[
     op("WarpPerspectiveV2", 13, (3, ANY), perspective).quantized(),
