@@ -1,4 +1,4 @@
-"""Write a small decoder for each way of spelling a cache, with ONNX Runtime's logits over a greedy decoding.
+"""Write a small decoder for each way of writing a cache, with ONNX Runtime's logits over a greedy decoding.
 
 Usage: decoders.py OUT_DIR      Needs: pip install onnx onnxruntime
 Each folder gets model.onnx; the first step's prompt.npy, mask.npy (0 on padding) and cache.npy; logits.npy, which is
@@ -18,11 +18,11 @@ STEPS, PROMPT, ROOM, VOCABULARY = 256, 9, 272, 48
 MODEL = """
 <ir_version: 11, opset_import: ["": 24, "com.microsoft": 1]>
 decoder (int64[batch, new] input_ids, int64[batch, total] attention_mask, int64[batch, new] position_ids,
-         float[batch, HEADS, PAST, 16] past_key, float[batch, HEADS, PAST, 16] past_value INPUTS)
-    => (float[batch, new, 48] logits, float[batch, HEADS, PRESENT, 16] present_key,
-        float[batch, HEADS, PRESENT, 16] present_value)
+         float[batch, HEADS, PAST, SIZE] past_key, float[batch, HEADS, PAST, SIZE] past_value INPUTS)
+    => (float[batch, new, 48] logits, float[batch, HEADS, PRESENT, SIZE] present_key,
+        float[batch, HEADS, PRESENT, SIZE] present_value)
     <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3}, int64[1] eight = {8},
-     int64[1] sixteen = {16}, int64 first = {0}, int64 step = {1}, int64[4] by_head = {0, 0, -1, 16},
+     int64[1] sixteen = {16}, int64 first = {0}, int64 step = {1}, int64[4] by_head = {0, 0, -1, SIZE},
      int64[3] joined = {0, 0, -1}, int64[2] middle = {1, 2}, float nothing = {0}, float lowest = {-3.4e38}> {
     words = Gather(embedding, input_ids)
     places = Gather(positions, position_ids)
@@ -84,7 +84,7 @@ def rotated(name: str) -> str:
     """
 
 
-# As transformers spells it. The one head of keys broadcasts to both heads of queries.
+# As transformers exports it. The one head of keys broadcasts to both heads of queries.
 CONCAT = f"""{VISIBLE}
     some_angles = Gather(angles, position_ids)
     head_angles = Unsqueeze(some_angles, one)
@@ -144,16 +144,21 @@ class Decoder:
     padding: tuple[int, ...] = (0,)
     has_fixed_cache: bool = False
     is_appended_to: bool = True
+    # Those that rotate need heads of 16.
+    head_size: int = 16
+    hidden: int = 64
 
     def model(self) -> onnx.ModelProto:
         past, present = (str(ROOM),) * 2 if self.has_fixed_cache else ("past_length", "total")
         branch = ", bool[1] use_cache_branch" if "use_cache_branch" in self.attention else ""
         text = MODEL.replace("ATTENTION", self.attention).replace("INPUTS", branch)
         text = text.replace("HEADS", str(self.key_heads)).replace("PAST", past).replace("PRESENT", present)
-        model, random, keys = parser.parse_model(text), np.random.default_rng(0), 16 * self.key_heads
-        shapes = {"embedding": (VOCABULARY, 32), "positions": (ROOM, 32), "gain": (32,), "angles": (ROOM, 16)}
-        shapes |= {"cosines": (ROOM, 8), "sines": (ROOM, 8), "to_q": (32, 32), "to_k": (32, keys), "to_v": (32, keys)}
-        shapes |= {"from_heads": (32, 32), "to_gate": (32, 64), "to_up": (32, 64), "to_logits": (64, VOCABULARY)}
+        model, random = parser.parse_model(text.replace("SIZE", str(self.head_size))), np.random.default_rng(0)
+        width, keys, hidden = 2 * self.head_size, self.key_heads * self.head_size, self.hidden
+        shapes = {"embedding": (VOCABULARY, width), "positions": (ROOM, width), "gain": (width,)}
+        shapes |= {"angles": (ROOM, 16), "cosines": (ROOM, 8), "sines": (ROOM, 8)}
+        shapes |= {"to_q": (width, width), "to_k": (width, keys), "to_v": (width, keys), "from_heads": (width, width)}
+        shapes |= {"to_gate": (width, hidden), "to_up": (width, hidden), "to_logits": (hidden, VOCABULARY)}
         for name in [name for name in shapes if name in text]:
             spread = shapes[name][0] ** -0.5 if name.startswith(("to_", "from_")) else 1
             weights = random.standard_normal(shapes[name], np.float32) * spread
@@ -169,7 +174,9 @@ class Decoder:
         np.save(folder / "prompt.npy", tokens)
         np.save(folder / "mask.npy", mask)
         np.save(folder / "appends.npy", self.is_appended_to)
-        keys = values = np.zeros((batch, self.key_heads, ROOM if self.has_fixed_cache else 0, 16), np.float32)
+        keys = values = np.zeros(
+            (batch, self.key_heads, ROOM if self.has_fixed_cache else 0, self.head_size), np.float32
+        )
         np.save(folder / "cache.npy", keys)
         history = []
         for step in range(STEPS):
