@@ -6,7 +6,7 @@ use megenginelite_engine::DeviceId;
 use megenginelite_graph::{DType, Result, TensorType, bail, ensure, error};
 use megenginelite_sys::lite::*;
 
-/// A NUL inside the text is spelled out.
+/// A NUL inside the text is escaped.
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }

@@ -52,34 +52,41 @@ impl Pipeline {
 
     /// `ports` says which of the model's `states` the graph reads and writes.
     pub(crate) fn schedule(self, graph: &Graph, ports: &StatePorts, states: &[Declared]) -> Result<OpenSchedule> {
-        let signature = |dtype_of: &dyn Fn(&Declared) -> DType| {
-            let mut signature = Signature::of(graph);
-            let inputs = signature.inputs.iter_mut().zip(&ports.inputs);
-            for (dtype, state) in inputs.chain(signature.outputs.iter_mut().zip(&ports.outputs)) {
-                // An output of the wrong dtype keeps it, and is refused when it is made.
-                let state = state.map(|state| &states[state]).filter(|state| state.dtype == *dtype);
-                *dtype = state.map_or(*dtype, dtype_of);
-            }
-            signature
-        };
         let wide =
             |state: &Declared| if state.is_cache() { Self::Cpu.activation_dtype(state.dtype) } else { state.dtype };
         let optimise = |graph: &Graph| passes::fuse(&passes::restructure(graph)?);
-        let widened = || optimise(&passes::widen_as(graph, &signature(&wide))?);
+        let widened = || optimise(&passes::widen_as(graph, &signature(graph, ports, states, wide))?);
         let optimised = match self {
             Self::Gpu(None) => optimise(graph)?,
             Self::Cpu | Self::Gpu(Some(DType::F32)) => widened()?,
             Self::Gpu(Some(half)) if half.is_half() => {
-                passes::narrow_to(&widened()?, half, &signature(&|state| state.stored))?
+                passes::narrow_to(&widened()?, half, &signature(graph, ports, states, |state| state.stored))?
             }
             Self::Gpu(Some(other)) => bail!(Unsupported, "a GPU computes in f32, f16 or bf16, not {other}"),
         };
         let outer_axes: Vec<_> = states.iter().map(Declared::outer_axis).collect();
-        Ok(OpenSchedule::with_state(
-            &optimised,
-            (!states.is_empty()).then_some(Storage { ports, outer_axes: &outer_axes }),
-        ))
+        let storage = (!states.is_empty()).then_some(Storage { ports, outer_axes: &outer_axes });
+        Ok(OpenSchedule::with_state(&optimised, storage))
     }
+}
+
+/// The dtypes of the graph's inputs and outputs, with each state's changed to what it is `stored_as`.
+fn signature(
+    graph: &Graph,
+    ports: &StatePorts,
+    states: &[Declared],
+    stored_as: impl Fn(&Declared) -> DType,
+) -> Signature {
+    let mut signature = Signature::of(graph);
+    let inputs = signature.inputs.iter_mut().zip(&ports.inputs);
+    let outputs = signature.outputs.iter_mut().zip(&ports.outputs);
+    for (dtype, state) in inputs.chain(outputs) {
+        // An output of the wrong dtype keeps it, and is refused when it is made.
+        if let Some(state) = state.map(|state| &states[state]).filter(|state| state.dtype == *dtype) {
+            *dtype = stored_as(state);
+        }
+    }
+    signature
 }
 
 impl Backend {

@@ -4,19 +4,7 @@
 // from the image on the way to shared memory. The configuration K gives: A, B, Product, Epilogue, THREADS, ROWS,
 // COLUMNS, CHUNKS (of k, per tile), STAGES, SPILL_ROWS, SHARED_BYTES, BATCH_RANK, WINDOWED, B_IS_CONSTANT, READS_EARLY,
 // IS_ALONE (on its compute unit), and Offset (which holds any offset in bytes within an operand).
-
-template <class K> struct GemmArguments {
-    View<K::BATCH_RANK> a, b;  // The "rows" of these views are batches or groups, their "columns" our rows.
-    char* partial_sums;
-    u32* counters;
-    Bindings<typename K::Epilogue> epilogue;
-    Rows<K::BATCH_RANK> batches;
-    Divisor column_tiles, row_tiles;
-    i32 m, n, k, steps_per_split;
-    i32 rows_per_batch, columns_per_batch;  // How far a batch moves the output.
-    Window window;
-    Divisor channels, taps_across;
-};
+// `GemmArguments` is defined in `lower/product.rs`.
 
 // With offsets of 32 bits, AMD's loads add the base themselves.
 template <class Offset, class T> DEVICE const T* element_at(const T* base, u32 index) {

@@ -1,4 +1,4 @@
-// Everything that is spelled differently in HIP, CUDA and plain C++, apart from the matrix instructions.
+// Everything that differs between HIP, CUDA and plain C++, apart from the matrix instructions.
 //
 // The generator defines, ahead of this file: API (API_HIP, API_CUDA or API_CPP), WAVE (lanes per wave), UNIT (the
 // matrix instruction), HAS_DOT2, HAS_DOT4 and CUDA_ARCH (80 for sm_80; 0 elsewhere). Nothing is included: compilers differ in

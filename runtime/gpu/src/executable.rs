@@ -169,9 +169,9 @@ impl Compiler {
     pub(crate) fn load(&self, plan: Plan) -> Result<Executable> {
         let compile_time = self.load_kernels(plan.kernels())?;
         let (weights, added_weight_bytes) = self.weights.load(&self.gpu, &Weight::list(&plan).collect::<Vec<_>>())?;
-        let mut weight_addresses = vec![0; plan.slots.len()];
-        for (&slot, buffer) in plan.weights.iter().zip(&weights) {
-            weight_addresses[slot] = buffer.as_ptr() as u64;
+        let mut weight_addresses = vec![0; plan.buffers.len()];
+        for (&buffer, weight) in plan.weights.iter().zip(&weights) {
+            weight_addresses[buffer] = weight.as_ptr() as u64;
         }
         let (gpu, indirect_launches) = (self.gpu.clone(), plan.decodes.then(|| digest_launches(&plan)).transpose()?);
         Ok(Executable { gpu, plan, weights, weight_addresses, indirect_launches, added_weight_bytes, compile_time })
@@ -194,7 +194,7 @@ pub struct Executable {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) plan: Plan,
     weights: Vec<Arc<DeviceBuffer>>,
-    /// By slot.
+    /// By buffer.
     pub(crate) weight_addresses: Vec<u64>,
     /// For a plan that decodes: equal if the same graph can run it.
     pub(crate) indirect_launches: Option<u128>,

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use megenginelite_common::atomic_file;
 use megenginelite_graph::{DType, Mode, Schedule, TensorType, ensure, error};
 use serde_json::{Value, json};
 
-use crate::compile::{self, Cache, KernelSet, WorkingSet, type_name};
+use crate::compile::{self, Cache, Kernel, KernelSet, Object, WorkingSet, type_name};
 use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Launch, Plan, PlanBuffer};
 use crate::tuner::Choices;
@@ -78,31 +79,12 @@ impl Compiler {
             "there is no folder to keep kernels in; set MEGENGINELITE_CACHE_DIR"
         );
         let kernels = compile::distinct(self.kernels.iter());
-        let objects = compile::objects(target, &kernels, &cache)?;
+        let (objects, locations): (Vec<_>, Vec<_>) = compile::objects(target, &kernels, &cache)?.into_iter().unzip();
         if let Some(mut set) = self.working_set {
-            let compiler = crate::driver::rtc::Rtc::for_target(target)?.identity;
-            set.add(
-                kernels
-                    .iter()
-                    .zip(&objects)
-                    .map(|(&kernel, object)| (kernel, compile::Location::of(kernel, object, &compiler, target))),
-            );
+            set.add(kernels.iter().copied().zip(locations));
         }
         if let Some(folder) = emit {
-            let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());
-            let write = |name: &str, bytes: &[u8]| atomic_file::write(&folder.join(name), bytes).map_err(failed);
-            std::fs::create_dir_all(folder).map_err(failed)?;
-            let stems: Vec<_> = objects.iter().map(|object| format!("kernels_{:016x}", object.hash as u64)).collect();
-            for (position, stem) in
-                stems.iter().enumerate().filter(|(position, stem)| !stems[..*position].contains(stem))
-            {
-                let held: Vec<_> =
-                    kernels.iter().zip(&stems).filter(|(_, its)| *its == stem).map(|(k, _)| *k).collect();
-                write(&format!("{stem}.{}", extension(Some(target.api))), compile::program(target, &held).as_bytes())?;
-                write(&format!("{stem}.co"), &objects[position].code)?;
-            }
-            let stems = kernels.iter().map(|kernel| kernel.name.as_str()).zip(stems).collect();
-            write("plan.json", format!("{:#}\n", describe(&plan, target, &stems)).as_bytes())?;
+            write_files(folder, target, &plan, &kernels, &objects)?;
         }
         Ok(Compiled {
             kernels: plan.stages.iter().map(|stage| plan.info(stage)).collect(),
@@ -112,21 +94,46 @@ impl Compiler {
     }
 }
 
+/// `objects` has the one that holds each of `kernels`.
+fn write_files(
+    folder: &Path,
+    target: &Target,
+    plan: &Plan,
+    kernels: &[&Kernel],
+    objects: &[Arc<Object>],
+) -> Result<()> {
+    let failed = |error| error!(Io, "cannot write to {}: {error}", folder.display());
+    let write = |name: &str, bytes: &[u8]| atomic_file::write(&folder.join(name), bytes).map_err(failed);
+    std::fs::create_dir_all(folder).map_err(failed)?;
+    let (mut stems, mut programs) = (HashMap::new(), HashMap::new());
+    for (&kernel, object) in kernels.iter().zip(objects) {
+        let stem = format!("kernels_{:016x}", object.hash as u64);
+        stems.insert(kernel.name.as_str(), stem.clone());
+        let (_, held) = programs.entry(stem).or_insert((object, Vec::new()));
+        held.push(kernel);
+    }
+    for (stem, (object, held)) in programs {
+        write(&format!("{stem}.{}", extension(Some(target.api))), compile::program(target, &held).as_bytes())?;
+        write(&format!("{stem}.co"), &object.code)?;
+    }
+    write("plan.json", format!("{:#}\n", describe(plan, target, &stems)).as_bytes())
+}
+
 fn extension(api: Option<Api>) -> &'static str {
     api.map_or("cpp", |api| if api == Api::Hip { "hip" } else { "cu" })
 }
 
 /// The format has no loops, so each trip's launches are listed. `stems` names the files of each kernel.
 fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Value {
-    let launch = |launch: &Launch, slot_of: &dyn Fn(usize) -> usize, trip: usize| {
+    let launch = |launch: &Launch, buffer_of: &dyn Fn(usize) -> usize, trip: usize| {
         let Some(kernel) = launch.kernel() else { return Value::Null };
         let (mut words, mut pointers) = (launch.words.clone(), Vec::new());
         for &(word, local) in &launch.pointers {
-            let mut slot = slot_of(local);
-            if let PlanBuffer::Moving(moving) = &plan.slots[slot] {
-                (slot, words[word]) = (moving.within, words[word] + moving.offset(trip) as u64);
+            let mut buffer = buffer_of(local);
+            if let PlanBuffer::Moving(moving) = &plan.buffers[buffer] {
+                (buffer, words[word]) = (moving.within, words[word] + moving.offset(trip) as u64);
             }
-            pointers.push(json!({"at": 8 * word, "buffer": slot, "offset": words[word]}));
+            pointers.push(json!({"at": 8 * word, "buffer": buffer, "offset": words[word]}));
         }
         let bytes = words.iter().flat_map(|word| word.to_le_bytes());
         json!({
@@ -141,14 +148,14 @@ fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Valu
     };
     let tensor = |kind: &str, ty: &TensorType| json!({"kind": kind, "dtype": ty.dtype().name(), "shape": ty.shape()});
     let temporary = |bytes: usize, offset: usize| json!({"kind": "temporary", "bytes": bytes, "arena_offset": offset});
-    let buffers = plan.slots.iter().enumerate().map(|(position, slot)| match slot {
+    let buffers = plan.buffers.iter().enumerate().map(|(position, buffer)| match buffer {
         PlanBuffer::Input(index) => tensor("input", &plan.inputs[*index]),
         PlanBuffer::Output(index) => tensor("output", &plan.outputs[*index]),
         PlanBuffer::Constant(constant) => tensor("constant", constant.ty()),
         PlanBuffer::Table { values, .. } => tensor("constant", values.ty()),
         PlanBuffer::Packed { source, packing } => {
-            let slot_of = |local| if local == packing.source { *source } else { position };
-            json!({"kind": "packed", "bytes": packing.bytes, "made_by": launch(&packing.launch, &slot_of, 0)})
+            let buffer_of = |local| if local == packing.source { *source } else { position };
+            json!({"kind": "packed", "bytes": packing.bytes, "made_by": launch(&packing.launch, &buffer_of, 0)})
         }
         PlanBuffer::Blocks { source } => json!({"kind": "blocks", "of": source}),
         PlanBuffer::Temporary { bytes, offset } => temporary(*bytes, *offset),
@@ -162,9 +169,9 @@ fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Valu
     let mut launches = Vec::new();
     for (stage, trip) in plan.order() {
         let stage = &plan.stages[stage];
-        let (info, slots) = (plan.info(stage), plan.slots_of(stage));
+        let (info, bound) = (plan.info(stage), plan.buffers_of(stage));
         for each in &stage.lowered.launches {
-            let mut entry = launch(each, &|local| slots[local], trip);
+            let mut entry = launch(each, &|local| bound[local], trip);
             (entry["node"], entry["operation"]) = (json!(*info.origin), json!(info.name));
             launches.push(entry);
         }

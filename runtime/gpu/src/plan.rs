@@ -1,6 +1,6 @@
 //! A schedule as kernel launches. Making one needs no GPU.
 //!
-//! Each step is [`Lowered`] alone, against [`Local`] slots, so that equal steps of any plan share their launches. A
+//! Each step is [`Lowered`] alone, against [`Local`] buffers, so that equal steps of any plan share their launches. A
 //! [`Stage`] binds those to the [`PlanBuffer`]s of one plan.
 
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub(crate) enum Local {
         bytes: Range<usize>,
     },
     Packed(Arc<Packing>),
-    /// The block-quantized form of the constant in this local slot.
+    /// The block-quantized form of the constant in this local.
     Blocks {
         source: usize,
     },
@@ -47,7 +47,7 @@ pub(crate) struct Packing {
     /// Equal for packings that make the same of the same constant.
     pub form: u128,
     pub bytes: usize,
-    /// The local slot that `launch` reads. It writes its only other one.
+    /// The local that `launch` reads. It writes its only other one.
     pub source: usize,
     pub launch: Launch,
 }
@@ -58,12 +58,12 @@ pub(crate) enum PlanBuffer {
     Output(usize),
     Constant(Constant),
     Packed {
-        /// The constant's slot.
+        /// The constant's buffer.
         source: usize,
         packing: Arc<Packing>,
     },
     Blocks {
-        /// The constant's slot.
+        /// The constant's buffer.
         source: usize,
     },
     /// `offset` is among the plan's tables, which travel together.
@@ -100,9 +100,9 @@ pub(crate) enum Callee {
 pub(crate) struct Launch {
     pub callee: Callee,
     pub grid: [u32; 3],
-    /// The kernel's struct. A pointer holds its offset in its slot.
+    /// The kernel's struct. A pointer holds its offset in its buffer.
     pub words: Vec<u64>,
-    /// The words that are pointers, and their local slots.
+    /// The words that are pointers, and their locals.
     pub pointers: Vec<(usize, usize)>,
 }
 
@@ -121,7 +121,7 @@ impl Launch {
         }
     }
 
-    /// Fills `words`, which has the length of ours, given the address of each local slot.
+    /// Fills `words`, which has the length of ours, given the address of each local.
     pub fn resolve(&self, words: &mut [u64], address: impl Fn(usize) -> u64) {
         words.copy_from_slice(&self.words);
         self.pointers.iter().for_each(|&(word, local)| words[word] += address(local));
@@ -129,17 +129,17 @@ impl Launch {
 
     /// # Safety
     /// The kernel must have been loaded on this driver's device, if at all. `words` must be [resolved](Self::resolve), or
-    /// for an indirect kernel the address of such words. Each slot must be memory of its size, aligned to 16 bytes,
+    /// for an indirect kernel the address of such words. Each buffer must be memory of its size, aligned to 16 bytes,
     /// that lasts until the stream has done the work.
     pub unsafe fn queue(&self, words: &[u64], driver: &dyn Driver, stream: Handle) -> Result<()> {
         let kernel = match &self.callee {
             Callee::Kernel(kernel) => kernel,
-            // SAFETY: the lowering gave it these four slots, and the caller vouches for them.
+            // SAFETY: the lowering gave it these four buffers, and the caller vouches for them.
             Callee::Library(library) => return unsafe { library.queue(words, stream) },
         };
         let (threads, shared_bytes) = (kernel.block.threads as u32, kernel.block.shared_bytes as u32);
         let geometry = Geometry { grid: self.grid, threads, shared_bytes };
-        // SAFETY: the lowering wrote arguments that stay inside their slots, and the caller vouches for those.
+        // SAFETY: the lowering wrote arguments that stay inside their buffers, and the caller vouches for those.
         unsafe { driver.launch(kernel.function()?, geometry, words, stream) }
             .map_err(|error| error.context(format_args!("kernel {}", kernel.name)))
     }
@@ -204,13 +204,13 @@ pub(crate) struct Plan {
     pub outputs: Vec<TensorType>,
     pub steps: Vec<Arc<Step>>,
     /// The schedule's buffers come first.
-    pub slots: Vec<PlanBuffer>,
+    pub buffers: Vec<PlanBuffer>,
     pub stages: Vec<Stage>,
-    /// The slot of each local slot of each stage.
+    /// The buffer that each local of each stage is bound to.
     pub bindings: Vec<usize>,
     /// All the stages in order, as loops over stages. What is not repeated has one trip.
     pub sections: Vec<Loop>,
-    /// The constant and packed slots that stages read, each once.
+    /// The constant and packed buffers that stages read, each once.
     pub weights: Vec<usize>,
     /// The stages that can find an index out of range.
     pub faults: Vec<usize>,
@@ -230,8 +230,8 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// The slot of each of the stage's local slots.
-    pub fn slots_of(&self, stage: &Stage) -> &[usize] {
+    /// The buffer that each of the stage's locals is bound to.
+    pub fn buffers_of(&self, stage: &Stage) -> &[usize] {
         &self.bindings[stage.first_binding..][..stage.lowered.locals.len()]
     }
 
@@ -249,7 +249,7 @@ impl Plan {
 
     /// Each table's offset among the tables, and its values.
     pub fn tables(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        self.slots.iter().filter_map(|slot| match slot {
+        self.buffers.iter().filter_map(|buffer| match buffer {
             PlanBuffer::Table { values, offset } => Some((*offset, values.bytes())),
             _ => None,
         })
@@ -274,7 +274,7 @@ impl Plan {
     pub fn host_bytes(&self) -> usize {
         let types = self.inputs.iter().chain(&self.outputs).map(|ty| size_of::<TensorType>() + 8 * ty.rank());
         let numbers = self.steps.len() + self.bindings.capacity() + self.weights.capacity();
-        let lists = size_of::<PlanBuffer>() * self.slots.capacity() + size_of::<Stage>() * self.stages.capacity();
+        let lists = size_of::<PlanBuffer>() * self.buffers.capacity() + size_of::<Stage>() * self.stages.capacity();
         types.sum::<usize>() + 8 * numbers + lists + self.lowered_bytes
     }
 }

@@ -29,13 +29,13 @@ enum Form {
 impl Weight {
     /// One for each of [`Plan::weights`].
     pub fn list(plan: &Plan) -> impl Iterator<Item = Self> {
-        plan.weights.iter().filter_map(|&slot| {
-            let (source, form) = match &plan.slots[slot] {
+        plan.weights.iter().filter_map(|&buffer| {
+            let (source, form) = match &plan.buffers[buffer] {
                 PlanBuffer::Packed { source, packing } => (*source, Form::Packed(packing.clone())),
                 PlanBuffer::Blocks { source } => (*source, Form::Blocks),
-                _ => (slot, Form::Plain),
+                _ => (buffer, Form::Plain),
             };
-            let PlanBuffer::Constant(constant) = &plan.slots[source] else { return None };
+            let PlanBuffer::Constant(constant) = &plan.buffers[source] else { return None };
             let key = match &form {
                 Form::Plain => constant.key(),
                 Form::Packed(packing) => xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form])),
@@ -60,7 +60,7 @@ impl Weight {
         let address = |local| if local == packing.source { plain.as_ptr() as u64 } else { packed.as_ptr() as u64 };
         let mut words = packing.launch.words.clone();
         packing.launch.resolve(&mut words, address);
-        // SAFETY: these are the launch's slots, its kernel was loaded on this GPU, and `transfer` waits for it.
+        // SAFETY: these are the launch's buffers, its kernel was loaded on this GPU, and `transfer` waits for it.
         gpu.transfer(|driver, stream| unsafe { packing.launch.queue(&words, driver, stream) })?;
         Ok(packed)
     }

@@ -244,7 +244,7 @@ impl Loaded {
     }
 }
 
-/// Lite's layouts spell a scalar as `[1]`.
+/// Lite's layouts give a scalar the shape `[1]`.
 fn input_shape<'a>(port: &Port, view: &'a View) -> Result<&'a [usize]> {
     let shape = view.ty().map_err(|error| error.context(format_args!("input {:?}", port.setup.name)))?.shape();
     Ok(if port.is_scalar() && shape == [1] { &[] } else { shape })

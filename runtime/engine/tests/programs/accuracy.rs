@@ -95,7 +95,7 @@ fn errors_can_be_kept_local(device: &Device) {
     }
 }
 
-/// Spelled-out attention whose first query has `fill` for every score.
+/// Decomposed attention whose first query has `fill` for every score.
 fn attention(b: &mut Builder, x: Value, fill: f32, is_guarded: bool) -> Result<Value> {
     let scores = b.transpose_matrix(x).and_then(|keys| b.matmul(x, keys))?;
     let mask = b.tensor(tensor(&[8, 8], |at| if at < 8 { fill.into() } else { 0.0 }))?;

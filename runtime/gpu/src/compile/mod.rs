@@ -48,49 +48,66 @@ fn source_key(compiler: &str, target: &Target, kernel: &Kernel) -> u128 {
     xxh3_128(format!("{compiler} {:?} {}", target.compiler_options(), program(target, &[kernel])).as_bytes())
 }
 
+/// A kernel with its [`source_key`], which takes writing and hashing a whole program.
+#[derive(Clone, Copy)]
+struct Keyed<'a> {
+    kernel: &'a Kernel,
+    source: u128,
+}
+
+impl<'a> Keyed<'a> {
+    fn all(compiler: &str, target: &Target, kernels: &[&'a Kernel]) -> Vec<Self> {
+        kernels.iter().map(|&kernel| Self { kernel, source: source_key(compiler, target, kernel) }).collect()
+    }
+}
+
 /// Finds or compiles each kernel's object.
-pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Result<Vec<Arc<Object>>> {
-    objects_beside(target, kernels, cache, &HashMap::new())
+pub(crate) fn objects(target: &Target, kernels: &[&Kernel], cache: &Cache) -> Result<Vec<(Arc<Object>, Location)>> {
+    let rtc = Rtc::for_target(target)?;
+    objects_beside(&rtc, target, &Keyed::all(&rtc.identity, target, kernels), cache, &HashMap::new())
 }
 
 /// What is among the `loaded` is not read again.
 fn objects_beside(
+    rtc: &Rtc,
     target: &Target,
-    kernels: &[&Kernel],
+    kernels: &[Keyed],
     cache: &Cache,
     loaded: &HashMap<u128, Module>,
-) -> Result<Vec<Arc<Object>>> {
-    let rtc = Rtc::for_target(target)?;
-    let key = |target: &Target, kernel: &Kernel| source_key(&rtc.identity, target, kernel);
-    let general = target.without_features();
-
+) -> Result<Vec<(Arc<Object>, Location)>> {
     let mut read: HashMap<u128, Option<Arc<Object>>> = HashMap::new();
+    let mut cached = |source: u128| {
+        let hash = u128::from_le_bytes(cache.read(Entry::Kernel, source)?.try_into().ok()?);
+        let object = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
+        let at_hand = loaded.get(&hash).map(|module| module.object.clone());
+        at_hand.or_else(|| read.entry(hash).or_insert_with(object).clone())
+    };
+    let general = Some(target.without_features()).filter(|general| general.name() != target.name());
     let mut found: HashMap<&str, Arc<Object>> = HashMap::new();
     let mut missing = Vec::new();
-    for &kernel in kernels {
-        let cached = [target, &general].into_iter().find_map(|target| {
-            let hash = u128::from_le_bytes(cache.read(Entry::Kernel, key(target, kernel))?.try_into().ok()?);
-            let object = || Some(Arc::new(Object { hash, code: cache.read(Entry::Object, hash)? }));
-            let at_hand = loaded.get(&hash).map(|module| module.object.clone());
-            at_hand.or_else(|| read.entry(hash).or_insert_with(object).clone())
-        });
-        match cached {
+    for &Keyed { kernel, source } in kernels {
+        match cached(source).or_else(|| cached(source_key(&rtc.identity, general.as_ref()?, kernel))) {
             Some(object) => drop(found.insert(&kernel.name, object)),
             None => missing.push(kernel),
         }
     }
 
+    let sources: HashMap<_, _> = kernels.iter().map(|keyed| (&keyed.kernel.name, keyed.source)).collect();
     let keep = |batch: &[&Kernel], object: &Object| {
         if cache.write(Entry::Object, object.hash, &object.code) {
             for kernel in batch {
-                cache.write(Entry::Kernel, key(target, kernel), &object.hash.to_le_bytes());
+                cache.write(Entry::Kernel, sources[&kernel.name], &object.hash.to_le_bytes());
             }
         }
     };
-    for (batch, object) in compile_all(&rtc, target, missing, &keep)? {
+    for (batch, object) in compile_all(rtc, target, missing, &keep)? {
         found.extend(batch.iter().map(|kernel| (kernel.name.as_str(), object.clone())));
     }
-    Ok(kernels.iter().map(|kernel| found[kernel.name.as_str()].clone()).collect())
+    let located = |&Keyed { kernel, source }: &Keyed| {
+        let object = &found[kernel.name.as_str()];
+        (object.clone(), Location { source, object: object.hash, shared_bytes: kernel.block.shared_bytes })
+    };
+    Ok(kernels.iter().map(located).collect())
 }
 
 type Batch<'a> = Vec<&'a Kernel>;
@@ -177,7 +194,7 @@ pub(crate) struct Modules {
     functions: Mutex<HashMap<String, Function>>,
     /// By their source's key.
     preloaded: Mutex<HashMap<u128, Function>>,
-    compiler: OnceLock<String>,
+    compiler: OnceLock<Rtc>,
     /// Held while compiling, so that threads that want the same kernels compile them once.
     modules: Mutex<HashMap<u128, Module>>,
 }
@@ -201,42 +218,54 @@ impl Modules {
         }
     }
 
-    fn compiler(&self, gpu: &Gpu) -> Result<&str> {
-        if let Some(identity) = self.compiler.get() {
-            return Ok(identity);
+    fn compiler(&self, gpu: &Gpu) -> Result<&Rtc> {
+        if let Some(compiler) = self.compiler.get() {
+            return Ok(compiler);
         }
-        Rtc::for_device(gpu.target()).map(|rtc| self.compiler.get_or_init(|| rtc.identity).as_str())
+        Rtc::for_device(gpu.target()).map(|rtc| self.compiler.get_or_init(|| rtc))
+    }
+
+    fn has(&self, kernel: &Kernel) -> bool {
+        lock(&self.functions).contains_key(&kernel.name)
     }
 
     pub fn has_all(&self, kernels: &[&Kernel]) -> bool {
-        let functions = lock(&self.functions);
-        kernels.iter().all(|kernel| functions.contains_key(&kernel.name))
+        kernels.iter().all(|kernel| self.has(kernel))
     }
 
     /// The function of each of `kernels`, which are distinct.
     pub fn functions(&self, gpu: &Gpu, kernels: &[&Kernel]) -> Result<Vec<Function>> {
-        let missing = || {
-            let functions = lock(&self.functions);
-            kernels.iter().copied().filter(|kernel| !functions.contains_key(&kernel.name)).collect::<Vec<_>>()
-        };
-        for kernel in missing() {
-            let source = source_key(self.compiler(gpu)?, gpu.target(), kernel);
-            let preloaded = lock(&self.preloaded).get(&source).copied();
-            lock(&self.functions).extend(preloaded.map(|function| (kernel.name.clone(), function)));
-        }
-        if !missing().is_empty() {
-            let mut modules = lock(&self.modules);
-            let (missing, compiler) = (missing(), self.compiler(gpu)?);
-            for (kernel, object) in
-                missing.iter().zip(objects_beside(gpu.target(), &missing, &Cache::open(), &modules)?)
-            {
-                let location = Location::of(kernel, &object, compiler, gpu.target());
-                let function = load(gpu, &mut modules, object, &kernel.name, location)?;
-                lock(&self.functions).insert(kernel.name.clone(), function);
-            }
+        let missing: Vec<_> = kernels.iter().copied().filter(|kernel| !self.has(kernel)).collect();
+        if !missing.is_empty() {
+            self.add(gpu, &missing)?;
         }
         let functions = lock(&self.functions);
         Ok(kernels.iter().map(|kernel| functions[&kernel.name]).collect())
+    }
+
+    /// Takes each kernel from the preloaded, or else from the cache or the compiler.
+    fn add(&self, gpu: &Gpu, kernels: &[&Kernel]) -> Result<()> {
+        let (rtc, target) = (self.compiler(gpu)?, gpu.target());
+        let mut missing = Vec::new();
+        for keyed in Keyed::all(&rtc.identity, target, kernels) {
+            let preloaded = lock(&self.preloaded).get(&keyed.source).copied();
+            match preloaded {
+                Some(function) => _ = lock(&self.functions).insert(keyed.kernel.name.clone(), function),
+                None => missing.push(keyed),
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let mut modules = lock(&self.modules);
+        // Another thread may have loaded some while this one waited.
+        missing.retain(|keyed| !self.has(keyed.kernel));
+        let objects = objects_beside(rtc, target, &missing, &Cache::open(), &modules)?;
+        for (Keyed { kernel, .. }, (object, location)) in missing.into_iter().zip(objects) {
+            let function = load(gpu, &mut modules, object, &kernel.name, location)?;
+            lock(&self.functions).insert(kernel.name.clone(), function);
+        }
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use megenginelite_graph::Schedule;
 use megenginelite_graph::schedule::Buffer;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Cache, Entry, Kernel, Object, source_key};
+use super::{Cache, Entry, Kernel};
 use crate::Target;
 
 /// Smaller constants may follow the shape, and do not tell models apart.
@@ -20,21 +20,11 @@ const MOST_KERNELS: usize = 1024;
 /// How to load a kernel without its source.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Location {
-    /// Its [key](source_key).
+    /// Its [key](super::source_key).
     pub source: u128,
     /// The hash of the code object that holds it.
     pub object: u128,
     pub shared_bytes: usize,
-}
-
-impl Location {
-    pub fn of(kernel: &Kernel, object: &Object, compiler: &str, target: &Target) -> Self {
-        Self {
-            source: source_key(compiler, target, kernel),
-            object: object.hash,
-            shared_bytes: kernel.block.shared_bytes,
-        }
-    }
 }
 
 pub(crate) struct WorkingSet {

@@ -1,4 +1,4 @@
-//! The working memory of an instance: arrival counters, and after them whatever the running plan needs.
+//! The working memory of an instance: the counters of split products, and after them whatever the running plan needs.
 
 use std::sync::Arc;
 

@@ -41,7 +41,7 @@ impl<'a> Launcher<'a> {
     pub fn queue(&mut self, stage: usize, trip: usize) -> Result<()> {
         let Self { executable, addresses, driver, stream, .. } = *self;
         let stage = &executable.plan.stages[stage];
-        let slots = executable.plan.slots_of(stage);
+        let buffers = executable.plan.buffers_of(stage);
         let mut first_word = stage.first_word;
         for launch in &stage.lowered.launches {
             self.words.clear();
@@ -49,7 +49,7 @@ impl<'a> Launcher<'a> {
                 self.words.push(addresses.tables + 8 * first_word as u64);
             } else {
                 self.words.resize(launch.words.len(), 0);
-                launch.resolve(&mut self.words, |local| addresses.of(executable, slots[local], trip));
+                launch.resolve(&mut self.words, |local| addresses.of(executable, buffers[local], trip));
             }
             first_word += launch.words.len();
             // SAFETY: the executable's kernels and weights are on this GPU, and `new` was promised the rest.
@@ -68,21 +68,21 @@ impl Addresses {
     /// Writes the start of the tables, for a plan that decodes.
     pub fn write_arguments(&self, executable: &Executable, mut words: &mut [u64]) {
         for stage in &executable.plan.stages {
-            let slots = executable.plan.slots_of(stage);
+            let buffers = executable.plan.buffers_of(stage);
             for launch in &stage.lowered.launches {
                 let own;
                 (own, words) = words.split_at_mut(launch.words.len());
-                launch.resolve(own, |local| self.of(executable, slots[local], 0));
+                launch.resolve(own, |local| self.of(executable, buffers[local], 0));
             }
         }
     }
 
-    fn of(&self, executable: &Executable, slot: usize, trip: usize) -> u64 {
-        match &executable.plan.slots[slot] {
+    fn of(&self, executable: &Executable, buffer: usize, trip: usize) -> u64 {
+        match &executable.plan.buffers[buffer] {
             PlanBuffer::Input(index) => self.tensors[*index],
             PlanBuffer::Output(index) => self.tensors[executable.plan.inputs.len() + index],
             PlanBuffer::Constant(_) | PlanBuffer::Packed { .. } | PlanBuffer::Blocks { .. } => {
-                executable.weight_addresses[slot]
+                executable.weight_addresses[buffer]
             }
             PlanBuffer::Table { offset, .. } => self.tables + *offset as u64,
             PlanBuffer::Temporary { offset, .. } => self.temporaries + *offset as u64,

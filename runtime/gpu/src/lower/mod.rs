@@ -8,6 +8,7 @@ mod attention;
 mod convolution;
 mod elementwise;
 mod expression;
+mod fields;
 mod gemv;
 mod grouping;
 mod indexing;

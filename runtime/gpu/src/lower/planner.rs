@@ -73,9 +73,9 @@ impl Planner {
             schedule.buffers.iter().map(|buffer| check::bounds(schedule, buffer)).collect::<Result<_>>()?;
         let mut plan = Plan::default();
         plan.bindings.reserve(5 * schedule.steps.len());
-        plan.slots.reserve(schedule.buffers.len() + schedule.steps.len());
+        plan.buffers.reserve(schedule.buffers.len() + schedule.steps.len());
         plan.stages.reserve(schedule.steps.len());
-        plan.slots.extend(schedule.buffers.iter().map(|buffer| plan_buffer(buffer, &mut plan.table_bytes)));
+        plan.buffers.extend(schedule.buffers.iter().map(|buffer| plan_buffer(buffer, &mut plan.table_bytes)));
         let uses = grouping::count_uses(schedule);
         for Section { steps, trips } in sections(schedule) {
             let (first_stage, body) = (plan.stages.len(), &schedule.steps[steps.clone()]);
@@ -211,7 +211,7 @@ fn sections(schedule: &Schedule) -> Vec<Section> {
 /// A remembered step has been checked, but not against this schedule's buffers.
 fn check_bounds(plan: &Plan, schedule: &Schedule, bounds: &[Bounds]) -> Result<()> {
     for stage in &plan.stages {
-        for (local, &buffer) in stage.lowered.locals.iter().zip(plan.slots_of(stage)) {
+        for (local, &buffer) in stage.lowered.locals.iter().zip(plan.buffers_of(stage)) {
             let Local::Operand { bytes, is_written, .. } = local else { break };
             bounds[buffer].check(bytes.clone(), *is_written).map_err(in_node(&schedule.steps[stage.first_step]))?;
         }
@@ -232,7 +232,7 @@ fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &
         plan.bindings.extend(step.operands().map(|operand| operand.buffer));
     }
     for local in &lowered.locals {
-        let slot = match local {
+        let buffer = match local {
             Local::Operand { .. } => continue,
             Local::Packed(packing) => {
                 PlanBuffer::Packed { source: plan.bindings[first_binding + packing.source], packing: packing.clone() }
@@ -248,23 +248,23 @@ fn add_stage(plan: &mut Plan, lowered: Arc<Lowered>, first_step: usize, group: &
                 PlanBuffer::Fault(plan.faults.len() - 1)
             }
         };
-        plan.bindings.push(plan.slots.len());
-        plan.slots.push(slot);
+        plan.bindings.push(plan.buffers.len());
+        plan.buffers.push(buffer);
     }
     plan.stages.push(Stage { lowered, first_step, first_binding, first_word: 0 });
 }
 
-/// Calls `touch` with each slot that holds what a launch points at. Launches are numbered, a whole loop as one.
+/// Calls `touch` with each buffer that holds what a launch points at. Launches are numbered, a whole loop as one.
 fn for_each_use(plan: &Plan, mut touch: impl FnMut(usize, usize)) {
     let mut number = 0;
     for section in &plan.sections {
         for stage in &plan.stages[section.steps.clone()] {
-            let slots = plan.slots_of(stage);
+            let bound = plan.buffers_of(stage);
             for launch in &stage.lowered.launches {
                 for &(_, local) in &launch.pointers {
-                    match &plan.slots[slots[local]] {
+                    match &plan.buffers[bound[local]] {
                         PlanBuffer::Moving(moving) => touch(number, moving.within),
-                        _ => touch(number, slots[local]),
+                        _ => touch(number, bound[local]),
                     }
                 }
                 number += usize::from(section.trips == 1);
@@ -275,31 +275,31 @@ fn for_each_use(plan: &Plan, mut touch: impl FnMut(usize, usize)) {
 }
 
 fn list_weights(plan: &mut Plan) {
-    let mut is_read = vec![false; plan.slots.len()];
-    for_each_use(plan, |_, slot| is_read[slot] = true);
-    let is_weight = |&slot: &usize| {
-        is_read[slot]
+    let mut is_read = vec![false; plan.buffers.len()];
+    for_each_use(plan, |_, buffer| is_read[buffer] = true);
+    let is_weight = |&buffer: &usize| {
+        is_read[buffer]
             && matches!(
-                plan.slots[slot],
+                plan.buffers[buffer],
                 PlanBuffer::Constant(_) | PlanBuffer::Packed { .. } | PlanBuffer::Blocks { .. }
             )
     };
-    plan.weights = (0..plan.slots.len()).filter(is_weight).collect();
+    plan.weights = (0..plan.buffers.len()).filter(is_weight).collect();
 }
 
 fn place_temporaries(plan: &mut Plan, schedule: &Schedule) -> Result<()> {
-    let buffers = plan.slots.iter().map(|slot| match *slot {
+    let sized = plan.buffers.iter().map(|buffer| match *buffer {
         PlanBuffer::Temporary { bytes, .. } => Buffer::Temporary { bytes },
         _ => Buffer::Input(0),
     });
     let (inputs, outputs, steps, loops) = Default::default();
     let sizes =
-        Schedule { inputs, outputs, steps, loops, buffers: buffers.collect(), decodes: false, limits: schedule.limits };
+        Schedule { inputs, outputs, steps, loops, buffers: sized.collect(), decodes: false, limits: schedule.limits };
     let mut lifetimes = Lifetimes::new(&sizes);
-    for_each_use(plan, |launch, slot| lifetimes.touch(launch, slot));
+    for_each_use(plan, |launch, buffer| lifetimes.touch(launch, buffer));
     let memory = lifetimes.pack()?;
-    for (slot, placed) in plan.slots.iter_mut().zip(memory.offsets) {
-        if let PlanBuffer::Temporary { offset, .. } = slot {
+    for (buffer, placed) in plan.buffers.iter_mut().zip(memory.offsets) {
+        if let PlanBuffer::Temporary { offset, .. } = buffer {
             *offset = placed;
         }
     }
@@ -316,8 +316,8 @@ fn place_arguments(plan: &mut Plan) {
         words += stage.lowered.launches.iter().map(|launch| launch.words.len()).sum::<usize>();
     }
     let bytes = (8 * words).next_multiple_of(ALIGNMENT);
-    for slot in &mut plan.slots {
-        if let PlanBuffer::Table { offset, .. } = slot {
+    for buffer in &mut plan.buffers {
+        if let PlanBuffer::Table { offset, .. } = buffer {
             *offset += bytes;
         }
     }

@@ -1,11 +1,10 @@
 //! `MatMul`, and the `gemm` launch that convolutions share with it.
 
-use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::{Operand, Step};
-use megenginelite_graph::{DType, Expr, shape};
+use megenginelite_graph::{DType, Expr, op, shape};
 
-use super::arguments::Arguments;
 use super::expression::{Expression, type_name};
+use super::fields::{Divisor, Pointer, Rows, View, Window, kernel_arguments};
 use super::tiling::{Problem, Tiling};
 use super::walk::Walk;
 use super::{Call, Lowering};
@@ -13,12 +12,39 @@ use crate::compile::{Block, Configuration, Family, header};
 use crate::plan::Local;
 use crate::{Api, Result, Target};
 
+kernel_arguments! {
+    struct GemmArguments<'a> {
+        /// The "rows" of these two views are batches or groups, and their "columns" our rows.
+        a: View<'a> => "View<K::BATCH_RANK>",
+        b: View<'a> => "View<K::BATCH_RANK>",
+        partial_sums: Pointer => "char*",
+        counters: Pointer => "u32*",
+        epilogue: &'a Expression<'a> => "Bindings<typename K::Epilogue>",
+        batches: Rows<'a> => "Rows<K::BATCH_RANK>",
+        column_tiles: Divisor => "Divisor",
+        row_tiles: Divisor => "Divisor",
+        m: usize => "i32",
+        n: usize => "i32",
+        k: usize => "i32",
+        steps_per_split: usize => "i32",
+        /// These two say how far a batch moves the output.
+        rows_per_batch: usize => "i32",
+        columns_per_batch: usize => "i32",
+        window: Option<Window<'a>> => "Window",
+        channels: Option<Divisor> => "Divisor",
+        taps_across: Option<Divisor> => "Divisor",
+    }
+}
+
 macro_rules! gemm {
     ($($header:literal),*) => {
         Family {
             name: "gemm",
             arguments: "GemmArguments",
-            headers: &[header!("tile.h"), $(header!($header),)* header!("conditioning.h"), header!("splits.h"), header!("gemm.h")],
+            headers: &[
+                header!("tile.h"), $(header!($header),)* header!("conditioning.h"), header!("splits.h"),
+                GemmArguments::HEADER, header!("gemm.h"),
+            ],
             cost: 6,
         }
     };
@@ -40,7 +66,7 @@ pub(super) struct Product<'a> {
     /// Whether the batches lie side by side in the output, as groups do, rather than one after another.
     pub side_by_side: bool,
     /// If `a` is an image `[n, h, w, groups, channels]`: the window, and the output's height and width.
-    pub window: Option<([Window; 2], [usize; 2])>,
+    pub window: Option<([op::Window; 2], [usize; 2])>,
 }
 
 impl Lowering<'_> {
@@ -83,24 +109,29 @@ impl Lowering<'_> {
         let tiles = problem.batches * row_tiles * column_tiles;
         let sum = a.dtype.accumulator();
 
-        let mut arguments = Arguments::default().view(a, &walk.strides[0]).view(b, &walk.strides[1]);
-        arguments = if tiling.splits > 1 {
-            let partial_sums = self.temporary(sum, &[tiles, tiling.splits, tile.rows, tile.columns])?;
-            arguments.pointer(&partial_sums).slot(self.add_slot(Local::Counters { count: tiles }), 0)
-        } else {
-            arguments.pointer(None).pointer(None)
-        };
-        arguments = epilogue
-            .bind(arguments)
-            .divisors(&walk.rows)
-            .divisors(&[column_tiles, row_tiles])
-            .ints(&[m, n, k, problem.steps(tile).div_ceil(tiling.splits)])
-            .ints(&if side_by_side { [0, n] } else { [m, 0] });
-        arguments = match window {
-            Some((window, output)) => {
-                arguments.window(window, a, output).divisors(&[a.layout.shape[4], window[1].size])
-            }
-            None => arguments.ints(&[0; WINDOW_FIELDS]),
+        let (mut partial_sums, mut counters) = (None, None);
+        if tiling.splits > 1 {
+            partial_sums = Some(self.temporary(sum, &[tiles, tiling.splits, tile.rows, tile.columns])?.buffer);
+            counters = Some(self.add_slot(Local::Counters { count: tiles }));
+        }
+        let arguments = GemmArguments {
+            a: View(a, &walk.strides[0]),
+            b: View(b, &walk.strides[1]),
+            partial_sums: Pointer(partial_sums),
+            counters: Pointer(counters),
+            epilogue: &epilogue,
+            batches: Rows(&walk.rows),
+            column_tiles: Divisor(column_tiles),
+            row_tiles: Divisor(row_tiles),
+            m,
+            n,
+            k,
+            steps_per_split: problem.steps(tile).div_ceil(tiling.splits),
+            rows_per_batch: if side_by_side { 0 } else { m },
+            columns_per_batch: if side_by_side { n } else { 0 },
+            window: window.map(|(window, output)| Window(window, a, output)),
+            channels: window.map(|_| Divisor(a.layout.shape[4])),
+            taps_across: window.map(|(window, _)| Divisor(window[1].size)),
         };
 
         let threads = tile.threads(self.target);
@@ -132,7 +163,7 @@ impl Lowering<'_> {
             label: format!("{}_{}x{}", type_name(a.dtype), tile.rows, tile.columns),
             block: Block { shared_bytes, resident: tile.resident, ..Block::of(threads) },
             configuration,
-            arguments,
+            arguments: arguments.write(),
             grid: [tiles, tiling.splits],
         });
         self.problem = Some(problem);
@@ -143,9 +174,6 @@ impl Lowering<'_> {
 fn is_within_4_gib(Operand { dtype, layout, .. }: &Operand) -> bool {
     u32::try_from(layout.end().saturating_sub(layout.offset) * dtype.size()).is_ok()
 }
-
-/// The 32-bit fields of a `Window` and of the two divisors after it.
-const WINDOW_FIELDS: usize = 25;
 
 fn product_type(problem: &Problem, Tiling { tile, .. }: Tiling, target: &Target) -> String {
     let (rows, columns, [down, across]) = (tile.rows, tile.columns, tile.waves);

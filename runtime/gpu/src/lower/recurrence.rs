@@ -197,7 +197,7 @@ impl Lowering<'_> {
         let all: Vec<_> = steps.iter().flat_map(Step::operands).collect();
         let (mut held_bytes, mut shared_bytes) = (plan.held_bytes.iter().flatten(), 2 * plan.local_bytes);
         for (step, name) in steps.iter().zip(EXPRESSION_NAMES) {
-            // Each operand has a local slot of its own, in order.
+            // Each operand has a local of its own, in order.
             let row = |operand: &Operand| plan.rows[operand.buffer].expect("only weights have no row");
             let (expr, inputs) = match &step.op {
                 Op::Map(expr) => (expr, &step.inputs[..]),

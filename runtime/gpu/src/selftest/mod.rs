@@ -91,7 +91,7 @@ pub fn compile(target: &Target, filter: &str) -> Result<Vec<Vec<u8>>> {
     let cases = chosen(families::all()?.into_iter().chain(workloads::all(true)?).collect(), filter);
     let plans = parallel::map(&cases, 1, |case| variants(case, target))?;
     let objects = compile::objects(target, &distinct(plans.iter().flatten()), &Cache::open())?;
-    let objects: HashMap<_, _> = objects.iter().map(|object| (object.hash, &object.code)).collect();
+    let objects: HashMap<_, _> = objects.iter().map(|(object, _)| (object.hash, &object.code)).collect();
     Ok(objects.into_values().cloned().collect())
 }
 

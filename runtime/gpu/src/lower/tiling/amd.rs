@@ -25,7 +25,7 @@ const LATENCY: f64 = 700.0;
 /// From a block's start to its first load, and from its last sum to its end.
 const START_AND_END: f64 = 2000.0;
 /// The fences and the atomic of a split.
-const ARRIVAL: f64 = 3000.0;
+const SPLIT_SYNC: f64 = 3000.0;
 
 impl Rates {
     pub fn of(target: &Target, problem: &Problem) -> Self {
@@ -78,6 +78,6 @@ impl Rates {
         let (rounds, together) = (blocks.div_ceil(tile.resident) as f64, blocks.min(tile.resident) as f64);
         let waiting = rounds * (START_AND_END / together + steps * (LATENCY - together * step).max(0.0));
         let partial_sums = area * 4.0 * (blocks + splits) as f64 / self.cache_bytes;
-        busy + waiting + if splits > 1 { ARRIVAL + partial_sums } else { 0.0 }
+        busy + waiting + if splits > 1 { SPLIT_SYNC + partial_sums } else { 0.0 }
     }
 }
