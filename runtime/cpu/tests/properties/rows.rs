@@ -1,7 +1,7 @@
 //! Pooling, attention, and the operators along one axis.
 
 use megenginelite_graph::op::{Attention, Norm, Pool, PoolMode, ReduceMode};
-use megenginelite_graph::{DType, Op, Result, Scalar, Tensor, TensorType, Value};
+use megenginelite_graph::{DType, Op, Result, Scalar, Tensor, Value};
 
 use crate::case::{Case, EXACT, SUMS, check};
 use crate::products::{input_size, window};

@@ -38,11 +38,21 @@ fn host_functions_foretell_their_types() {
     assert_foretold(node("NonZero", "x", "y"), ["x", "y"], &x, Some(3));
     assert_foretold(node("Unique", "x", "y,a,b,c"), ["x", "y,a,b,c"], &x, Some(3));
     assert_foretold(node("Unique", "x", "y,a,b,c").int("axis", 1), ["x", "y,a,b,c"], &x, Some(2));
-    let chosen = [x[0].clone(), floats(&[0.0, 1.0])];
-    assert_foretold(node("Compress", "x,c", "y"), ["x,c", "y"], &chosen, Some(1));
-    assert_foretold(node("Compress", "x,c", "y").int("axis", 0), ["x,c", "y"], &chosen, Some(1));
     let boxes = [tensor(&[1, 1, 4], &[0_f32, 0.0, 1.0, 1.0]), tensor(&[1, 2, 1], &[1_f32; 2]), floats(&[9.0])];
     assert_foretold(node("NonMaxSuppression", "b,s,m", "y"), ["b,s,m", "y"], &boxes, Some(2));
+}
+
+#[test]
+fn compress_foretells_its_positions() {
+    let program = read(&model(18, graph("x,c", &[node("Compress", "x,c", "y").int("axis", 0)], "y"))).unwrap();
+    let Action::Host { types: Some(types), .. } = &program.instructions[0].action else { panic!("it gives no types") };
+    let (condition, mut builder) = (TensorType::new(DType::Bool, [2]).unwrap(), Builder::default());
+    let values = [Item::Tensor(builder.input(&condition).unwrap())];
+    let said = types(&mut builder, Arguments(&values), Some(1)).unwrap();
+    assert_eq!(said[0].as_ref().unwrap().present(), TensorType::new(DType::I64, [1]).unwrap());
+
+    let x = TensorType::new(DType::F32, [2, 3]).unwrap();
+    assert_eq!(program.infer(&[x, condition], Limits::default()).unwrap(), [None]);
 }
 
 #[test]
