@@ -5,14 +5,14 @@ use std::sync::Arc;
 use megenginelite_graph::schedule::{Buffer, Lifetimes, Operand, Step, check};
 use megenginelite_graph::{Result, Schedule};
 
-use crate::executable::{Executable, PlannedStep, SlotSource, StepGroup};
+use crate::chain::{self, StepGroup};
+use crate::executable::{Executable, SlotSource};
 use crate::memory::ALIGNMENT;
-use crate::planner::{Context, Planner, Source, StepPlan, Zeros};
+use crate::planner::{Context, PlannedStep, Planner, Source, StepPlan, Zeros};
 use crate::steps::compact::experts;
-use crate::steps::{self, chain};
 use crate::threads::ThreadPool;
 use crate::weights::{Store, Stored};
-use crate::{Caches, Cpu, arena};
+use crate::{Caches, Cpu, arena, steps};
 
 /// How many of the steps planned last are searched for a twin. A model's layers repeat with a shorter period.
 const RECENT: usize = 48;
@@ -184,7 +184,7 @@ impl Compiler<'_> {
         }
         check::step(step)?;
         let rectified = step.inputs.first().is_some_and(|input| self.notes[input.buffer].rectified);
-        let plan = self.planner.plan(step, Context { spread, rectified })?;
+        let plan = self.planner.plan(step, Context { spread, rectified }, steps::plan)?;
         if shareable {
             self.recent.push((position, spread));
         }

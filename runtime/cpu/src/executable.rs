@@ -4,49 +4,16 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use megenginelite_graph::schedule::{Buffer, Step};
-use megenginelite_graph::{Op, Result, Schedule, TensorType, Watch, ensure};
+use megenginelite_graph::schedule::Buffer;
+use megenginelite_graph::{Result, Schedule, TensorType, Watch, ensure};
 
+use crate::chain::StepGroup;
 use crate::frame::{Frame, Scratch};
 use crate::memory::{ALIGNMENT, Pointer};
-use crate::planner::{StepPlan, Zeros};
-use crate::steps::Kernel;
-use crate::steps::chain::Chain;
+use crate::planner::PlannedStep;
+use crate::tasks::Kernel;
 use crate::threads::ThreadPool;
 use crate::weights::Stored;
-
-/// A step's kernels, with what a compilation needs to know of them at hand.
-#[derive(Clone)]
-pub(crate) struct PlannedStep {
-    pub plan: Arc<StepPlan>,
-    /// In [`Executable::slots`].
-    pub slots: Range<usize>,
-    /// The number of the output's slot.
-    pub output: usize,
-    pub temporary_bytes: usize,
-    pub scratch_bytes: usize,
-    pub zeros: Zeros,
-    /// Whether the last kernel is shared among threads.
-    pub spread: bool,
-    /// Whether it could be part of a chain.
-    pub banded: bool,
-}
-
-impl PlannedStep {
-    pub fn new(step: &Step, plan: StepPlan) -> Self {
-        let last = plan.kernels.last();
-        Self {
-            slots: 0..0,
-            output: step.inputs.len(),
-            temporary_bytes: plan.temporary_bytes,
-            scratch_bytes: plan.kernels.iter().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0),
-            zeros: plan.zeros,
-            spread: last.is_some_and(|last| last.tasks() > 1),
-            banded: matches!(step.op, Op::Conv(_) | Op::Pool(_)) && last.is_some_and(|last| last.banded().is_some()),
-            plan: Arc::new(plan),
-        }
-    }
-}
 
 /// Where a slot of a step is. Offsets are in bytes.
 #[derive(Clone, Copy)]
@@ -67,22 +34,6 @@ impl SlotSource {
     #[inline]
     pub fn buffer(&self) -> Option<usize> {
         if let Self::Operand { buffer, .. } = *self { Some(buffer) } else { None }
-    }
-}
-
-/// One step of the schedule, or several that run together.
-pub(crate) struct StepGroup {
-    pub steps: Range<usize>,
-    pub slots: Range<usize>,
-    /// The offset in the arena of memory that lives for this stage.
-    pub temporary: usize,
-    /// Takes the place of each step's last kernel.
-    pub chain: Option<Box<Chain>>,
-}
-
-impl StepGroup {
-    pub fn scratch_bytes(&self, steps: &[PlannedStep]) -> usize {
-        steps[self.steps.start].scratch_bytes.max(self.chain.as_ref().map_or(0, |chain| chain.scratch_bytes()))
     }
 }
 

@@ -6,6 +6,8 @@
 //! This crate promises no stable interface: applications use `megenginelite`.
 
 mod arena;
+mod blocking;
+mod chain;
 mod compiler;
 mod executable;
 mod expression;
@@ -17,6 +19,7 @@ mod planner;
 mod simd;
 mod steps;
 mod strips;
+mod tasks;
 mod threads;
 mod weights;
 

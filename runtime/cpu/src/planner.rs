@@ -1,12 +1,14 @@
 //! Plans one step: what operators use to get addresses, temporaries and packed weights.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use megenginelite_graph::schedule::{Layout, Operand, Step};
 use megenginelite_graph::{Constant, DType, Expr, Op, Result, Schedule, Tensor, TensorType};
 
 use crate::Cpu;
+use crate::blocking::Blockings;
 use crate::expression::terms::Terms;
 use crate::expression::{Interpreter, Programs, Strides};
 use crate::frame::Address;
@@ -14,8 +16,7 @@ use crate::kernels::dots::Words;
 use crate::kernels::gemm::Gemm;
 use crate::memory::ALIGNMENT;
 use crate::simd::InstructionSet;
-use crate::steps::blocking::Blockings;
-use crate::steps::{self, Kernel};
+use crate::tasks::Kernel;
 use crate::weights::{Compact, Store, Stored};
 
 /// A task shorter than this many cycles gains nothing from another core.
@@ -32,6 +33,39 @@ pub struct StepPlan {
     pub sources: Vec<Source>,
     pub temporary_bytes: usize,
     pub zeros: Zeros,
+}
+
+/// A step's kernels, with what a compilation needs to know of them at hand.
+#[derive(Clone)]
+pub struct PlannedStep {
+    pub plan: Arc<StepPlan>,
+    /// Among those of all steps.
+    pub slots: Range<usize>,
+    /// The number of the output's slot.
+    pub output: usize,
+    pub temporary_bytes: usize,
+    pub scratch_bytes: usize,
+    pub zeros: Zeros,
+    /// Whether the last kernel is shared among threads.
+    pub spread: bool,
+    /// Whether it could be part of a chain.
+    pub banded: bool,
+}
+
+impl PlannedStep {
+    pub fn new(step: &Step, plan: StepPlan) -> Self {
+        let last = plan.kernels.last();
+        Self {
+            slots: 0..0,
+            output: step.inputs.len(),
+            temporary_bytes: plan.temporary_bytes,
+            scratch_bytes: plan.kernels.iter().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0),
+            zeros: plan.zeros,
+            spread: last.is_some_and(|last| last.tasks() > 1),
+            banded: matches!(step.op, Op::Conv(_) | Op::Pool(_)) && last.is_some_and(|last| last.banded().is_some()),
+            plan: Arc::new(plan),
+        }
+    }
 }
 
 /// What a slot of a step holds.
@@ -62,6 +96,9 @@ pub struct Context {
     pub rectified: bool,
 }
 
+/// Pushes the kernels of an operator for its inputs and output, and returns the name of their method.
+type PlanOperator = fn(&mut Planner, &Op, &[Operand], &Operand) -> Result<&'static str>;
+
 /// In the operands that operators see, `buffer` is the number of a slot.
 pub struct Planner<'a> {
     pub set: InstructionSet,
@@ -70,7 +107,7 @@ pub struct Planner<'a> {
     pub blockings: Blockings,
     /// All of the schedule that the step is from.
     pub schedule: &'a Schedule,
-    /// By buffer: the stack of matrices that it holds a [choice](steps::compact::experts) from.
+    /// By buffer: the stack of matrices that it holds a choice from.
     stacks: &'a HashMap<usize, Compact>,
     cpu: &'a Cpu,
     programs: &'a mut Programs,
@@ -111,7 +148,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn plan(&mut self, step: &Step, context: Context) -> Result<StepPlan> {
+    pub fn plan(&mut self, step: &Step, context: Context, plan_operator: PlanOperator) -> Result<StepPlan> {
         (self.context, self.temporary_bytes) = (context, 0);
         self.operands.clear();
         self.operands.extend(step.operands().map(|operand| operand.buffer));
@@ -126,7 +163,7 @@ impl<'a> Planner<'a> {
                 layout: Layout { offset: 0, ..operand.layout.clone() },
             });
         }
-        let method = steps::plan(self, &step.op, &operands[..step.inputs.len()], &operands[step.inputs.len()])?;
+        let method = plan_operator(self, &step.op, &operands[..step.inputs.len()], &operands[step.inputs.len()])?;
         let zeros = match &step.op {
             Op::Map(expr) if expr.is_identity() => Zeros::AsInput,
             Op::Map(expr) if Terms::new(expr).ends_in_relu() => Zeros::Many,
@@ -195,7 +232,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// An operator that asks this must be one that [`steps::reads_constants`] names.
+    /// An operator that asks this must be one that `steps::reads_constants` names.
     pub fn constant(&self, operand: &Operand) -> Option<Constant> {
         self.constants[operand.buffer].clone()
     }
@@ -239,12 +276,5 @@ impl<'a> Planner<'a> {
         self.temporary_bytes = start.saturating_add(bytes.next_multiple_of(2 * ALIGNMENT));
         self.schedule.limits.check_memory(self.temporary_bytes)?;
         Ok(Operand { buffer: self.add_slot(Source::Temporary(start), None), dtype, layout: Layout::contiguous(shape) })
-    }
-
-    /// A temporary that holds `expr` of `source`.
-    pub fn converted(&mut self, expr: &Expr, source: &Operand) -> Result<Operand> {
-        let copy = self.temporary(expr.dtype(), &source.layout.shape)?;
-        steps::map::plan(self, expr, std::slice::from_ref(source), &copy)?;
-        Ok(copy)
     }
 }

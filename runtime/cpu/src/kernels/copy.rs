@@ -80,8 +80,8 @@ unsafe fn transpose_in_words<T: Copy, const N: usize>(block: &Block) {
     let Block { rows, columns, sources: [from, ..], target: to } = *block;
     let starts = |count: usize| (0..count).step_by(N).map(move |start| start.min(count - N));
     for (row, column) in starts(rows).flat_map(|row| starts(columns).map(move |column| (row, column))) {
-        // SAFETY: the square is within the plane.
         let mut words: [u64; N] = std::array::from_fn(|at| {
+            // SAFETY: the square is within the plane.
             u64::from_le(unsafe { from.at::<T>(row, column + at).cast::<u64>().read_unaligned() })
         });
         // Swaps the corners of ever smaller squares.

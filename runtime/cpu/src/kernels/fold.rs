@@ -266,7 +266,7 @@ impl FoldRows {
         // SAFETY: the caller's promise.
         unsafe {
             match this.fold {
-                // Spelled out, so that each gets a loop of its own.
+                // Written out, so that each gets a loop of its own.
                 Fold::Sum => this.words::<V>(Fold::Sum),
                 Fold::SumOfInts => this.words::<V>(Fold::SumOfInts),
                 Fold::Max => this.words::<V>(Fold::Max),

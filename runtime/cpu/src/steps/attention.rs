@@ -6,7 +6,7 @@ use std::ops::Range;
 use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, Expr, Result, op};
 
-use super::{Kernel, part};
+use super::map;
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::copy::copy;
 use crate::kernels::elementwise::{Block, Plane};
@@ -17,6 +17,7 @@ use crate::kernels::rows::{Dots, Softmax};
 use crate::packing::Packing;
 use crate::planner::Planner;
 use crate::simd::{InstructionSet, prefetch_words};
+use crate::tasks::{Kernel, part};
 
 /// With no more queries than this, as in decoding, keys are read where they are rather than packed.
 const FEW_QUERIES: usize = 2;
@@ -95,7 +96,7 @@ fn plan_heads(
         let mut mask = Operand { layout: mask.layout.broadcast(&scores), ..*mask };
         if !mask.layout.has_dense_rows() {
             (0..3).filter(|&axis| mask.layout.strides[axis] == 0).for_each(|axis| mask.layout.shape[axis] = 1);
-            mask = planner.converted(&Expr::identity(DType::F32), &mask)?;
+            mask = map::converted(planner, &Expr::identity(DType::F32), &mask)?;
         }
         Heads::new(planner, &Operand { layout: Layout::broadcast(&mask.layout, &scores), ..mask }, [0, 1, 2])
     });

@@ -6,15 +6,15 @@ use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Expr, Mode, Op, Result};
 
-use super::chain::Banded;
 use super::epilogue::Epilogue;
-use super::{Kernel, part, right, taps_on_data};
+use super::{map, right, taps_on_data};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::depthwise::{DepthwiseRow, Shaped};
 use crate::kernels::gemm::{Gemm, Rows};
 use crate::packing::Packing;
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
+use crate::tasks::{Banded, Kernel, part};
 use crate::weights::Weights;
 
 /// Output pixels that are computed before an interpreted epilogue takes them.
@@ -46,7 +46,7 @@ pub fn is_exact(op: &Conv, dtype: DType) -> bool {
 pub fn plan(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     let (mut data, mut epilogue) = (inputs[0].clone(), op.epilogue.clone());
     if data.dtype != DType::F32 {
-        data = planner.converted(&Expr::conversion(data.dtype, DType::F32), &data)?;
+        data = map::converted(planner, &Expr::conversion(data.dtype, DType::F32), &data)?;
         // The bounds change nothing, but tell the interpreter that a plain conversion will do.
         epilogue = Expr::identity(DType::F32);
         let mut sums = 0;

@@ -9,7 +9,7 @@ use crate::planner::Planner;
 pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand) -> Result<&'static str> {
     let mut sources = Vec::new();
     for input in inputs {
-        let dense = planner.converted(&Expr::identity(input.dtype), input)?;
+        let dense = map::converted(planner, &Expr::identity(input.dtype), input)?;
         sources.push((planner.address(&dense)?, TensorType::new(input.dtype, &input.layout.shape[..])?));
     }
     let result = planner.temporary(output.dtype, &output.layout.shape)?;

@@ -3,10 +3,11 @@
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{Constant, DType, Expr, Mode, Result, Tensor, TensorType, Term, shape};
 
-use super::{Kernel, Split, broadcast, part};
+use super::{Split, broadcast};
 use crate::expression::{Interpreter, Strides};
 use crate::frame::{Address, Frame};
 use crate::planner::Planner;
+use crate::tasks::{Kernel, part};
 
 /// Sweeps planes of two chosen axes. Tasks share the longer of the two, and the planes.
 struct Map {
@@ -71,6 +72,13 @@ pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Ope
     Ok(())
 }
 
+/// A temporary that holds `expr` of `source`.
+pub fn converted(planner: &mut Planner, expr: &Expr, source: &Operand) -> Result<Operand> {
+    let copy = planner.temporary(expr.dtype(), &source.layout.shape)?;
+    plan(planner, expr, std::slice::from_ref(source), &copy)?;
+    Ok(copy)
+}
+
 /// Whether `expr` takes bytes to bytes by way of a costly function, as a quantized activation does.
 fn is_worth_a_table(expr: &Expr, input: &Operand, output: &Operand) -> bool {
     let is_function = |(term, dtype): &(Term, DType)| {
@@ -84,7 +92,7 @@ fn is_worth_a_table(expr: &Expr, input: &Operand, output: &Operand) -> bool {
 fn look_up(planner: &mut Planner, expr: &Expr, input: &Operand, output: &Operand) -> Result<()> {
     let all = Tensor::from_bytes(TensorType::new(input.dtype, [256])?, &Vec::from_iter(0..=u8::MAX))?;
     let all = planner.constant_operand(Constant::generated(all));
-    let (table, count) = (planner.converted(expr, &all)?, output.layout.count());
+    let (table, count) = (converted(planner, expr, &all)?, output.layout.count());
     let (table, input, output) = (planner.address(&table)?, planner.address(input)?, planner.address(output)?);
     Split::push(planner, count, count, 0, move |frame, ours, _| {
         let (table, input, output) = (frame.at(&table), frame.at(&input), frame.at(&output));

@@ -1,8 +1,6 @@
 //! Each operator, planned for concrete shapes as one or more kernels that threads share.
 
 mod attention;
-pub mod blocking;
-pub mod chain;
 pub mod compact;
 mod conv;
 mod depthwise;
@@ -10,7 +8,7 @@ mod epilogue;
 mod fallback;
 mod indexing;
 mod left;
-pub mod map;
+mod map;
 mod matmul;
 mod merging;
 mod points;
@@ -34,25 +32,7 @@ use megenginelite_graph::{DType, Op, Result};
 
 use crate::frame::Frame;
 use crate::planner::Planner;
-
-/// Work that is split into tasks, which write disjoint parts of the output.
-pub trait Kernel: Send + Sync {
-    fn tasks(&self) -> usize;
-
-    /// The memory that a task needs for itself.
-    fn scratch_bytes(&self) -> usize {
-        0
-    }
-
-    fn banded(&self) -> Option<&dyn chain::Banded> {
-        None
-    }
-
-    /// # Safety
-    /// `frame` holds the buffers that this kernel was planned for, and earlier kernels have finished. `task` is below
-    /// `self.tasks()` and runs once. `scratch` is aligned, has `self.scratch_bytes()`, and is this thread's alone.
-    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Result<()>;
-}
+use crate::tasks::{Kernel, part};
 
 /// A kernel that is a function of a range of independent items. The function is called only under the conditions of
 /// [`Kernel::run`], and may rely on them.
@@ -96,12 +76,6 @@ fn taps_on_data(window: &Window, output: usize, size: usize) -> Range<usize> {
 /// `operand` with the shape of `output`.
 fn broadcast(operand: &Operand, output: &Operand) -> Operand {
     Operand { layout: operand.layout.broadcast(&output.layout.shape), ..*operand }
-}
-
-/// Part number `index` of `total` items in `parts` nearly equal parts.
-fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
-    let start = |index: usize| index * (total / parts) + index.min(total % parts);
-    start(index)..start(index + 1)
 }
 
 /// Whether the kernels of `op` depend on which of its operands are constants, and on their values.

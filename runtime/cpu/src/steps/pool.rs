@@ -6,12 +6,12 @@ use megenginelite_graph::op::{Pool, PoolMode, Window};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Result};
 
-use super::chain::Banded;
-use super::{Kernel, part, taps_on_data};
+use super::taps_on_data;
 use crate::frame::{Address, Frame};
 use crate::kernels::fold::{Fold, FoldRows, Repeated};
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
+use crate::tasks::{Banded, Kernel, part};
 
 struct Pooling {
     set: InstructionSet,

@@ -3,11 +3,11 @@
 use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, Op, Result, error};
 
-use super::{Kernel, part};
 use crate::frame::{Address, Frame};
 use crate::packing::{Packing, Unpacked};
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
+use crate::tasks::{Kernel, part};
 use crate::weights::Weights;
 
 /// `arrangement` gives `operand` the shape `[.., columns, filter height, filter width, depth]`, and keeps the order

@@ -9,9 +9,9 @@ use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{Constant, DType, Op, Result, TensorType};
 
-use super::blocking::{Blocking, CACHE_BYTES, Problem};
 use super::epilogue::Epilogue;
-use super::{Kernel, conv, right};
+use super::{conv, right};
+use crate::blocking::{Blocking, CACHE_BYTES, Problem};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::dots::Words;
 use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows};
@@ -19,6 +19,7 @@ use crate::kernels::winograd_1d::{InputSpans, OutputSpans, Points, TILE};
 use crate::packing::Packing;
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
+use crate::tasks::Kernel;
 use crate::weights::Weights;
 
 /// The columns that are transformed back at once.

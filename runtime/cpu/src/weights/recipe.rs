@@ -25,7 +25,7 @@ impl Scaled {
         let per_column = |View { layout, .. }: &View| {
             layout.shape.iter().zip(&layout.strides).rev().take(3).all(|(&size, &stride)| size == 1 || stride == 0)
         };
-        // A view that only reorders the elements can be spelled in operators, and so be applied to both factors.
+        // A view that only reorders the elements can be written in operators, and so be applied to both factors.
         let mut order: Vec<_> = (0..layout.shape.len()).collect();
         order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
         let sorted = layout.after(&Op::Transpose(order.clone()));
@@ -96,7 +96,7 @@ pub fn are_transposes(a: &Constant, b: &Constant) -> bool {
     root(a) == root(b) && matrix(a).is_some_and(|a| Some(a.map(|[down, across]| [across, down])) == matrix(b))
 }
 
-/// `constant` after the layout operators `ops`, as a view of its root if strides can say that. Equal views are spelled
+/// `constant` after the layout operators `ops`, as a view of its root if strides can say that. Equal views are written
 /// alike: no axis of size 1 has a stride, and only the last four may be such axes.
 pub fn arranged<'a>(constant: &'a Constant, ops: &[Op]) -> Result<(&'a Constant, Layout)> {
     let arrange = |layout| ops.iter().try_fold(layout, |layout: Layout, op| layout.after(op));

@@ -4,6 +4,7 @@ use megenginelite_graph::op::MatMul;
 use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Expr, Result, shape};
 
+use crate::blocking::{Blocking, CACHE_BYTES, Problem};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::gemm::{Finish, Gemm, Left, Panel, Rows};
 use crate::kernels::strips::Tile;
@@ -12,10 +13,10 @@ use crate::kernels::strips::floats::{self, Expand};
 use crate::kernels::strips::quantize::{Group, Quantize};
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
-use crate::steps::Kernel;
-use crate::steps::blocking::{Blocking, CACHE_BYTES, Problem};
 use crate::steps::epilogue::Epilogue;
+use crate::steps::map;
 use crate::strips::{Blocks, Encoding, Strips};
+use crate::tasks::Kernel;
 use crate::weights::Compact;
 
 /// With fewer rows, a panel must stay in the first-level cache. With more, long sums matter more.
@@ -80,7 +81,7 @@ pub fn plan(
     }
     let (left, left_stride) = match inputs[0].layout.row_stride() {
         Some(stride) => (inputs[0].clone(), stride),
-        None => (planner.converted(&Expr::identity(DType::F32), &inputs[0])?, strips.depth),
+        None => (map::converted(planner, &Expr::identity(DType::F32), &inputs[0])?, strips.depth),
     };
 
     let (name, method) = method(planner, weights, rows);

@@ -10,16 +10,15 @@ use megenginelite_graph::{Expr, Result, shape};
 
 use self::block::Block;
 pub use self::windows::Windows;
-use super::blocking::{Blocking, CACHE_BYTES, Problem};
-use super::chain::Banded;
 use super::epilogue::Epilogue;
-use super::{Kernel, part};
+use crate::blocking::{Blocking, CACHE_BYTES, Problem};
 use crate::frame::{Address, Frame, Scratch};
 use crate::kernels::gemm::{Gemm, Left, Rows};
 use crate::kernels::sparse::MASK_BITS;
 use crate::packing::Packing;
 use crate::planner::Planner;
 use crate::simd::InstructionSet;
+use crate::tasks::{Banded, Kernel, part};
 use crate::weights::Weights;
 
 /// The most words of depth that are summed before moving to the next panel.

@@ -10,20 +10,26 @@ use megenginelite_graph::op::{Conv, Pool, Window};
 use megenginelite_graph::schedule::{Buffer, Operand, Step};
 use megenginelite_graph::{Op, Result, Schedule};
 
-use super::blocking::CACHE_BYTES;
-use super::{Kernel, part};
-use crate::executable::{PlannedStep, StepGroup};
+use crate::blocking::CACHE_BYTES;
 use crate::frame::{Frame, Scratch};
 use crate::kernels::gemm::TILE_ROWS;
-use crate::planner::StepPlan;
+use crate::planner::{PlannedStep, StepPlan};
+use crate::tasks::{Kernel, part};
 
-/// A kernel that can compute any whole rows of its output alone.
-pub trait Banded {
-    /// `rows` are counted over all images.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`], but only the input rows under these need be there.
-    unsafe fn run_rows(&self, frame: &Frame, rows: Range<usize>, scratch: *mut u8);
+/// One step of the schedule, or several that run together.
+pub struct StepGroup {
+    pub steps: Range<usize>,
+    pub slots: Range<usize>,
+    /// The offset in the arena of memory that lives for this stage.
+    pub temporary: usize,
+    /// Takes the place of each step's last kernel.
+    pub chain: Option<Box<Chain>>,
+}
+
+impl StepGroup {
+    pub fn scratch_bytes(&self, steps: &[PlannedStep]) -> usize {
+        steps[self.steps.start].scratch_bytes.max(self.chain.as_ref().map_or(0, |chain| chain.scratch_bytes()))
+    }
 }
 
 /// A step of a chain.

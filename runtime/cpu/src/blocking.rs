@@ -1,6 +1,6 @@
 //! How a matrix product is cut into tasks.
 
-use super::part;
+use crate::tasks::part;
 
 /// The part of a second-level cache that one operand may count on.
 pub const CACHE_BYTES: usize = 384 << 10;
@@ -65,11 +65,11 @@ impl Problem {
             let rows = self.rows.div_ceil(row_blocks) as f64;
             let columns = (panels.div_ceil(column_blocks) * self.width).min(self.columns.next_multiple_of(16)) as f64;
             let (vectors, tasks) = (self.depth as f64 / 16.0, self.matrices * row_blocks * column_blocks);
-            // Weights are prefetched, so they cost little as long as there are enough rows to hide their arrival.
+            // Weights are prefetched, so they cost little as long as there are enough rows to hide their latency.
             let first_block = tasks.div_ceil(threads) <= column_blocks;
-            let (arrival, reading) =
+            let (fewest_rows, reading) =
                 if weights_stay && !first_block { (0.0, 0.5) } else { (ROWS_THAT_HIDE_WEIGHTS, 1.5) };
-            let task = vectors * (columns * (rows.max(arrival) + reading) + rows * self.row_cost) + TASK;
+            let task = vectors * (columns * (rows.max(fewest_rows) + reading) + rows * self.row_cost) + TASK;
             if threads == 1 || tasks == 1 {
                 return tasks as f64 * task;
             }
