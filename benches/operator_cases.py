@@ -377,9 +377,12 @@ def signals_and_noise() -> Cases:
     chances = uniform(0, 1, *MATRIX)
     yield from (case(name, chances, atol=ANY_VALUES) for name in ("Bernoulli", "RandomNormalLike", "RandomUniformLike"))
     yield case("Multinomial", chances, sample_size=4, atol=ANY_VALUES)
-    for name in ("RandomNormal", "RandomUniform"):
+
+    def noisy(name: str) -> Callable[[], Case]:
         calls = [node(name, [], ["r"], shape=MATRIX), node("Add", ["x", "r"], ["y"])]
-        yield name, lambda calls=calls: model(calls, {"x": chances})._replace(atol=ANY_VALUES)
+        return lambda: model(calls, {"x": chances})._replace(atol=ANY_VALUES)
+
+    yield from ((name, noisy(name)) for name in ("RandomNormal", "RandomUniform"))
 
 
 def containers_and_control() -> Cases:

@@ -173,7 +173,7 @@ impl Grower<'_> {
                 1 => self.b.norm(x, axis, [None, None], 0.1, self.random.below(2) == 0),
                 _ => self.b.repeat_each(x, axis, 2),
             },
-            _ => self.spelled_attention(x),
+            _ => self.decomposed_attention(x),
         }
     }
 
@@ -199,7 +199,7 @@ impl Grower<'_> {
         self.b.conv_transposed(x, weights, &axes, groups)
     }
 
-    fn spelled_attention(&mut self, x: Value) -> Result<Value> {
+    fn decomposed_attention(&mut self, x: Value) -> Result<Value> {
         let (shape, length) = (self.b.pinned_shape(x), self.b.pinned_size(x, self.b.axis(x, -2)?)?);
         let [keys, values] = [(); 2].map(|()| self.partner(x, |other| other == shape));
         let keys = self.b.transpose_matrix(keys)?;

@@ -372,7 +372,8 @@ mod tests {
         fn first(schedule: &mut Schedule) -> &mut Step {
             Arc::make_mut(&mut schedule.steps[0])
         }
-        let faults: [(&str, fn(&mut Schedule)); 5] = [
+        type Damage = fn(&mut Schedule);
+        let faults: [(&str, Damage); 5] = [
             ("beyond its buffer", |schedule| first(schedule).inputs[0].layout.offset = 8),
             ("beyond its buffer", |schedule| schedule.inputs[0] = TensorType::new(DType::F16, [1]).unwrap()),
             ("only read", |schedule| first(schedule).output.buffer = first(schedule).inputs[1].buffer),

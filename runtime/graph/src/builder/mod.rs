@@ -1,6 +1,6 @@
 //! Makes graphs. Checks each node, folds constants, drops operators that do nothing and shares equal nodes.
 //!
-//! The methods here add one node; the submodules spell richer operators in the few that a graph holds. Everything
+//! The methods here add one node; the submodules lower richer operators to the few that a graph holds. Everything
 //! takes [`Size`]s or plain numbers, and reports bad arguments as errors. No node but a constant ever has an empty operand.
 
 mod elementwise;

@@ -1,4 +1,4 @@
-//! Operators along any axes, spelled with those along one.
+//! Operators along any axes, lowered to those along one.
 
 use crate::op::{GraphOp, Norm, Op, ReduceMode};
 use crate::{Builder, DType, Mode, Result, Size, Value, ensure};

@@ -1,4 +1,4 @@
-//! Convolution and pooling of `[n, c, spatial..]` data with any number of spatial axes, spelled with the 2-D,
+//! Convolution and pooling of `[n, c, spatial..]` data with any number of spatial axes, lowered to the 2-D,
 //! channels-last operators.
 
 use super::Padding;

@@ -1,4 +1,4 @@
-//! Recognises spelled-out activations inside an expression.
+//! Recognises decomposed activations inside an expression.
 //!
 //! Exporters order the same arithmetic in many ways, so this compares values rather than structure: a part of the
 //! expression that is a smooth or clamped function of one term is that activation if the two agree at every probe.

@@ -1,4 +1,4 @@
-//! Local identities, which also give later passes fewer spellings to know.
+//! Local identities, which also give later passes fewer patterns to know.
 
 use super::rewrite::{Rewrite, rewrite};
 use crate::op::{Conv, Op, Pool, PoolMode, Range, ReduceMode, Window};

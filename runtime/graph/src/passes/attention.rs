@@ -1,4 +1,4 @@
-//! Recognises spelled-out attention, so that its scores are never stored.
+//! Recognises decomposed attention, so that its scores are never stored.
 
 use super::rewrite::{Rewrite, reshaped_operand, rewrite};
 use crate::op::{Attention, Unseen};

@@ -26,7 +26,7 @@ pub(super) fn fuse_maps(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, value, _| groups.get(&value).map(|group| group.build(frame)).transpose())
 }
 
-/// The number that a constant can be spelled as in an expression.
+/// The number that a constant can be written as in an expression.
 fn literal(graph: &Graph, value: Value) -> Option<Scalar> {
     let constant = graph[value].constant()?;
     constant.uniform().or_else(|| (constant.ty().count() == 1).then(|| constant.tensor().ok()?.item().ok())?)

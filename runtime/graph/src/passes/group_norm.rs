@@ -1,4 +1,4 @@
-//! Keeps a group norm or an instance norm channels last. As a `Norm` it needs a transpose on each side; spelled in
+//! Keeps a group norm or an instance norm channels last. As a `Norm` it needs a transpose on each side; made of
 //! reductions it needs none, and its last step joins the scale, the bias and the activation in one `Map`.
 
 use super::rewrite::Rewrite;

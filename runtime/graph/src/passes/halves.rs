@@ -1,4 +1,4 @@
-//! Computes a map of two joined slices half by half, so that they are never joined. That is how exporters spell a
+//! Computes a map of two joined slices half by half, so that they are never joined. That is how exporters write a
 //! rotary embedding: `x * cos + concat(-x[half..], x[..half]) * sin`.
 
 use super::rewrite::{Rewrite, rewrite};

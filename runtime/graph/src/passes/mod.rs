@@ -43,7 +43,7 @@ fn run(graph: &Graph, first: Pass, rest: &[Pass]) -> Result<Graph> {
     Ok(graph)
 }
 
-/// Finds the large operators that a model spells out, cancels transposes, and folds scales into weights.
+/// Finds the large operators that a model decomposes, cancels transposes, and folds scales into weights.
 pub fn restructure(graph: &Graph) -> Result<Graph> {
     let rest = [
         algebra::simplify,

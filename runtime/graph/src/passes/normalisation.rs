@@ -1,4 +1,4 @@
-//! Recognises spelled-out softmax, layer norm and RMS norm.
+//! Recognises decomposed softmax, layer norm and RMS norm.
 
 use super::rewrite::{Rewrite, rewrite};
 use crate::op::ReduceMode;

@@ -103,7 +103,7 @@ fn reshape(new: &mut Builder, transposed: Value, order: &[usize], shape: &[Size]
     new.transpose(reshaped, &invert(&stored))
 }
 
-/// A transpose, spelled as a reshape if it only moves axes of size 1.
+/// A transpose, written as a reshape if it only moves axes of size 1.
 pub(super) fn transpose_or_reshape(new: &mut Builder, x: Value, order: &[usize]) -> Result<Value> {
     let transposed = new.transpose(x, order)?;
     let Some(order) = order_of(new, transposed) else { return Ok(transposed) };

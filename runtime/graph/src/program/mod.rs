@@ -61,7 +61,7 @@ type HostTypes =
 /// What an instruction does. Jump targets are positions of instructions; the program's length is its end.
 #[derive(Clone)]
 pub enum Action {
-    /// Spells the operator in the graph's. See [`Action::lower`].
+    /// Lowers the operator to the graph's. See [`Action::lower`].
     Lower {
         lowering: Arc<Lowering>,
         /// Whether its one result has the first input's type, even where the others' types depend on data.
@@ -109,7 +109,7 @@ impl Action {
         }
     }
 
-    /// A pure host function, for an operator whose result's shape depends on data or that no graph can spell.
+    /// A pure host function, for an operator whose result's shape depends on data or that no graph can express.
     pub fn host<O: Outputs<Tensor>>(
         function: impl Fn(Arguments<'_, Tensor>) -> Result<O> + Send + Sync + 'static,
     ) -> Self {

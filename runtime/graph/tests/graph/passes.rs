@@ -1,4 +1,4 @@
-//! Each spelling reaches its fused kernel, with the same results.
+//! Each decomposition reaches its fused kernel, with the same results.
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -93,7 +93,7 @@ fn a_dense_block_copies_nothing() {
 
 #[test]
 fn activations_are_recognised_in_any_order_of_arithmetic() {
-    type Spelling = fn(&mut Builder, Value) -> Result<Value>;
+    type Decomposition = fn(&mut Builder, Value) -> Result<Value>;
     let one_plus = |b: &mut Builder, mode, x| b.unary(mode, x).and_then(|y| b.map_scalar(Mode::Add, y, 1));
     let gelu = |b: &mut Builder, x, mode, root: f32, half_first| {
         let gate = b.map_scalar(mode, x, root).and_then(|y| one_plus(b, Mode::Erf, y))?;
@@ -103,7 +103,7 @@ fn activations_are_recognised_in_any_order_of_arithmetic() {
     assert_eq!(steps(&[50], |b, x| gelu(b, x, Mode::Div, SQRT_2, true)), ["Map gelu"]);
     assert_eq!(steps(&[50], |b, x| gelu(b, x, Mode::Mul, FRAC_1_SQRT_2, false)), ["Map gelu"]);
     assert_eq!(steps(&[50], |b, x| gelu(b, x, Mode::Mul, 0.7072, false)), ["Map mul, erf, add, mul, mul"]);
-    let spellings: [(Spelling, &str); 3] = [
+    let decompositions: [(Decomposition, &str); 3] = [
         (|b, x| b.unary(Mode::Sigmoid, x).and_then(|gate| b.mul(gate, x)), "Map silu"),
         (
             |b, x| {
@@ -122,8 +122,8 @@ fn activations_are_recognised_in_any_order_of_arithmetic() {
             "Map gelu_tanh",
         ),
     ];
-    for (spelling, expected) in spellings {
-        assert_eq!(steps(&[50], spelling), [expected]);
+    for (decomposition, expected) in decompositions {
+        assert_eq!(steps(&[50], decomposition), [expected]);
     }
 }
 
@@ -139,7 +139,7 @@ fn gelu_is_recognised_with_constants_rounded_to_f16() {
 }
 
 #[test]
-fn norms_are_recognised_as_each_framework_spells_them() {
+fn norms_are_recognised_as_each_framework_writes_them() {
     let mean = |b: &mut Builder, x| b.reduce(ReduceMode::Mean, x, &[2]);
     let mean_square = |b: &mut Builder, x| b.map_scalar(Mode::Pow, x, 2).and_then(|square| mean(b, square));
     let inverse_root =

@@ -60,7 +60,7 @@ impl NBits {
         builder.constant(Constant::from_blocks(dtype, [outputs, depth], format, data)?).map(Some)
     }
 
-    /// The matrix spelled in operators. `groups` has the block of each column, if they are not in order.
+    /// The matrix made by plain operators. `groups` has the block of each column, if they are not in order.
     fn expanded(self, builder: &mut Builder, stored: Quantized, groups: Option<Value>, dtype: DType) -> Result<Value> {
         let (Self { outputs, depth, bits, block, .. }, blocks) = (self, self.blocks());
         let packed = builder.reshape(stored.values, &[outputs, (blocks * block * bits).div_ceil(8)])?;
