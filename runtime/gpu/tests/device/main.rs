@@ -60,7 +60,7 @@ fn a_bad_index_is_an_error_and_the_next_run_is_right() {
     // The later rounds replay a graph.
     for bad in [24, -25, i32::MAX] {
         let error = run(&mut instance, &executable, &[1, bad], &mut Watch::default()).unwrap_err();
-        assert_eq!(error.to_string(), format!("node \"lookup\": index {bad} is out of range"));
+        assert_eq!(error.to_string(), format!("node \"lookup\": index {bad} is out of range for an axis of size 24"));
         assert_eq!(run(&mut instance, &executable, &[3, 5], &mut Watch::default()).unwrap(), expected(&[3, 5]));
     }
 }

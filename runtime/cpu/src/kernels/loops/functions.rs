@@ -296,9 +296,10 @@ mod tests {
             ("atan2", |x| atan2(T::of(-0.75), x), |x| f64::atan2(-0.75, x), any),
             ("asin", |x| atan2(x, leg(x)), f64::asin, any),
             ("acos", |x| atan2(leg(x), x), f64::acos, any),
-            ("sin", |x| sin_cos(x).0, f64::sin, LARGEST_ANGLE),
-            ("cos", |x| sin_cos(x).1, f64::cos, LARGEST_ANGLE),
-            ("tan", |x| sin_cos(x).0 / sin_cos(x).1, f64::tan, LARGEST_ANGLE),
+            // MinGW's own sine and cosine are wrong near their zeros.
+            ("sin", |x| sin_cos(x).0, libm::sin, LARGEST_ANGLE),
+            ("cos", |x| sin_cos(x).1, libm::cos, LARGEST_ANGLE),
+            ("tan", |x| sin_cos(x).0 / sin_cos(x).1, libm::tan, LARGEST_ANGLE),
             ("softplus", softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), any),
         ];
         let errors = cases.map(|(name, function, exact, largest)| (name, worst(function, exact, largest)));
