@@ -1,7 +1,7 @@
 //! Rewrites `src/generated/` from the headers under `vendor/`. With `--check` it only reports files that differ.
 //!
 //! bindgen makes the types and prototypes; the prototypes then become a `function_table!`. A function is optional
-//! when its doc comment in the header holds the word `Optional:`.
+//! when its doc comment in the header holds the word `Optional:`. A `later extension` of Lite's goes to `ExtendedLite`.
 
 use std::error::Error;
 use std::fs;
@@ -51,17 +51,22 @@ fn generate(binding: &Binding, vendor: &Path) -> Result<String, Box<dyn Error>> 
     let (prototypes, after) = rest.split_once("\n}\n").ok_or("the extern block does not end")?;
     let (optional, required): (Vec<_>, Vec<_>) =
         prototypes.split_inclusive(";\n").map(str::trim_end).partition(|prototype| prototype.contains("Optional:"));
+    let (later, optional): (Vec<_>, Vec<_>) =
+        optional.into_iter().partition(|prototype| prototype.contains("a later extension"));
     let Binding { module, table, header } = binding;
     let (required, optional) = (required.join("\n"), optional.join("\n"));
-    // The embedded runtime fills Lite's table itself, from another crate.
-    let growth = if *module == "lite" { "" } else { "#[non_exhaustive]\n" };
+    // Lite's table can be written as a literal, so it grows only in a second one.
+    let (growth, later, declare) = match *module {
+        "lite" => ("", format!("later {{\n{}\n}}\n", later.join("\n")), "lite_tables"),
+        _ => ("#[non_exhaustive]\n", String::new(), "function_table"),
+    };
     Ok(format!(
         "// Generated from vendor/{header} by examples/regenerate.rs. Do not edit.\n\n{before}{after}\n\
          /// Passes the prototypes of [`{table}`] to another macro.\n\
          #[doc(hidden)]\n#[macro_export]\nmacro_rules! {module}_functions {{ ($then:path) => {{ $then! {{\n\
          /// The functions of `vendor/{header}`.\n{growth}pub struct {table};\n\
-         required {{\n{required}\n}}\noptional {{\n{optional}\n}}\n}} }}; }}\n\n\
-         {module}_functions!(crate::table::function_table);\n"
+         required {{\n{required}\n}}\noptional {{\n{optional}\n}}\n{later}}} }}; }}\n\n\
+         {module}_functions!(crate::table::{declare});\n"
     ))
 }
 

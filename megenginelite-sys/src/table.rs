@@ -48,3 +48,47 @@ macro_rules! function_table {
     };
 }
 pub(crate) use function_table;
+
+/// Declares Lite's table, and the one that adds the later extensions to it.
+macro_rules! lite_tables {
+    (
+        $(#[$table_doc:meta])*
+        pub struct $table:ident;
+        required $required:tt
+        optional $optional:tt
+        later { $($(#[$doc:meta])* pub fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)?;)* }
+    ) => {
+        $crate::table::function_table! { $(#[$table_doc])* pub struct $table; required $required optional $optional }
+
+        /// [`Lite`], to which it dereferences, and the extensions that came later. Only this table grows.
+        #[derive(Clone, Copy, Debug)]
+        #[non_exhaustive]
+        pub struct ExtendedLite {
+            lite: $table,
+            $($(#[$doc])* pub $name: Option<unsafe extern "C" fn($($arg: $ty),*) $(-> $ret)?>,)*
+        }
+
+        impl ExtendedLite {
+            /// A table with none of the later extensions.
+            pub const fn new(lite: $table) -> Self {
+                Self { lite, $($name: None,)* }
+            }
+        }
+
+        impl std::ops::Deref for ExtendedLite {
+            type Target = $table;
+
+            fn deref(&self) -> &$table {
+                &self.lite
+            }
+        }
+
+        impl $crate::FunctionTable for ExtendedLite {
+            unsafe fn resolve(library: &$crate::Library) -> Result<Self, Vec<&'static str>> {
+                // SAFETY: the caller vouches for the signatures.
+                unsafe { Ok(Self { lite: $table::resolve(library)?, $($name: library.function(stringify!($name)),)* }) }
+            }
+        }
+    };
+}
+pub(crate) use lite_tables;

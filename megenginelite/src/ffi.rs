@@ -20,7 +20,7 @@ macro_rules! call {
     }};
     ($library:expr, $name:ident?($($argument:expr),* $(,)?)) => {{
         let library: $crate::Library = $library;
-        match library.raw().$name {
+        match library.0.$name {
             Some(function) => library.check(&mut || function($($argument),*)),
             None => Err(library.lacks(stringify!($name))),
         }

@@ -27,7 +27,7 @@ use crate::{Device, DeviceInfo, Error, ErrorKind, Memory, PackedSettings, Result
 /// # Ok::<(), megenginelite::Error>(())
 /// ```
 #[derive(Clone, Copy)]
-pub struct Library(&'static Lite);
+pub struct Library(pub(crate) &'static ExtendedLite);
 
 static FIRST_OPENED: OnceLock<Library> = OnceLock::new();
 
@@ -54,7 +54,7 @@ impl Library {
     /// what it is given, so you also vouch for every model, shape and [`Hint`](crate::Hint) used with it.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: passed on to the caller.
-        let loaded = unsafe { megenginelite_sys::load::<Lite>("MegEngine Lite", [path.as_ref()]) }
+        let loaded = unsafe { megenginelite_sys::load::<ExtendedLite>("MegEngine Lite", [path.as_ref()]) }
             .map_err(|error| Error::new(ErrorKind::Library, error.to_string()))?;
         let library = Self(Box::leak(Box::new(*loaded)));
         FIRST_OPENED.get_or_init(|| library);

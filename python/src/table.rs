@@ -45,14 +45,16 @@ macro_rules! describe {
         $(#[$table_doc:meta])*
         pub struct $table:ident;
         required { $($(#[$doc:meta])* pub fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)?;)* }
-        optional { $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)* }
+        $($optional:ident {
+            $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)*
+        })*
     ) => {
         /// Each function's address and the Rust names of its parameters' types, by its name.
         #[pyfunction]
         pub(crate) fn functions() -> Vec<(&'static str, (usize, Vec<&'static str>))> {
             vec![
                 $((stringify!($name), (TABLE.$name as usize, vec![$(stringify!($ty)),*])),)*
-                $((stringify!($o_name), (extension!($o_name) as usize, vec![$(stringify!($o_ty)),*])),)*
+                $($((stringify!($o_name), (extension!($o_name) as usize, vec![$(stringify!($o_ty)),*])),)*)*
             ]
         }
     };

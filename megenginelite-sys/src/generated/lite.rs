@@ -750,46 +750,10 @@ optional {
         io: *mut *const LiteExtIO,
         count: *mut usize,
     ) -> ::core::ffi::c_int;
-    #[doc = " The network owns the metadata and all that it points to. Optional: an extension."]
-    pub fn LITE_ext_get_metadata(network: LiteNetwork, metadata: *mut *const LiteExtMetadata) -> ::core::ffi::c_int;
     #[doc = " Names, a line each, the operators that a GPU network runs on the CPU for its current input shapes. The text lasts\n until the next call on the network. Optional: an extension."]
     pub fn LITE_ext_get_cpu_operators(
         network: LiteNetwork,
         names: *mut *const ::core::ffi::c_char,
-    ) -> ::core::ffi::c_int;
-    #[doc = " Compiles ahead of time what runs with inputs in these ranges need. An input that is left out takes the ranges of\n axes with the same names, and else keeps its present shape. Optional: an extension."]
-    pub fn LITE_ext_prepare(network: LiteNetwork, ranges: *const LiteExtRange, count: usize) -> ::core::ffi::c_int;
-    #[doc = " Makes an output feed an input at the next run. Both leave the network's lists, and the tensor stays on its device.\n With an axis it is a cache, which starts empty and grows along that axis; with -1 it starts as zeros and is\n overwritten. If both names are null, each past* input is paired with its present* output. Must come before loading.\n Optional: an extension."]
-    pub fn LITE_ext_add_state(
-        network: LiteNetwork,
-        output: *const ::core::ffi::c_char,
-        input: *const ::core::ffi::c_char,
-        axis: ::core::ffi::c_int,
-    ) -> ::core::ffi::c_int;
-    #[doc = " Gives only the last entry of an output's last axis but one. Must come before loading. Optional: an extension."]
-    pub fn LITE_ext_keep_last_position(network: LiteNetwork, output: *const ::core::ffi::c_char) -> ::core::ffi::c_int;
-    #[doc = " Lists the states by the names of their inputs, which the network owns, and gives the positions in the longest cache.\n Optional: an extension."]
-    pub fn LITE_ext_get_states(
-        network: LiteNetwork,
-        names: *mut *const *const ::core::ffi::c_char,
-        count: *mut usize,
-        length: *mut usize,
-    ) -> ::core::ffi::c_int;
-    #[doc = " Makes the state as it was after loading. Optional: an extension."]
-    pub fn LITE_ext_reset_state(network: LiteNetwork) -> ::core::ffi::c_int;
-    #[doc = " Cuts every cache back to its first positions. Optional: an extension."]
-    pub fn LITE_ext_truncate_state(network: LiteNetwork, length: usize) -> ::core::ffi::c_int;
-    #[doc = " Copies a state into a tensor, which takes its layout. Optional: an extension."]
-    pub fn LITE_ext_read_state(
-        network: LiteNetwork,
-        name: *const ::core::ffi::c_char,
-        tensor: LiteTensor,
-    ) -> ::core::ffi::c_int;
-    #[doc = " Copies a tensor into a state. Optional: an extension."]
-    pub fn LITE_ext_write_state(
-        network: LiteNetwork,
-        name: *const ::core::ffi::c_char,
-        tensor: LiteTensor,
     ) -> ::core::ffi::c_int;
     #[doc = " LITE_forward and LITE_wait in one, on the calling thread. Optional: an extension."]
     pub fn LITE_ext_run(network: LiteNetwork) -> ::core::ffi::c_int;
@@ -800,6 +764,44 @@ optional {
     #[doc = " Sets a tensor's layout, device and memory at once. The memory stays the caller's; with null data the tensor\n allocates its own. Optional: an extension."]
     pub fn LITE_ext_set_buffer(tensor: LiteTensor, buffer: *const LiteExtBuffer) -> ::core::ffi::c_int;
 }
+later {
+    #[doc = " The network owns the metadata and all that it points to. Optional: a later extension."]
+    pub fn LITE_ext_get_metadata(network: LiteNetwork, metadata: *mut *const LiteExtMetadata) -> ::core::ffi::c_int;
+    #[doc = " Compiles ahead of time what runs with inputs in these ranges need. An input that is left out takes the ranges of\n axes with the same names, and else keeps its present shape. Optional: a later extension."]
+    pub fn LITE_ext_prepare(network: LiteNetwork, ranges: *const LiteExtRange, count: usize) -> ::core::ffi::c_int;
+    #[doc = " Makes an output feed an input at the next run. Both leave the network's lists, and the tensor stays on its device.\n With an axis it is a cache, which starts empty and grows along that axis; with -1 it starts as zeros and is\n overwritten. If both names are null, each past* input is paired with its present* output. Must come before loading.\n Optional: a later extension."]
+    pub fn LITE_ext_add_state(
+        network: LiteNetwork,
+        output: *const ::core::ffi::c_char,
+        input: *const ::core::ffi::c_char,
+        axis: ::core::ffi::c_int,
+    ) -> ::core::ffi::c_int;
+    #[doc = " Gives only the last entry of an output's last axis but one. Call it before loading. Optional: a later extension."]
+    pub fn LITE_ext_keep_last_position(network: LiteNetwork, output: *const ::core::ffi::c_char) -> ::core::ffi::c_int;
+    #[doc = " Lists the states by the names of their inputs, which the network owns, and gives the positions in the longest cache.\n Optional: a later extension."]
+    pub fn LITE_ext_get_states(
+        network: LiteNetwork,
+        names: *mut *const *const ::core::ffi::c_char,
+        count: *mut usize,
+        length: *mut usize,
+    ) -> ::core::ffi::c_int;
+    #[doc = " Makes the state as it was after loading. Optional: a later extension."]
+    pub fn LITE_ext_reset_state(network: LiteNetwork) -> ::core::ffi::c_int;
+    #[doc = " Cuts every cache back to its first positions. Optional: a later extension."]
+    pub fn LITE_ext_truncate_state(network: LiteNetwork, length: usize) -> ::core::ffi::c_int;
+    #[doc = " Copies a state into a tensor, which takes its layout. Optional: a later extension."]
+    pub fn LITE_ext_read_state(
+        network: LiteNetwork,
+        name: *const ::core::ffi::c_char,
+        tensor: LiteTensor,
+    ) -> ::core::ffi::c_int;
+    #[doc = " Copies a tensor into a state. Optional: a later extension."]
+    pub fn LITE_ext_write_state(
+        network: LiteNetwork,
+        name: *const ::core::ffi::c_char,
+        tensor: LiteTensor,
+    ) -> ::core::ffi::c_int;
+}
 } }; }
 
-lite_functions!(crate::table::function_table);
+lite_functions!(crate::table::lite_tables);

@@ -41,7 +41,7 @@ pub struct Metadata {
 
 impl Metadata {
     pub(super) fn of(network: &RawNetwork) -> Result<Self> {
-        if network.library.raw().LITE_ext_get_metadata.is_none() {
+        if network.library.0.LITE_ext_get_metadata.is_none() {
             return Ok(Self::default());
         }
         let mut raw = null();

@@ -91,7 +91,7 @@ impl Runner {
     pub(super) fn clear(&mut self) {
         self.inputs.iter_mut().for_each(|input| input.is_set = false);
         self.forget_outputs();
-        if self.handle.raw.library.raw().LITE_ext_reset_state.is_some() {
+        if self.handle.raw.library.0.LITE_ext_reset_state.is_some() {
             let RawNetwork { library, handle, .. } = self.handle.raw;
             // SAFETY: the handle is live. This fails only where no run can follow, as in a forked child.
             let _ = unsafe { call!(library, LITE_ext_reset_state?(handle)) };

@@ -40,11 +40,16 @@ macro_rules! table {
         pub struct $table:ident;
         required { $($(#[$doc:meta])* pub fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)?;)* }
         optional { $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)* }
+        later { $($(#[$l_doc:meta])* pub fn $l_name:ident($($l_arg:ident: $l_ty:ty),* $(,)?) $(-> $l_ret:ty)?;)* }
     ) => {
         /// Every function of Lite's and of our extensions.
-        pub static TABLE: $table = $table {
-            $($name: table!($name($($arg: $ty),*) $(-> $ret)?),)*
-            $($o_name: Some(table!($o_name($($o_arg: $o_ty),*) $(-> $o_ret)?)),)*
+        pub static TABLE: ExtendedLite = {
+            let mut table = ExtendedLite::new($table {
+                $($name: table!($name($($arg: $ty),*) $(-> $ret)?),)*
+                $($o_name: Some(table!($o_name($($o_arg: $o_ty),*) $(-> $o_ret)?)),)*
+            });
+            $(table.$l_name = Some(table!($l_name($($l_arg: $l_ty),*) $(-> $l_ret)?));)*
+            table
         };
     };
     ($name:ident($($arg:ident: $ty:ty),*) $(-> $ret:ty)?) => {{

@@ -22,7 +22,9 @@ macro_rules! define_sweep {
         $(#[$table_doc:meta])*
         pub struct $table:ident;
         required { $($(#[$doc:meta])* pub fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)?;)* }
-        optional { $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)* }
+        $($optional:ident {
+            $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)*
+        })*
     ) => {
         /// The functions that accepted their arguments. `live` gives the handle for each call.
         fn sweep(live: &dyn Fn() -> (&'static str, *mut c_void)) -> Vec<&'static str> {
@@ -45,10 +47,10 @@ macro_rules! define_sweep {
                 // SAFETY: as above.
                 unsafe { (TABLE.$name)($(argument::<$ty>(stringify!($ty), _live)),*) };
             });)*
-            $(try_out(stringify!($o_name), &|_live| {
+            $($(try_out(stringify!($o_name), &|_live| {
                 // SAFETY: as above.
                 unsafe { TABLE.$o_name.unwrap()($(argument::<$o_ty>(stringify!($o_ty), _live)),*) };
-            });)*
+            });)*)*
             accepted
         }
     };

@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use megenginelite_sys::lite::*;
 
-fn table() -> &'static Lite {
+fn table() -> &'static ExtendedLite {
     static START: Once = Once::new();
     START.call_once(|| {
         megenginelite_capi::check_handles();
@@ -18,10 +18,12 @@ macro_rules! export {
         $(#[$table_doc:meta])*
         pub struct $table:ident;
         required { $($(#[$doc:meta])* pub fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)?;)* }
-        optional { $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)* }
+        $($optional:ident {
+            $($(#[$o_doc:meta])* pub fn $o_name:ident($($o_arg:ident: $o_ty:ty),* $(,)?) $(-> $o_ret:ty)?;)*
+        })*
     ) => {
         $(export!($name($($arg: $ty),*) $(-> $ret)? = table().$name);)*
-        $(export!($o_name($($o_arg: $o_ty),*) $(-> $o_ret)? = table().$o_name.expect("the table is complete"));)*
+        $($(export!($o_name($($o_arg: $o_ty),*) $(-> $o_ret)? = table().$o_name.expect("the table is complete"));)*)*
     };
     ($name:ident($($arg:ident: $ty:ty),*) $(-> $ret:ty)? = $function:expr) => {
         #[unsafe(no_mangle)]
