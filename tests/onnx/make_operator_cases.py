@@ -110,6 +110,8 @@ def empty_tensors() -> Iterator[Case]:
     yield from node("ScatterND", 13, normal(4, 2), integers(0, 1, 0, 1), normal(0, 2))
     yield from node("RoiAlign", 16, normal(1, 2, 5, 5), normal(0, 4), integers(0, 1, 0))
     yield from node("NonMaxSuppression", 11, normal(1, 0, 4), normal(1, 1, 0), i64([5]))
+    for values in (f32([-1.5, 0.0, np.inf, -2.0, -0.0, -np.inf, 1e-40, -1.5]), i64([2**62 + 1, -(2**63), 2**62, -1])):
+        yield from node("Unique", 11, values, outputs="y,first,inverse,counts")
 
 
 def windows() -> Iterator[Case]:
@@ -125,7 +127,8 @@ def windows() -> Iterator[Case]:
         yield from node("ConvTranspose", 11, x, normal(4, 3, *kernel), normal(3 * group), group=group, **window)
         window["ceil_mode"] = pick(0, 1) if "pads" in window else 0
         yield from node("MaxPool", 12, x, **window)
-        yield from node("MaxPool", 12, x, outputs="y,at", storage_order=pick(0, 1), **window)
+        # Rounded, so that most windows have a tie.
+        yield from node("MaxPool", 12, x.round(), outputs="y,at", storage_order=pick(0, 1), **window)
         yield from node("AveragePool", 19, x, count_include_pad=pick(0, 1), **window)
         yield from node("LpPool", 18, x, p=pick(1, 2, 3), **window)
     x = normal(2, 3, 4, 5)

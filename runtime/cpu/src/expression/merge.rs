@@ -85,16 +85,25 @@ fn add_bytes_in_place(instruction: &mut Instruction, slots: &mut [Option<Instruc
         if let Home::Register(writer) = sources[side].home
             && readers[writer] == 1
             && let Some(Instruction { action: Action::Sequence(earlier), sources: bytes, .. }) = &slots[writer]
-            && let ([Operation::FromInts, Operation::Number(Binary::Multiply, scale)], [bytes]) =
-                (&earlier[..], &bytes[..])
+            && let (Some([zero, scale]), [bytes]) = (dequantization(earlier), &bytes[..])
             && bytes.dtype.size() == 1
             && bytes.strides[1] == 1
         {
-            operations[0] = Operation::AddScaledBytes { source: 1, signed: bytes.dtype == DType::I8, scale: *scale };
+            operations[0] = Operation::AddScaledBytes { source: 1, signed: bytes.dtype == DType::I8, zero, scale };
             *sources = vec![sources[1 - side], *bytes];
             slots[writer] = None;
             return;
         }
+    }
+}
+
+/// The zero point and the scale, if that is all that `operations` apply to integers.
+fn dequantization(operations: &[Operation]) -> Option<[f32; 2]> {
+    use Operation::{FromInts, Number};
+    match *operations {
+        [FromInts, Number(Binary::Multiply, scale)] => Some([0.0, scale]),
+        [FromInts, Number(Binary::Subtract, zero), Number(Binary::Multiply, scale)] => Some([zero, scale]),
+        _ => None,
     }
 }
 
@@ -116,10 +125,11 @@ fn join(mut earlier: Instruction, later: Instruction) -> Instruction {
                 (_, Operation::Source(binary, index)) => {
                     joined.push(Operation::Source(binary, index + earlier.sources.len() - 1))
                 }
-                (_, Operation::AddScaledBytes { source, signed, scale }) => {
+                (_, Operation::AddScaledBytes { source, signed, zero, scale }) => {
                     joined.push(Operation::AddScaledBytes {
                         source: source + earlier.sources.len() - 1,
                         signed,
+                        zero,
                         scale,
                     });
                 }

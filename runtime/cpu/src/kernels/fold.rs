@@ -1,5 +1,7 @@
 //! Folds a grid of rows into one row, or a line into one number, for pooling and for reductions.
 
+use std::hint::select_unpredictable;
+
 use crate::simd::{Vector, Vectorized};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,14 +131,14 @@ impl Fold {
 
     #[inline(always)]
     fn join_words(self, total: f32, value: f32) -> f32 {
-        let extreme = match self {
+        let beats = match self {
             Self::Sum => return total + value,
             Self::SumOfInts => return f32::from_bits(total.to_bits().wrapping_add(value.to_bits())),
-            Self::Min if value < total => value,
-            Self::Max if value > total => value,
-            _ => total,
+            Self::Min => value < total,
+            _ => value > total,
         };
-        if value.is_nan() { value } else { extreme }
+        // As bits, since x86 chooses between floats with a branch.
+        f32::from_bits(select_unpredictable(beats | value.is_nan(), value.to_bits(), total.to_bits()))
     }
 }
 
@@ -193,8 +195,7 @@ impl FoldLines {
             }
             let mut first = at;
             for at in (at..self.length).rev() {
-                first =
-                    std::hint::select_unpredictable((*line.add(at) == wanted) | (*line.add(at)).is_nan(), at, first);
+                first = select_unpredictable((*line.add(at) == wanted) | (*line.add(at)).is_nan(), at, first);
             }
             first
         }

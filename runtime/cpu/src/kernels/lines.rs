@@ -1,12 +1,17 @@
 //! Reductions and running totals outside the vector type, as plain loops that the compiler vectorises where it can.
 
+use std::hint::select_unpredictable;
+
 use megenginelite_graph::DType;
 use megenginelite_graph::op::ReduceMode;
+
+use crate::simd::InstructionSet;
 
 /// `columns` lines that lie side by side, each of `size` elements that are `stride` apart. A reduction writes an
 /// element for each, side by side; a running total writes lines like these.
 #[derive(Clone, Copy)]
 pub struct Lines {
+    pub set: InstructionSet,
     pub input: *const u8,
     pub size: usize,
     pub stride: usize,
@@ -78,22 +83,59 @@ unsafe fn fold_doubles(lines: &Lines, start: f64, join: impl Fn(f64, f64) -> f64
     unsafe { *lines.output.cast() = totals.iter().chain(rest).copied().fold(start, &join) / divisor };
 }
 
+/// Writes the position of the first element of each line that nothing `beats`.
+#[inline(always)]
+unsafe fn find_best<T: Copy>(lines: &Lines, start: T, beats: impl Fn(T, T) -> bool) {
+    let Lines { size, stride, columns, .. } = *lines;
+    if stride == 1 {
+        let keep = |(best, found), x, at| if beats(x, best) { (x, at as i64) } else { (best, found) };
+        // SAFETY: the caller's promise.
+        return unsafe { fold::<_, _, _, false>(lines, (start, 0), keep, |(_, found)| found) };
+    }
+    let bests = &mut [start; MOST_COLUMNS][..columns];
+    // SAFETY: the caller's promise.
+    let positions = unsafe { std::slice::from_raw_parts_mut(lines.output.cast::<i64>(), columns) };
+    positions.fill(0);
+    for at in 0..size {
+        // SAFETY: the caller's promise.
+        let row = unsafe { std::slice::from_raw_parts(lines.input.cast::<T>().add(at * stride), columns) };
+        for ((best, found), &x) in bests.iter_mut().zip(&mut *positions).zip(row) {
+            let wins = beats(x, *best);
+            (*best, *found) = (select_unpredictable(wins, x, *best), select_unpredictable(wins, at as i64, *found));
+        }
+    }
+}
+
+/// Makes a [`LineLoop`] that is compiled for AVX2 as well.
+macro_rules! line_loop {
+    (|$lines:ident| $body:expr) => {{
+        #[inline(always)]
+        unsafe fn plain($lines: &Lines) {
+            // SAFETY: the promise of the loop's caller.
+            unsafe { $body }
+        }
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
+        unsafe fn wide(lines: &Lines) {
+            // SAFETY: the caller's promise.
+            unsafe { plain(lines) }
+        }
+        // SAFETY: the promise of the loop's caller; on x86, eight lanes or more mean AVX2.
+        Some(|lines| unsafe { if lines.set.lanes() >= 8 { wide(lines) } else { plain(lines) } })
+    }};
+}
+
 macro_rules! doubles {
     ($start:expr, |$total:ident, $x:ident| $join:expr, |$size:pat_param| $divisor:expr) => {
-        Some(|lines| {
+        line_loop!(|lines| {
             let $size = lines.size;
-            // SAFETY: the promise of the loop's caller.
-            unsafe { fold_doubles(lines, $start, |$total, $x| $join, $divisor) }
+            fold_doubles(lines, $start, |$total, $x| $join, $divisor)
         })
     };
 }
 
 macro_rules! folded {
-    ($running:literal, $start:expr, |$total:pat_param, $x:ident: $T:ty $(, $at:ident)?| $add:expr, $result:expr) => {
-        // SAFETY: the promise of the loop's caller.
-        Some(|lines| unsafe {
-            fold::<$T, _, _, $running>(lines, $start, |$total, $x, _at| { $(let $at = _at;)? $add }, $result)
-        })
+    ($running:literal, $start:expr, |$total:ident, $x:ident: $T:ty| $add:expr, $result:expr) => {
+        line_loop!(|lines| fold::<$T, _, _, $running>(lines, $start, |$total, $x, _| $add, $result))
     };
 }
 
@@ -120,10 +162,10 @@ pub fn reduction(mode: ReduceMode, dtype: DType) -> Option<LineLoop> {
     // The first NaN beats every number, and nothing beats it.
     macro_rules! position {
         ($T:ty, $start:expr, $beats:tt) => {
-            folded!(false, ($start, 0), |(best, found), x: $T, at| {
+            line_loop!(|lines| {
                 let is_nan = |x: $T| x.partial_cmp(&x).is_none();
-                if x $beats best || (is_nan(x) && !is_nan(best)) { (x, at) } else { (best, found) }
-            }, |(_, found): ($T, usize)| found as i64)
+                find_best(lines, $start, |x: $T, best| (x $beats best) | (is_nan(x) & !is_nan(best)))
+            })
         };
     }
     macro_rules! ordered {

@@ -30,10 +30,11 @@ pub enum Operation {
     Source(Binary, usize),
     /// Times the first source and plus the second, which both vary along a row.
     MulAdd(usize, usize),
-    /// Plus a source of bytes, which varies along a row, times `scale`.
+    /// Plus a source of bytes, which varies along a row, less `zero` and times `scale`.
     AddScaledBytes {
         source: usize,
         signed: bool,
+        zero: f32,
         scale: f32,
     },
     Clamp(f32, f32),
@@ -137,10 +138,12 @@ impl Sequence<'_> {
                             )
                         })
                     }
-                    Operation::AddScaledBytes { source, signed, scale } => {
-                        let (bytes, scale) = (self.sources[source % MOST_SOURCES], V::splat(scale));
+                    Operation::AddScaledBytes { source, signed, zero, scale } => {
+                        let (bytes, zero, scale) =
+                            (self.sources[source % MOST_SOURCES], V::splat(zero), V::splat(scale));
                         each!(|x, row, column| {
-                            bytes.load_bytes::<V>(row, column, count, signed).ints_to_floats().mul_add(scale, x)
+                            (bytes.load_bytes::<V>(row, column, count, signed).ints_to_floats() - zero)
+                                .mul_add(scale, x)
                         })
                     }
                     // Larger floats are multiples of 256, until they saturate at `i64::MAX`.

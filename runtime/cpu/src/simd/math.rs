@@ -82,11 +82,13 @@ pub fn silu<V: Vector>(x: V) -> V {
 /// The hyperbolic tangent within 2 units.
 #[inline(always)]
 pub fn tanh<V: Vector>(x: V) -> V {
-    let (size, square, one) = (x.abs(), x * x, x.constant(1.0));
-    let series = polynomial(square, [-0.333_332_84, 0.133_314_91, -0.053_743_478, 0.020_650_519, -0.005_716_965]);
-    let near_zero = (series * square).mul_add(size, size);
-    let far = one - x.constant(2.0) / (quick_exp(size + size) + one);
-    size.if_less(x.constant(0.625), near_zero, far).times_sign_of(x)
+    // `e^2x - 1`, put together so that nothing cancels near 0. From 10 on the result is 1.
+    let (size, rounder) = (x.abs().at_most(x.constant(10.0)), x.constant(ROUNDER));
+    let rounded = size.mul_add(x.constant(2.0 * LOG2_E), rounder);
+    let (rest, power) = ((rounded - rounder).mul_add(x.constant(-LN_2), size + size), rounded.shift_to_exponent());
+    let series = polynomial(rest, [0.499_999_97, 0.166_665_43, 0.041_667_2, 0.008_366_54, 0.001_388_25]);
+    let growth = (series * rest).mul_add(rest, rest).mul_add(power, power - x.constant(1.0));
+    (growth / (growth + x.constant(2.0))).times_sign_of(x)
 }
 
 /// `1 - erf(x)` for `x >= 0`, as a power of two whose exponent is a polynomial. It is 0 from about 7.5 on.

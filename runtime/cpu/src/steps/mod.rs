@@ -94,6 +94,7 @@ pub fn plan(planner: &mut Planner, op: &Op, inputs: &[Operand], output: &Operand
         Op::MatMul(op) if !dtype.is_half() => wide_product::plan(planner, op, inputs, output),
         Op::Pool(op) if floats || bytes => pool::plan(planner, op, &inputs[0], output),
         &Op::Softmax { log } if floats => rows::softmax(planner, log, &inputs[0], output),
+        &Op::Softmax { log } if dtype == DType::F64 => rows::softmax_in_steps(planner, log, &inputs[0], output),
         Op::Norm(op) if floats => rows::norm(planner, op, inputs, output),
         Op::Attention(op) if floats => attention::plan(planner, op, inputs, output),
         &Op::Reduce { mode, axis } => reduce::plan(planner, mode, axis, &inputs[0], output),

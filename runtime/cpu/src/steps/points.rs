@@ -74,14 +74,16 @@ impl Points {
     ) -> Result<&'a [usize]> {
         let positions = &mut room[..run.len()];
         positions.fill(0);
-        for (operand, &size) in sizes.iter().enumerate() {
+        let mut stride = 1_usize;
+        for (operand, &size) in sizes.iter().enumerate().rev() {
             // SAFETY: the caller's promise.
             unsafe {
                 match self.operands[operand].dtype {
-                    DType::I64 => add_axis(positions, self.elements::<i64>(frame, operand, run), size)?,
-                    _ => add_axis(positions, self.elements::<i32>(frame, operand, run), size)?,
+                    DType::I64 => add_axis(positions, self.elements::<i64>(frame, operand, run), size, stride)?,
+                    _ => add_axis(positions, self.elements::<i32>(frame, operand, run), size, stride)?,
                 }
             }
+            stride = stride.wrapping_mul(size);
         }
         Ok(positions)
     }
@@ -107,16 +109,28 @@ impl Points {
     }
 }
 
+/// Has no branch for each index, so that the compiler vectorises it.
 #[inline(always)]
-fn add_axis<T: Copy + Into<i64>>(positions: &mut [usize], indices: &[T], size: usize) -> Result<()> {
-    let wrap = |index: T| shape::wrap_index(index.into(), size).ok_or_else(|| shape::index_error(index.into(), size));
-    if let &[only] = indices {
-        let along = wrap(only)?;
-        positions.iter_mut().for_each(|position| *position = *position * size + along);
-        return Ok(());
+fn add_axis<T: Copy + Into<i64>>(positions: &mut [usize], indices: &[T], size: usize, stride: usize) -> Result<()> {
+    // Turns negative at an index that is out of range.
+    let mut signs = 0;
+    let mut wrap = |index: T| {
+        let index: i64 = index.into();
+        let wrapped = index + (index >> 63 & size as i64);
+        signs |= wrapped | (size as i64 - 1).wrapping_sub(wrapped);
+        wrapped as usize
+    };
+    let add = |position: &mut usize, offset: usize| *position = position.wrapping_add(offset);
+    match (indices, stride) {
+        (&[only], _) => {
+            let offset = wrap(only).wrapping_mul(stride);
+            positions.iter_mut().for_each(|position| add(position, offset));
+        }
+        (_, 1) => positions.iter_mut().zip(indices).for_each(|(position, &index)| add(position, wrap(index))),
+        _ => positions.iter_mut().zip(indices).for_each(|(to, &index)| add(to, wrap(index).wrapping_mul(stride))),
     }
-    for (position, &index) in positions.iter_mut().zip(indices) {
-        *position = *position * size + wrap(index)?;
-    }
-    Ok(())
+    let mut suspects = indices.iter().take(if signs < 0 { RUN } else { 0 }).map(|&index| index.into());
+    suspects
+        .find(|&index| shape::wrap_index(index, size).is_none())
+        .map_or(Ok(()), |bad| Err(shape::index_error(bad, size)))
 }

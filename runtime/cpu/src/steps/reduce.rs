@@ -126,7 +126,7 @@ fn by_lines(
     (input, dtype): (Address, DType),
     (output, result, length): (Address, DType, usize),
 ) -> &'static str {
-    let pieces = inner.div_ceil(MOST_COLUMNS);
+    let (set, pieces) = (planner.set, inner.div_ceil(MOST_COLUMNS));
     Split::push(planner, outer * pieces, outer * size * inner, 0, move |frame, items, _| {
         let (input, output) = (frame.at(&input), frame.at(&output));
         for item in items {
@@ -134,7 +134,9 @@ fn by_lines(
             let input = input.wrapping_add((block * size * inner + column) * dtype.size());
             let output = output.wrapping_add((block * length * inner + column) * result.size());
             // SAFETY: the lines are within both operands, and are this task's.
-            unsafe { each(&Lines { input, size, stride: inner, columns: MOST_COLUMNS.min(inner - column), output }) };
+            unsafe {
+                each(&Lines { set, input, size, stride: inner, columns: MOST_COLUMNS.min(inner - column), output })
+            };
         }
         Ok(())
     });

@@ -1,9 +1,10 @@
 //! Softmax, normalisation and sorting of contiguous rows.
 
+use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::schedule::Operand;
-use megenginelite_graph::{Result, op};
+use megenginelite_graph::{Expr, Mode, Result, op};
 
-use super::Split;
+use super::{Split, map, reduce};
 use crate::kernels::gemm::Rows;
 use crate::kernels::rows::{Norm, ShortSoftmax, Softmax};
 use crate::kernels::sort;
@@ -39,6 +40,37 @@ pub fn softmax(planner: &mut Planner, logarithm: bool, input: &Operand, output: 
         unsafe { set.run(&softmax) };
         Ok(())
     });
+    Ok("")
+}
+
+/// Softmax as reductions and elementwise steps, for a dtype that the vector type lacks.
+pub fn softmax_in_steps(
+    planner: &mut Planner,
+    logarithm: bool,
+    input: &Operand,
+    output: &Operand,
+) -> Result<&'static str> {
+    let (dtype, shape) = (input.dtype, &input.layout.shape);
+    let axis = shape.len() - 1;
+    let reduced = |planner: &mut Planner, mode, rows: &Operand| -> Result<Operand> {
+        let column = planner.temporary(dtype, &[&shape[..axis], &[1]].concat())?;
+        reduce::plan(planner, mode, axis, rows, &column).map(|_| column)
+    };
+    let (greatest, powers) = (reduced(planner, ReduceMode::Max, input)?, planner.temporary(dtype, shape)?);
+    let mut expr = Expr::of_mode(Mode::Sub, &[dtype; 2])?;
+    let shifted = expr.terms().len() - 1;
+    let mut exponential = expr.clone();
+    exponential.apply(Mode::Exp, &[shifted])?;
+    map::plan(planner, &exponential, &[input.clone(), greatest.clone()], &powers)?;
+    let totals = reduced(planner, ReduceMode::Sum, &powers)?;
+    if logarithm {
+        let total = expr.input(2, dtype);
+        let offset = expr.apply(Mode::Log, &[total])?;
+        expr.apply(Mode::Sub, &[shifted, offset])?;
+        map::plan(planner, &expr, &[input.clone(), greatest, totals], output)?;
+    } else {
+        map::plan(planner, &Expr::of_mode(Mode::Div, &[dtype; 2])?, &[powers, totals], output)?;
+    }
     Ok("")
 }
 

@@ -42,9 +42,10 @@ fn rows(case: &mut Case) -> [usize; 2] {
 
 #[test]
 fn softmax() {
-    check(100, SUMS, &[], |case| {
+    check(140, SUMS, &[], |case| {
         let shape = if case.one_in(3) { [case.size(1..=200), case.size(1..=13)] } else { rows(case) };
-        let data = spiked(case, DType::F32, &shape, &[f64::NEG_INFINITY, f64::NEG_INFINITY, 500.0, -1e30, f64::NAN])?;
+        let dtype = case.pick(&[DType::F32, DType::F32, DType::F32, DType::F64]);
+        let data = spiked(case, dtype, &shape, &[f64::NEG_INFINITY, f64::NEG_INFINITY, 500.0, -1e30, f64::NAN])?;
         case.builder.push(Op::Softmax { log: case.random.bool() }, &[data])
     });
 }

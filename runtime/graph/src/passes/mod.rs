@@ -53,6 +53,7 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
         attention::recognise,
         concats::nest,
         transposes::sink,
+        transposes::hoist_from_outputs,
         reshapes::sink,
         sensitivity::mark,
         scales::fold,

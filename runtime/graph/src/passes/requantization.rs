@@ -13,9 +13,13 @@ pub(super) fn fold(graph: &Graph) -> Result<Graph> {
         let is_tame = graph.number(divisor).is_some_and(|divisor| (1e-12..1e12).contains(&divisor));
         let fits = is_tame && graph[sum].ty.matches(&graph[quotient].ty) && graph[sum].ty.dtype() == DType::F32;
         // Quantizing a lone dequantized byte has an exact definition, which is kept.
-        let is_lone_byte =
-            scaled_integers(graph, sum).is_some_and(|[_, _, stored]| graph[stored].ty.dtype().size() == 1);
-        if !fits || is_lone_byte || !is_foldable(frame, sum, DEEPEST_SUM) {
+        if let Some([centred, scale, stored]) = scaled_integers(graph, sum)
+            && graph[stored].ty.dtype().size() == 1
+        {
+            let cancels = fits && graph.number(scale) == graph.number(divisor) && is_small_and_whole(graph, centred);
+            return Ok((cancels && graph[centred].ty.matches(&graph[sum].ty)).then(|| frame.get(centred)));
+        }
+        if !fits || !is_foldable(frame, sum, DEEPEST_SUM) {
             return Ok(None);
         }
         let scaled = divided(frame, sum, frame.get(divisor))?;
@@ -30,6 +34,12 @@ fn scaled_integers(graph: &Graph, value: Value) -> Option<[Value; 3]> {
         let stored = graph[cast].cast_source().filter(|&stored| graph[stored].ty.dtype().is_integer())?;
         graph[scale].constant().map(|_| [floats, scale, stored])
     })
+}
+
+/// Whether bytes as floats have no zero point, or one that a byte could hold.
+fn is_small_and_whole(graph: &Graph, centred: Value) -> bool {
+    let is_byte = |zero: f64| zero.fract() == 0.0 && zero.abs() < 256.0;
+    graph.applied(Mode::Sub, centred).is_none_or(|[_, zero]| graph.number(zero).is_some_and(is_byte))
 }
 
 fn is_foldable(frame: &Rewrite, value: Value, depth: usize) -> bool {

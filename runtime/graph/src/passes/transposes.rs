@@ -2,7 +2,7 @@
 //! convolution to the next, and takes the head shuffles away from attention.
 
 use super::group_norm;
-use super::rewrite::rewrite;
+use super::rewrite::{Rewrite, rewrite};
 use crate::shape::{invert, permute};
 use crate::{Builder, Graph, Op, Result, Size, Value};
 
@@ -47,6 +47,31 @@ pub(super) fn sink(graph: &Graph) -> Result<Graph> {
         let result = new.push(op, &inputs)?;
         new.transpose(result, &order).map(Some)
     })
+}
+
+/// A transpose that reaches an output is a copy. Where the output was upsampled, as a segmentation is, copy it before.
+pub(super) fn hoist_from_outputs(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |frame, value, node| match &node.op {
+        Op::Transpose(order) if frame.readers(value).all(|reader| reader.is_none()) => {
+            transpose_before_upsampling(frame, node.inputs[0], order).map(Some)
+        }
+        _ => Ok(None),
+    })
+}
+
+fn transpose_before_upsampling(frame: &mut Rewrite, old: Value, order: &[usize]) -> Result<Value> {
+    let (graph, node) = (frame.old, &frame.old[old]);
+    match node.op {
+        Op::Resample { axis, step }
+            if frame.is_private(old)
+                && node.ty.present_count() / 2 >= graph[node.inputs[0]].ty.present_count().max(1) =>
+        {
+            let mut inputs = frame.inputs(node);
+            inputs[0] = transpose_before_upsampling(frame, node.inputs[0], order)?;
+            frame.new.push(Op::Resample { axis: invert(order)[axis], step }, &inputs)
+        }
+        _ => frame.new.transpose(frame.get(old), order),
+    }
 }
 
 fn computed<'a>(new: &'a Builder, values: &'a [Value]) -> impl Iterator<Item = Value> + Clone + 'a {

@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use megenginelite_graph::builder::Padding;
 use megenginelite_graph::op::{ReduceMode, Window};
-use megenginelite_graph::{Builder, Constant, DType, Mode, Result, Schedule, Value, passes, sizes};
+use megenginelite_graph::{Builder, Constant, DType, Mode, Op, Result, Schedule, Value, passes, sizes};
 
 use crate::{assert_close, graph, noise, values};
 
@@ -265,6 +265,38 @@ fn requantizing_a_sum_needs_no_division() {
     };
     assert_eq!(requantized(2), ["Map mul, i8, f32, mul, add, round_even"]);
     assert_eq!(requantized(1), ["Map mul, i8, f32, mul, div, round_even"]);
+}
+
+#[test]
+fn bytes_that_keep_their_scale_are_not_scaled() {
+    let requantized = |zero: f64| {
+        steps(&[4, 8], |b, x| {
+            let bytes = b.map_scalar(Mode::Mul, x, 50.0).and_then(|large| b.cast(large, DType::I8))?;
+            let centred = b.cast(bytes, DType::F32).and_then(|floats| b.map_scalar(Mode::Sub, floats, zero))?;
+            let quotient =
+                b.map_scalar(Mode::Mul, centred, 0.37).and_then(|real| b.map_scalar(Mode::Div, real, 0.37))?;
+            b.unary(Mode::RoundEven, quotient)
+        })
+    };
+    assert_eq!(requantized(3.0), ["Map mul, i8, f32, sub"]);
+    assert_eq!(requantized(3.25), ["Map mul, i8, f32, sub, mul, div, round_even"]);
+}
+
+#[test]
+fn an_upsampled_output_is_transposed_while_it_is_small() {
+    let resampled = |side: usize| {
+        steps(&[1, 4, 6, 6], |b, x| {
+            let mut y =
+                weights(b, &[3, 4, 1, 1], 1).and_then(|filters| b.conv(x, filters, &[Window::dense(1); 2], 1))?;
+            for axis in [3, 2] {
+                let (starts, shares) = (b.arange(DType::I64, -1, 1, side)?, weights(b, &[side, 2], axis)?);
+                y = b.push(Op::Resample { axis, step: 1.into() }, &[y, starts, shares])?;
+            }
+            Ok(y)
+        })
+    };
+    assert_eq!(resampled(12)[2..], ["Map copy", "Resample", "Resample"]);
+    assert_eq!(resampled(4)[2..], ["Resample", "Resample", "Map copy"]);
 }
 
 #[test]

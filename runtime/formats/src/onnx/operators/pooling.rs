@@ -7,7 +7,6 @@ use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value, ensure, siz
 use super::geometry::{Geometry, covered, spatial_sizes};
 use super::reduction::{lp_norm, norm_over};
 use super::{Operator, known, op};
-use crate::lower::formula::formula;
 use crate::lower::sample::positions;
 use crate::onnx::site::Site;
 
@@ -65,48 +64,48 @@ impl Pooling {
         builder.pool(x, &windows, &outputs, mode)
     }
 
-    /// Where in the flattened `x` each window's first greatest element lies.
+    /// Where in the flattened `x` each window's first greatest element lies. That is in the first row that holds it, so
+    /// the axes are searched one at a time, from the last.
     fn greatest_positions(&self, builder: &mut Builder, x: Value, column_major: bool) -> Result<Value> {
         let ((windows, outputs), sizes) = (self.place(builder, x)?, spatial_sizes(builder, x));
         let (rank, plane) = (builder.rank(x), sizes.iter().product::<Size>());
-        let (mut places, mut stride) = (builder.scalar(0, DType::I64)?, Size::ONE);
-        for step in 0..sizes.len() {
-            let axis = if column_major { step } else { sizes.len() - 1 - step };
-            let along = positions(builder, DType::I64, sizes[axis], 2 + axis, rank)?;
-            places = formula(builder, [places, along], |[places, along]| places + along * stride)?;
-            stride *= sizes[axis];
-        }
-        let mut unfolded = [x, places];
-        for (axis, ((window, count), size)) in (2..).zip(windows.into_iter().zip(outputs).zip(sizes)) {
-            let Window { size: taps, stride, dilation, pad_before, .. } = window;
-            // A tap in the padding repeats the nearest one on the data, so it can never be the only greatest.
-            let taps =
-                builder.table(DType::I64, &sizes![count, taps], [pad_before, size], move |at, [before, size]| {
-                    let (start, dilation) = ((at / taps * stride) as i64 - before, dilation as i64);
-                    let (first, last) =
-                        ((dilation - 1 - start).div_euclid(dilation), (size - 1 - start).div_euclid(dilation));
-                    let tap = ((at % taps) as i64).max(first).min(last);
-                    (start + tap * dilation).max(0).into()
-                })?;
-            for tensor in &mut unfolded {
-                let gathered = builder.gather(*tensor, taps, axis)?;
-                *tensor = builder.move_axis(gathered, axis + 1, builder.rank(gathered) - 1)?;
+        let (mut values, mut within_plane) = (x, None);
+        for index in (0..sizes.len()).rev() {
+            let (axis, count) = (2 + index, outputs[index]);
+            let taps = tap_positions(builder, windows[index], sizes[index], count)?;
+            let candidates = builder.gather(values, taps, axis)?;
+            let [greatest, best] = [ReduceMode::Max, ReduceMode::ArgMax].map(|mode| {
+                let reduced = builder.reduce(mode, candidates, &[axis])?;
+                builder.squeeze(reduced, axis)
+            });
+            let window_numbers = positions(builder, DType::I64, count, axis, rank)?;
+            let along = builder.gather_nd(taps, &[best?, window_numbers], 0)?;
+            let faster_axes = if column_major { &sizes[..index] } else { &sizes[index + 1..] };
+            let mut offsets = builder.map_size(Mode::Mul, along, faster_axes.iter().product::<Size>())?;
+            if let Some(within_rows) = within_plane {
+                let chosen = builder.gather_elements(within_rows, along, axis)?;
+                offsets = builder.add(offsets, chosen)?;
             }
+            (values, within_plane) = (greatest?, Some(offsets));
         }
-        let [values, places] = unfolded;
-        let (values, places) = (
-            builder.flatten(values, rank..builder.rank(values))?,
-            builder.flatten(places, rank..builder.rank(places))?,
-        );
-        let best = builder.reduce(ReduceMode::ArgMax, values, &[rank])?;
-        let places = builder.broadcast(places, &builder.shape(values))?;
-        let within_plane = builder.gather_elements(places, best, rank)?;
-        let (within_plane, planes) = (builder.squeeze(within_plane, rank)?, &builder.shape(x)[..2]);
+        let planes = &builder.shape(x)[..2];
         let plane_numbers = positions(builder, DType::I64, planes[0] * planes[1], 0, rank - 1)?;
         let plane_numbers = builder.reshape_axes(plane_numbers, 0..1, planes)?;
         let plane_starts = builder.map_size(Mode::Mul, plane_numbers, plane)?;
-        builder.add(plane_starts, within_plane)
+        within_plane.map_or(Ok(plane_starts), |offsets| builder.add(plane_starts, offsets))
     }
+}
+
+/// A row for each tap, of its position in each of `count` windows. A tap in the padding repeats the nearest one on the
+/// data, so it can never be the only greatest.
+fn tap_positions(builder: &mut Builder, window: Window<Size>, size: Size, count: Size) -> Result<Value> {
+    let Window { size: taps, stride, dilation, pad_before, .. } = window;
+    builder.table(DType::I64, &sizes![taps, count], [pad_before, size, count], move |at, [before, size, count]| {
+        let (start, dilation) = (at as i64 % count * stride as i64 - before, dilation as i64);
+        let (first, last) = ((dilation - 1 - start).div_euclid(dilation), (size - 1 - start).div_euclid(dilation));
+        let tap = (at as i64 / count).max(first).min(last);
+        (start + tap * dilation).max(0).into()
+    })
 }
 
 pub fn average_mode(site: &mut Site) -> Result<PoolMode> {

@@ -72,8 +72,9 @@ fn normal(site: &mut Site) -> Result<Action> {
     let (mean, deviation) = (site.float_or("mean", 0.0)?, site.float_or("scale", 1.0)?);
     // The Box-Muller transform.
     fill(site, move |[first, second]| {
-        let (radius, (sine, cosine)) = ((-2.0 * (1.0 - first).ln()).sqrt(), (std::f64::consts::TAU * second).sin_cos());
-        [cosine, sine].map(|side| mean + deviation * radius * side)
+        let radius = (-2.0 * (1.0 - first).ln()).sqrt();
+        let (sine, cosine) = (std::f32::consts::TAU * second as f32).sin_cos();
+        [cosine, sine].map(|side| mean + deviation * radius * f64::from(side))
     })
 }
 
@@ -87,8 +88,8 @@ fn bernoulli(site: &mut Site) -> Result<Action> {
     let action = Action::host(move |args| {
         let chances = args.get(0)?;
         let ty = chances.ty().with_dtype(dtype.unwrap_or(chances.dtype()));
-        let draw = generator.take(ty.count());
-        Tensor::from_fn(ty, |at| f64::from(draw(at) < chances.get(at).to_f64()).into())
+        let (draw, chances) = (generator.take(ty.count()), chances.to_vec::<f64>()?);
+        Tensor::from_fn(ty, |at| f64::from(u8::from(draw(at) < chances[at])).into())
     });
     Ok(action.impure().with_types(like_input(dtype)))
 }

@@ -1,7 +1,5 @@
 //! Operators whose result's shape depends on data. They run on the CPU, between two segments.
 
-use std::cmp::Ordering;
-
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{
     Builder, DType, Op, Result, Scalar, Size, Tensor, TensorType, Value, bail, ensure, reference, shape, sizes,
@@ -72,20 +70,14 @@ fn unique(site: &mut Site) -> Result<Action> {
     let action = Action::host(move |args| {
         let (x, axis) = along(args.get(0)?, axis)?;
         let [outer, count, inner] = shape::around(x.shape(), axis);
-        limits.check_memory(count.saturating_mul(6 * size_of::<i64>()))?;
-        let x = &x;
-        let entry =
-            |index: usize| (0..outer * inner).map(move |at| x.get((at / inner * count + index) * inner + at % inner));
-        let compare = |&one: &usize, &other: &usize| {
-            entry(one)
-                .zip(entry(other))
-                .map(|(one, other)| order(one, other))
-                .find(|order| order.is_ne())
-                .unwrap_or(Ordering::Equal)
-        };
+        limits.check_memory(count.saturating_mul(6 * size_of::<i64>()).saturating_add(x.count().saturating_mul(16)))?;
+        let width = outer * inner;
+        let element = |index: usize, at: usize| x.get((at / inner * count + index) * inner + at % inner);
+        let keys: Vec<_> = (0..count * width).map(|at| sort_key(element(at / width, at % width))).collect();
+        let entry = |&index: &usize| &keys[index * width..][..width];
         let mut indices: Vec<_> = (0..count).collect();
-        indices.sort_by(compare);
-        let mut groups: Vec<_> = indices.chunk_by(|one, other| compare(one, other).is_eq()).collect();
+        indices.sort_by_key(entry);
+        let mut groups: Vec<_> = indices.chunk_by(|one, other| entry(one) == entry(other)).collect();
         if !sorted {
             groups.sort_by_key(|group| group[0]);
         }
@@ -107,13 +99,12 @@ fn unique(site: &mut Site) -> Result<Action> {
     }))
 }
 
-/// A total order, with NaN last.
-fn order(one: Scalar, other: Scalar) -> Ordering {
-    match (one, other) {
-        (Scalar::Float(one), Scalar::Float(other)) => {
-            one.partial_cmp(&other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
-        }
-        _ => one.to_i128().cmp(&other.to_i128()),
+/// Orders the numbers of one dtype, with NaN last.
+fn sort_key(value: Scalar) -> i128 {
+    match value {
+        Scalar::Float(real) if real.is_nan() => i128::MAX,
+        Scalar::Float(real) => i128::from(real.abs().to_bits()) * if real < 0.0 { -1 } else { 1 },
+        whole => whole.to_i128(),
     }
 }
 

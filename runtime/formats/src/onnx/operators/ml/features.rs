@@ -1,9 +1,11 @@
 //! Preparing features, which lie along the last axis, and looking up results.
 
+use std::borrow::Cow;
+
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{
-    Builder, DType, Mode, Op, Result, Scalar, Tensor, TensorType, Value, bail, ensure, reference,
+    Builder, DType, Mode, Result, Scalar, Tensor, TensorType, Value, bail, ensure, with_element,
 };
 
 use crate::lower::formula::formula;
@@ -136,6 +138,11 @@ impl Dictionary {
     }
 
     fn get(&self, key: i64) -> Option<usize> {
+        // Keys are most often consecutive.
+        let guess = self.0.get(key.wrapping_sub(self.0.first()?.0) as usize);
+        if let Some(&(_, value)) = guess.filter(|(guessed, _)| *guessed == key) {
+            return Some(value);
+        }
         self.0.binary_search_by_key(&key, |&(key, _)| key).ok().map(|at| self.0[at].1)
     }
 }
@@ -176,12 +183,13 @@ fn label_column(site: &mut Site, side: &str) -> Result<Tensor> {
 }
 
 /// Equal numbers of one dtype have one key, and so have all NaNs.
-fn label_keys(tensor: &Tensor) -> Result<Vec<i64>> {
-    if !tensor.dtype().is_float() {
-        return tensor.to_vec();
-    }
+fn label_keys(tensor: &Tensor) -> Result<Cow<'_, [i64]>> {
     let key = |real: f64| if real.is_nan() { -1 } else { (real + 0.0).to_bits() as i64 };
-    Ok(tensor.to_vec()?.into_iter().map(key).collect())
+    Ok(match tensor.dtype() {
+        DType::I64 => tensor.as_slice()?.into(),
+        dtype if dtype.is_float() => tensor.to_vec()?.into_iter().map(key).collect(),
+        _ => tensor.to_vec()?.into(),
+    })
 }
 
 fn encode_labels(site: &mut Site) -> Result<Action> {
@@ -200,15 +208,19 @@ fn encode_labels(site: &mut Site) -> Result<Action> {
         None if values.dtype().is_float() => real.into(),
         None => Scalar::of(whole),
     };
-    let (count, positions) = (keys.count(), Dictionary::new(label_keys(&keys)?.into_iter().zip(0..).collect()));
+    let (count, positions) = (keys.count(), Dictionary::new(label_keys(&keys)?.iter().copied().zip(0..).collect()));
     let with_default = TensorType::new(values.dtype(), [count + 1])?;
     let values = Tensor::from_fn(with_default, |at| if at < count { values.get(at) } else { default })?;
     Ok(Action::host(move |args| {
         let x = args.get(0)?;
         let (expected, given) = (keys.dtype(), x.dtype());
         ensure!(expected.is_float() == given.is_float(), InvalidModel, "its keys are {expected}, not {given}");
-        let mut found = label_keys(&x)?;
-        found.iter_mut().for_each(|key| *key = positions.get(*key).unwrap_or(count) as i64);
-        reference::evaluate(&Op::Gather { axis: 0 }, &[values.clone(), Tensor::from_slice(x.shape(), &found)?])
+        let keys = label_keys(&x)?;
+        let found = keys.iter().map(|&key| positions.get(key).unwrap_or(count));
+        with_element!(values.dtype(), T => Tensor::build(x.ty().with_dtype(values.dtype()), |labels: &mut [T]| {
+            let values: &[T] = bytemuck::cast_slice(values.bytes());
+            labels.iter_mut().zip(found).for_each(|(label, position)| *label = values[position]);
+            Ok(())
+        }))
     }))
 }
