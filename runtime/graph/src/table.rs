@@ -5,11 +5,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::size::decode;
-use crate::{Element, GraphType, Result, Scalar, Size, Tensor, with_element};
+use crate::{GraphType, Result, Scalar, Size, Tensor, TensorType};
 
-type Rule = dyn Fn(usize, &[i64]) -> Scalar + Send + Sync;
-/// Fills the row with this number.
-type RowRule = dyn Fn(usize, &[i64], &mut [f64]) + Send + Sync;
+/// Makes the whole table, of this type, from the values of its parameters.
+type Rule = dyn Fn(TensorType, &[i64]) -> Result<Tensor> + Send + Sync;
 
 /// What would be a constant if no axis were open: a shape, positions, the indices of a resize. The host fills it for
 /// each member of the family, so it should be no larger than an axis is long; kernels make masks from it.
@@ -27,7 +26,6 @@ enum Kind {
     /// The parameters are the first element and the step.
     Progression,
     Rule(Arc<Rule>),
-    Rows(Arc<RowRule>),
 }
 
 impl Table {
@@ -45,10 +43,6 @@ impl Table {
 
     pub(crate) fn of_rule(ty: GraphType, parameters: Vec<Size>, rule: Arc<Rule>) -> Self {
         Self { ty, parameters, kind: Kind::Rule(rule) }
-    }
-
-    pub(crate) fn of_rows(ty: GraphType, parameters: Vec<Size>, rule: Arc<RowRule>) -> Self {
-        Self { ty, parameters, kind: Kind::Rows(rule) }
     }
 
     pub fn ty(&self) -> &GraphType {
@@ -84,17 +78,7 @@ impl Table {
                 let [start, step] = [parameters[0], parameters[1]].map(i128::from);
                 Tensor::from_fn(ty, |at| Scalar::Int(start + at as i128 * step))
             }
-            Kind::Rule(rule) => Tensor::from_fn(ty, |at| rule(at, &parameters)),
-            Kind::Rows(rule) => {
-                let mut row = vec![0.0; ty.shape()[1]];
-                with_element!(ty.dtype(), T => Tensor::build(ty, |all: &mut [T]| {
-                    for (number, elements) in all.chunks_mut(row.len().max(1)).enumerate() {
-                        rule(number, &parameters, &mut row);
-                        elements.iter_mut().zip(&row).for_each(|(element, &value)| *element = Element::from_f64(value));
-                    }
-                    Ok(())
-                }))
-            }
+            Kind::Rule(rule) => rule(ty, &parameters),
         }
     }
 
@@ -104,7 +88,6 @@ impl Table {
             Kind::Elements => 0,
             Kind::Progression => 1,
             Kind::Rule(rule) => Arc::as_ptr(rule).addr(),
-            Kind::Rows(rule) => Arc::as_ptr(rule).addr(),
         }
     }
 }

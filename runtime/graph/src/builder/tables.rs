@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::op::{Combine, GraphOp, ReduceMode};
 use crate::size::{Function, encode};
 use crate::{
-    Builder, DType, Expr, GraphType, IntoSize, Mode, Op, Result, Scalar, Size, Table, Tensor, Term, Value, reference,
-    shape, size,
+    Builder, DType, Element, Expr, GraphType, IntoSize, Mode, Op, Result, Scalar, Size, Table, Tensor, TensorType,
+    Term, Value, reference, shape, size, with_element,
 };
 
 /// A tensor of sizes has at most this many elements: enough for the two pads of each axis.
@@ -37,7 +37,17 @@ impl Builder {
         parameters: [Size; N],
         element: impl Fn(usize, [i64; N]) -> Scalar + Send + Sync + 'static,
     ) -> Result<Value> {
-        let rule = move |at, values: &[i64]| element(at, std::array::from_fn(|position| values[position]));
+        let rule = move |ty: TensorType, values: &[i64]| {
+            let values = std::array::from_fn(|at| values[at]);
+            // Tables of indices are the long ones.
+            if ty.dtype() != DType::I64 {
+                return Tensor::from_fn(ty, |at| element(at, values));
+            }
+            Tensor::build(ty, |all: &mut [i64]| {
+                all.iter_mut().enumerate().for_each(|(at, index)| *index = element(at, values).to_element());
+                Ok(())
+            })
+        };
         self.add_table(Table::of_rule(GraphType::of(dtype, size::list(shape))?, parameters.into(), Arc::new(rule)))
     }
 
@@ -49,8 +59,22 @@ impl Builder {
         parameters: [Size; N],
         fill: impl Fn(usize, [i64; N], &mut [f64]) + Send + Sync + 'static,
     ) -> Result<Value> {
-        let rule = move |row, values: &[i64], out: &mut [f64]| fill(row, std::array::from_fn(|at| values[at]), out);
-        self.add_table(Table::of_rows(GraphType::of(dtype, shape)?, parameters.into(), Arc::new(rule)))
+        let rule = move |ty: TensorType, values: &[i64]| {
+            const ROWS_AT_ONCE: usize = 64;
+            let (values, width) = (std::array::from_fn(|at| values[at]), ty.shape()[1].max(1));
+            let mut rows = vec![0.0; ty.count().min(ROWS_AT_ONCE * width)];
+            let fill_rows: &dyn Fn(usize, &mut [f64]) = &|first, rows| {
+                (first..).zip(rows.chunks_mut(width)).for_each(|(number, row)| fill(number, values, row))
+            };
+            with_element!(ty.dtype(), T => Tensor::build(ty, |all: &mut [T]| {
+                for (batch, elements) in all.chunks_mut(ROWS_AT_ONCE * width).enumerate() {
+                    fill_rows(batch * ROWS_AT_ONCE, &mut rows[..elements.len()]);
+                    elements.iter_mut().zip(&rows).for_each(|(element, &value)| *element = Element::from_f64(value));
+                }
+                Ok(())
+            }))
+        };
+        self.add_table(Table::of_rule(GraphType::of(dtype, shape)?, parameters.into(), Arc::new(rule)))
     }
 
     /// `start, start + step, ...`, `count` of them, cast to `dtype`.

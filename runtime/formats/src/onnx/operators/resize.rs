@@ -331,6 +331,7 @@ impl Sampling {
     }
 
     /// The weights of the pixels from `first` on. With antialiasing, the filter widens as the image shrinks.
+    #[inline]
     fn weigh(self, axis: &Axis, source: f64, first: i64, weights: &mut [f64]) {
         let stretch = if self.antialias { f64::from(axis.scale.min(1.0)) } else { 1.0 };
         for (position, weight) in (first..).zip(weights.iter_mut()) {
