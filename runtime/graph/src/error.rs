@@ -18,7 +18,11 @@ pub enum ErrorKind {
 
 /// A kind, and a line or two that a person can act on.
 #[derive(Clone, Debug)]
-pub struct Error {
+pub struct Error(Box<Cause>);
+
+/// Boxed, so that a `Result` stays small: that takes far less code at each `?`.
+#[derive(Clone, Debug)]
+struct Cause {
     kind: ErrorKind,
     message: String,
 }
@@ -27,23 +31,30 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self(Box::new(Cause { kind, message: message.into() }))
+    }
+
+    /// What [`error!`] calls.
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(kind: ErrorKind, message: fmt::Arguments) -> Self {
+        Self::new(kind, fmt::format(message))
     }
 
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// Says where the error happened: `place: message`.
     #[must_use]
     pub fn context(self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self::formatted(self.kind(), format_args!("{place}: {self}"))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
@@ -53,7 +64,7 @@ impl std::error::Error for Error {}
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::Error::formatted($crate::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 

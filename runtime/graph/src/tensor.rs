@@ -22,8 +22,18 @@ impl Tensor {
 
     /// Lets `fill` write a zeroed tensor, seen as elements of any plain type no wider than the dtype.
     pub fn build<T: bytemuck::Pod>(ty: TensorType, fill: impl FnOnce(&mut [T]) -> Result<()>) -> Result<Self> {
+        let mut fill = Some(fill);
+        Self::build_bytes(ty, &mut |bytes| match (fill.take(), bytemuck::try_cast_slice_mut(bytes)) {
+            (Some(fill), Ok(elements)) => fill(elements),
+            _ => Err(error!(Internal, "a tensor was built from the wrong type of element")),
+        })
+    }
+
+    /// Compiled once, where [`Self::build`] is for each caller and dtype.
+    #[inline(never)]
+    fn build_bytes(ty: TensorType, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<Self> {
         let mut data = AlignedBytes::zeroed(ty.bytes())?;
-        fill(bytemuck::try_cast_slice_mut(&mut data).map_err(|_| error!(Internal, "wrong element type for {ty}"))?)?;
+        fill(&mut data)?;
         Self::new(ty, data)
     }
 

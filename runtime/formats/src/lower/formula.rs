@@ -14,6 +14,20 @@ struct Scope {
     error: RefCell<Option<Error>>,
 }
 
+// Not inlined, as there are a hundred formulas.
+impl Scope {
+    #[inline(never)]
+    fn open(builder: &mut Builder) -> Box<Self> {
+        Box::new(Self { builder: RefCell::new(std::mem::take(builder)), error: RefCell::default() })
+    }
+
+    #[inline(never)]
+    fn close(self: Box<Self>, builder: &mut Builder) -> Result<()> {
+        *builder = self.builder.into_inner();
+        self.error.into_inner().map_or(Ok(()), Err)
+    }
+}
+
 /// A value inside a [`formula`].
 #[derive(Clone, Copy)]
 pub(crate) struct Term<'a> {
@@ -43,10 +57,9 @@ pub(crate) fn formulas<const N: usize, const M: usize>(
     inputs: [Value; N],
     body: impl for<'a> FnOnce([Term<'a>; N]) -> [Term<'a>; M],
 ) -> Result<[Value; M]> {
-    let scope = Scope { builder: RefCell::new(std::mem::take(builder)), error: RefCell::default() };
+    let scope = Scope::open(builder);
     let results = body(inputs.map(|value| Term { scope: &scope, value })).map(|term| term.value);
-    *builder = scope.builder.into_inner();
-    scope.error.into_inner().map_or(Ok(results), Err)
+    scope.close(builder).map(|()| results)
 }
 
 /// Float arithmetic on sizes. `body` is given them as `dtype`, and its result is rounded towards 0.

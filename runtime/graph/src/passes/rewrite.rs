@@ -40,6 +40,12 @@ pub(super) fn rewrite_as<'a>(
     signature: &Signature,
     mut rule: impl FnMut(&mut Rewrite<'a>, Value, &'a Node) -> Result<Option<Value>>,
 ) -> Result<Graph> {
+    walk(old, signature, &mut rule)
+}
+
+type Rule<'a, 'rule> = dyn FnMut(&mut Rewrite<'a>, Value, &'a Node) -> Result<Option<Value>> + 'rule;
+
+fn walk<'a>(old: &'a Graph, signature: &Signature, rule: &mut Rule<'a, '_>) -> Result<Graph> {
     let mut frame = Rewrite { old, new: Builder::new(old.limits()), readers: old.readers(), replacements: Vec::new() };
     if old.local_errors {
         frame.new.keep_errors_local();

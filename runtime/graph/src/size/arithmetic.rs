@@ -9,6 +9,7 @@ use super::formulas::{Operation, Relation, with_formulas};
 use super::{IntoSize, Size};
 
 impl Size {
+    #[inline(never)]
     fn combine(self, operation: Operation, other: Self) -> Self {
         if self.is_plain() && other.is_plain() {
             return Self::number(operation.saturating(self.value, other.value));

@@ -122,6 +122,7 @@ pub fn trace<T>(work: impl FnOnce() -> T) -> (T, Family) {
     (result, family)
 }
 
+#[inline(never)]
 pub(super) fn with_formulas<T>(work: impl FnOnce(&mut Formulas) -> T) -> T {
     CURRENT.with_borrow_mut(|current| work(current.as_mut().expect("an open size is used only in its trace")))
 }

@@ -114,6 +114,7 @@ impl Size {
         self.formula == 0
     }
 
+    #[inline(never)]
     fn require(self, relation: Relation, other: Self) {
         if self.formula != other.formula {
             with_formulas(|formulas| formulas.require(self, relation, other));
