@@ -55,12 +55,12 @@ impl Tensor {
     }
 
     fn from_dyn_fn(ty: TensorType, value: &mut dyn FnMut(usize) -> Scalar) -> Result<Self> {
-        let is_bool = ty.dtype() == DType::Bool;
+        if ty.dtype() == DType::Bool {
+            let bytes = Self::from_dyn_fn(ty.with_dtype(DType::U8), &mut |at| value(at).cast(DType::Bool))?;
+            return bytes.reinterpret(DType::Bool);
+        }
         with_element!(ty.dtype(), T => Self::build(ty, |data: &mut [T]| {
-            for (position, element) in data.iter_mut().enumerate() {
-                let scalar = value(position);
-                *element = if is_bool { scalar.cast(DType::Bool) } else { scalar }.to_element();
-            }
+            data.iter_mut().enumerate().for_each(|(position, element)| *element = value(position).to_element());
             Ok(())
         }))
     }
