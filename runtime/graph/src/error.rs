@@ -34,7 +34,7 @@ impl Error {
         Self(Box::new(Cause { kind, message: message.into() }))
     }
 
-    /// What [`error!`] calls.
+    /// What `error!` calls.
     #[cold]
     #[inline(never)]
     pub fn formatted(kind: ErrorKind, message: fmt::Arguments) -> Self {
