@@ -106,22 +106,14 @@ unsafe fn find_best<T: Copy>(lines: &Lines, start: T, beats: impl Fn(T, T) -> bo
     }
 }
 
-/// Makes a [`LineLoop`] that is compiled for AVX2 as well.
 macro_rules! line_loop {
-    (|$lines:ident| $body:expr) => {{
-        #[inline(always)]
-        unsafe fn plain($lines: &Lines) {
+    (|$lines:ident| $body:expr) => {
+        Some(|lines| {
+            let each = autovectorized!(lines.set, |$lines: &Lines| $body);
             // SAFETY: the promise of the loop's caller.
-            unsafe { $body }
-        }
-        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-        unsafe fn wide(lines: &Lines) {
-            // SAFETY: the caller's promise.
-            unsafe { plain(lines) }
-        }
-        // SAFETY: the promise of the loop's caller; on x86, eight lanes or more mean AVX2.
-        Some(|lines| unsafe { if lines.set.lanes() >= 8 { wide(lines) } else { plain(lines) } })
-    }};
+            unsafe { each(lines) }
+        })
+    };
 }
 
 macro_rules! doubles {

@@ -86,18 +86,7 @@ macro_rules! each {
         })
     };
     (@rows $set:ident, [$($from:ty),+], $to:ty, |$count:ident, $sources:ident, $target:ident| $body:block) => {{
-        #[inline(always)]
-        unsafe fn plain($count: usize, $sources: [*const u8; 3], $target: *mut u8) {
-            // SAFETY: the caller's promise.
-            unsafe { $body }
-        }
-        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-        unsafe fn wide(count: usize, sources: [*const u8; 3], target: *mut u8) {
-            // SAFETY: the caller's promise.
-            unsafe { plain(count, sources, target) }
-        }
-        // Vectors of eight lanes or more mean AVX2, which is as fast as the cache for these loops.
-        let row = if cfg!(target_arch = "x86_64") && $set.lanes() >= 8 { wide as Row } else { plain };
+        let row: Row = autovectorized!($set, |$count: usize, $sources: [*const u8; 3], $target: *mut u8| $body);
         Some(Loop { row, sizes: const { &[$(size_of::<$from>()),+] }, target_size: size_of::<$to>() })
     }};
 }

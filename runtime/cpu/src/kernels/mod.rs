@@ -17,6 +17,24 @@ macro_rules! for_each_vector {
     }};
 }
 
+/// A plain loop as an `unsafe fn` for an instruction set, which the compiler vectorises. On x86, vectors of eight lanes
+/// or more mean AVX2, which is as fast as the cache for such loops.
+macro_rules! autovectorized {
+    ($set:expr, |$($argument:ident: $ty:ty),+| $body:expr) => {{
+        #[inline(always)]
+        unsafe fn plain($($argument: $ty),+) {
+            // SAFETY: the caller's promise.
+            unsafe { $body }
+        }
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
+        unsafe fn wide($($argument: $ty),+) {
+            // SAFETY: the caller's promise.
+            unsafe { plain($($argument),+) }
+        }
+        if cfg!(target_arch = "x86_64") && $set.lanes() >= 8 { wide as unsafe fn($($ty),+) } else { plain }
+    }};
+}
+
 #[cfg(target_arch = "x86_64")]
 pub mod amx;
 pub mod blend;

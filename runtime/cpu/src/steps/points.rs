@@ -129,8 +129,9 @@ fn add_axis<T: Copy + Into<i64>>(positions: &mut [usize], indices: &[T], size: u
         (_, 1) => positions.iter_mut().zip(indices).for_each(|(position, &index)| add(position, wrap(index))),
         _ => positions.iter_mut().zip(indices).for_each(|(to, &index)| add(to, wrap(index).wrapping_mul(stride))),
     }
-    let mut suspects = indices.iter().take(if signs < 0 { RUN } else { 0 }).map(|&index| index.into());
-    suspects
-        .find(|&index| shape::wrap_index(index, size).is_none())
-        .map_or(Ok(()), |bad| Err(shape::index_error(bad, size)))
+    if signs >= 0 {
+        return Ok(());
+    }
+    let bad = indices.iter().map(|&index| index.into()).find(|&index| shape::wrap_index(index, size).is_none());
+    bad.map_or(Ok(()), |index| Err(shape::index_error(index, size)))
 }

@@ -17,12 +17,12 @@ struct Scope {
 // Not inlined, as there are a hundred formulas.
 impl Scope {
     #[inline(never)]
-    fn open(builder: &mut Builder) -> Box<Self> {
-        Box::new(Self { builder: RefCell::new(std::mem::take(builder)), error: RefCell::default() })
+    fn open(builder: &mut Builder) -> Self {
+        Self { builder: RefCell::new(std::mem::take(builder)), error: RefCell::default() }
     }
 
     #[inline(never)]
-    fn close(self: Box<Self>, builder: &mut Builder) -> Result<()> {
+    fn close(self, builder: &mut Builder) -> Result<()> {
         *builder = self.builder.into_inner();
         self.error.into_inner().map_or(Ok(()), Err)
     }

@@ -53,7 +53,6 @@ pub fn restructure(graph: &Graph) -> Result<Graph> {
         attention::recognise,
         concats::nest,
         transposes::sink,
-        transposes::hoist_from_outputs,
         reshapes::sink,
         sensitivity::mark,
         scales::fold,

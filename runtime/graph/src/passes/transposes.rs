@@ -7,6 +7,14 @@ use crate::shape::{invert, permute};
 use crate::{Builder, Graph, Op, Result, Size, Value};
 
 pub(super) fn sink(graph: &Graph) -> Result<Graph> {
+    let sunk = sink_to_outputs(graph)?;
+    let is_transposed_resample = |&output: &Value| {
+        matches!(sunk[output].op, Op::Transpose(_)) && matches!(sunk[sunk[output].inputs[0]].op, Op::Resample { .. })
+    };
+    if sunk.outputs().iter().any(is_transposed_resample) { hoist_from_outputs(&sunk) } else { Ok(sunk) }
+}
+
+fn sink_to_outputs(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, _, node| {
         if let Op::Norm(_) = node.op {
             return group_norm::channels_last(frame, node);
@@ -50,7 +58,7 @@ pub(super) fn sink(graph: &Graph) -> Result<Graph> {
 }
 
 /// A transpose that reaches an output is a copy. Where the output was upsampled, as a segmentation is, copy it before.
-pub(super) fn hoist_from_outputs(graph: &Graph) -> Result<Graph> {
+fn hoist_from_outputs(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, value, node| match &node.op {
         Op::Transpose(order) if frame.readers(value).all(|reader| reader.is_none()) => {
             transpose_before_upsampling(frame, node.inputs[0], order).map(Some)

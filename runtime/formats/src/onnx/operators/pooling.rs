@@ -72,7 +72,7 @@ impl Pooling {
         let (mut values, mut within_plane) = (x, None);
         for index in (0..sizes.len()).rev() {
             let (axis, count) = (2 + index, outputs[index]);
-            let taps = tap_positions(builder, windows[index], sizes[index], count)?;
+            let taps = clamped_taps(builder, windows[index], sizes[index], count)?;
             let candidates = builder.gather(values, taps, axis)?;
             let [greatest, best] = [ReduceMode::Max, ReduceMode::ArgMax].map(|mode| {
                 let reduced = builder.reduce(mode, candidates, &[axis])?;
@@ -98,7 +98,7 @@ impl Pooling {
 
 /// A row for each tap, of its position in each of `count` windows. A tap in the padding repeats the nearest one on the
 /// data, so it can never be the only greatest.
-fn tap_positions(builder: &mut Builder, window: Window<Size>, size: Size, count: Size) -> Result<Value> {
+fn clamped_taps(builder: &mut Builder, window: Window<Size>, size: Size, count: Size) -> Result<Value> {
     let Window { size: taps, stride, dilation, pad_before, .. } = window;
     builder.table(DType::I64, &sizes![taps, count], [pad_before, size, count], move |at, [before, size, count]| {
         let (start, dilation) = (at as i64 % count * stride as i64 - before, dilation as i64);
