@@ -12,6 +12,11 @@ pub const CU_STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
 pub const CU_MEMHOSTALLOC_PORTABLE: u32 = 1;
 pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
 pub const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+pub const CU_TENSOR_MAP_DATA_TYPE_UINT8: u32 = 0;
+pub const CU_TENSOR_MAP_DATA_TYPE_UINT16: u32 = 1;
+pub const CU_TENSOR_MAP_DATA_TYPE_TFLOAT32: u32 = 11;
+pub const CU_TENSOR_MAP_SWIZZLE_128B: u32 = 3;
+pub const CU_TENSOR_MAP_L2_PROMOTION_L2_128B: u32 = 2;
 pub type CUresult = ::core::ffi::c_int;
 pub type CUdevice = ::core::ffi::c_int;
 pub type CUdeviceptr = ::core::ffi::c_ulonglong;
@@ -181,6 +186,39 @@ optional {
         function: CUfunction,
         arguments: *mut *mut ::core::ffi::c_void,
         extra: *mut *mut ::core::ffi::c_void,
+    ) -> CUresult;
+    #[doc = " Optional: from CUDA 12.0. Describes a tensor to the bulk copy engine, in 128 bytes that are aligned to 64."]
+    pub fn cuTensorMapEncodeTiled(
+        map: *mut ::core::ffi::c_void,
+        dtype: ::core::ffi::c_int,
+        rank: ::core::ffi::c_uint,
+        address: *mut ::core::ffi::c_void,
+        sizes: *const ::core::ffi::c_ulonglong,
+        strides: *const ::core::ffi::c_ulonglong,
+        box_: *const ::core::ffi::c_uint,
+        steps: *const ::core::ffi::c_uint,
+        interleave: ::core::ffi::c_int,
+        swizzle: ::core::ffi::c_int,
+        promotion: ::core::ffi::c_int,
+        fill: ::core::ffi::c_int,
+    ) -> CUresult;
+    #[doc = " Optional: from CUDA 12.0. The same, for copies of one tap of successive windows."]
+    pub fn cuTensorMapEncodeIm2col(
+        map: *mut ::core::ffi::c_void,
+        dtype: ::core::ffi::c_int,
+        rank: ::core::ffi::c_uint,
+        address: *mut ::core::ffi::c_void,
+        sizes: *const ::core::ffi::c_ulonglong,
+        strides: *const ::core::ffi::c_ulonglong,
+        lower_corner: *const ::core::ffi::c_int,
+        upper_corner: *const ::core::ffi::c_int,
+        channels: ::core::ffi::c_uint,
+        pixels: ::core::ffi::c_uint,
+        steps: *const ::core::ffi::c_uint,
+        interleave: ::core::ffi::c_int,
+        swizzle: ::core::ffi::c_int,
+        promotion: ::core::ffi::c_int,
+        fill: ::core::ffi::c_int,
     ) -> CUresult;
 }
 } }; }

@@ -3,18 +3,24 @@
 // A kernel sees its tensors as rows and columns: the columns are one dimension, and the row number stands for RANK
 // others. No tensor has 2^31 elements, so offsets are 32 bits wide.
 
-// `from` is aligned to the whole pack, or to 16 bytes.
-template <int V, class T> DEVICE Pack<T, V> load(const T* from) {
-    typedef typename Word<sizeof(T) * V>::Type Piece;
+// What one access of BYTES moves. NVIDIA's compiler would take a 64-bit number apart with shifts.
+template <int BYTES> struct Access : Word<BYTES> {};
+#if API == API_CUDA
+template <> struct Access<8> { struct ALIGNED(8) Type { u32 word[2]; }; };
+#endif
+
+// `from` is aligned to the whole pack, or to 16 bytes. Unless `valid` it is not read, and gives zeros.
+template <int V, class T> DEVICE Pack<T, V> load(const T* from, bool valid = true) {
+    typedef typename Access<sizeof(T) * V>::Type Piece;
     constexpr int COUNT = sizeof(T) * V / sizeof(Piece);
-    Pack<Piece, COUNT> words;
-    UNROLL for (int i = 0; i < COUNT; i++) words.at[i] = ((const Piece*)from)[i];
+    Pack<Piece, COUNT> words{};
+    UNROLL for (int i = 0; valid && i < COUNT; i++) words.at[i] = ((const Piece*)from)[i];
     return bits_as<Pack<T, V>>(words);
 }
 
 template <int V, class T> DEVICE void store(T* to, const Pack<T, V>& values) {
     if constexpr (sizeof(values) < 16) {
-        typedef typename Word<sizeof(values)>::Type Piece;
+        typedef typename Access<sizeof(values)>::Type Piece;
         *(Piece*)to = bits_as<Piece>(values);
     } else {
         // Word by word: given the whole pack at once, the compiler of HIP 5 passes it through scratch memory.
@@ -96,11 +102,16 @@ template <class E> struct Bindings {
 
     // `sums` is what a convolution or a matrix product has accumulated.
     template <class Sum>
-    DEVICE void finish(const Place<E::RANK>& place, const typename E::Inputs& inputs,
-                       const Pack<Sum, E::V>& sums) const {
+    DEVICE Pack<typename E::Out, E::V> evaluate(const typename E::Inputs& inputs, const Pack<Sum, E::V>& sums) const {
         Pack<Value<typename E::Out>, E::V> values;
         UNROLL for (int j = 0; j < E::V; j++) values.at[j] = E::evaluate(inputs, j, scalars, sums.at[j]);
-        out.template write<E::OUT_COLUMNS>(place, cast_all<typename E::Out>(values));
+        return cast_all<typename E::Out>(values);
+    }
+
+    template <class Sum>
+    DEVICE void finish(const Place<E::RANK>& place, const typename E::Inputs& inputs,
+                       const Pack<Sum, E::V>& sums) const {
+        out.template write<E::OUT_COLUMNS>(place, evaluate(inputs, sums));
     }
 };
 

@@ -89,7 +89,7 @@ template <class A, class Sum_, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_
     typedef Sum_ Sum;
     static constexpr bool RUNS_BEHIND = false, ON_UNIT = true;
     static constexpr int DOWN = ROWS / WAVES_DOWN / 16, ACROSS = COLUMNS / WAVES_ACROSS / 16, SUMS = Unit::SUMS;
-    static constexpr int LANE_ROWS = DOWN, ROW_PEERS_FROM = 16, ROW_PEERS_TO = WAVE, SPILL_PADDING = 4;
+    static constexpr int LANE_ROWS = DOWN, ROW_PEERS = WAVE - 16, SPILL_PADDING = 4;
     typename VectorOf<Sum, SUMS>::Type sums[DOWN][ACROSS];
 
     static DEVICE u32 first_row(int i) { return (i * WAVES_DOWN + threadIdx.x / WAVE % WAVES_DOWN) * 16; }

@@ -12,17 +12,17 @@ template <class K> struct AttentionArguments {
 
 template <class K> struct AttentionBlock {
     typedef typename K::T T;
-    i32 first_query, visible_keys;
+    i32 batch, head, key_head, first_query, visible_keys;
     T* out;
     const T *q, *k, *v;
     const typename K::Mask* mask;
 
     DEVICE explicit AttentionBlock(const AttentionArguments<K>& args, u32 number = blockIdx.x) {
-        u32 batch = number;
         // Late queries first: under a causal mask they have the most to do.
-        first_query = (args.query_tiles.value - 1 - args.query_tiles.split(batch)) * K::QUERIES;
-        const i32 head = args.heads.split(batch);
-        const Place<3> own{{(i32)batch, head}}, shared{{(i32)batch, (i32)args.heads_per_key_head.quotient(head)}};
+        first_query = (args.query_tiles.value - 1 - args.query_tiles.split(number)) * K::QUERIES;
+        head = args.heads.split(number);
+        batch = number, key_head = args.heads_per_key_head.quotient(head);
+        const Place<3> own{{batch, head}}, shared{{batch, key_head}};
         out = args.out.template find<T>(own);
         q = args.q.template find<T>(own);
         k = args.k.template find<T>(shared);

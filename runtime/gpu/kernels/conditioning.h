@@ -13,6 +13,17 @@ template <class A, class B, class CopyB> struct Conditioning : Unconditioned {};
 // The left operand's type, once it is conditioned.
 template <class A, class B> struct Multiplied { typedef A Type; };
 
+// For gfx942's instruction. Bits that it cut off would make every sum a little too small.
+struct RoundingToTf32 : Unconditioned {
+    template <class CopyA, class CopyB, class Product> DEVICE void apply(CopyA& a, CopyB& b, Product&) {
+        // Half of the last place is added as a float, which keeps infinities and NaNs.
+        auto round = [](u32 word, int) {
+            return bits_as<u32>(bits_as<f32>(word & 0xff800000) * (1.0f / 2048) + bits_as<f32>(word)) & 0xffffe000;
+        };
+        a.change_words(round), b.change_words(round);
+    }
+};
+
 #if API == API_HIP && HAS_DOT4
 
 // The instructions take signed bytes only. a * b is (a - 128) * b + 128 * b, so each thread adds up the b that it copies.

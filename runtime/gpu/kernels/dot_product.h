@@ -49,11 +49,19 @@ template <class A, class B, class Sum_, int ROWS, int COLUMNS, int THREADS> stru
     typedef Dot<A, B, Sum> Step;
     static constexpr bool RUNS_BEHIND = false, ON_UNIT = false;
     static constexpr int GRID_ROWS = THREADS / 16, DOWN = ROWS / GRID_ROWS, ACROSS = COLUMNS / 16, SUMS = 1;
-    static constexpr int LANE_ROWS = DOWN, ROW_PEERS_FROM = 1, ROW_PEERS_TO = 16, SPILL_PADDING = 8;
+    static constexpr int LANE_ROWS = DOWN, SPILL_PADDING = 8;
+    // NVIDIA reads a chunk at twice the rate if a neighbouring lane reads it too, so four lanes make a square.
+    static constexpr bool IN_SQUARES = API == API_CUDA;
+    static constexpr int ROW_PEERS = IN_SQUARES ? 0b11101 : 0b1111;
+    static_assert(GRID_ROWS % 8 == 0, "a thread's rows share one permutation");
     Sum sums[DOWN][ACROSS];
 
-    static DEVICE i32 row(int i) { return i * GRID_ROWS + threadIdx.x / 16; }
-    static DEVICE i32 column(int j, int = 0) { return j * 16 + threadIdx.x % 16; }
+    static DEVICE i32 row(int i) {
+        return i * GRID_ROWS + (IN_SQUARES ? threadIdx.x / 32 * 2 + threadIdx.x / 2 % 2 : threadIdx.x / 16);
+    }
+    static DEVICE i32 column(int j, int = 0) {
+        return j * 16 + (IN_SQUARES ? threadIdx.x % 32 / 4 * 2 + threadIdx.x % 2 : threadIdx.x % 16);
+    }
     // The column at position k, once each thread has put its sums of a row side by side.
     static DEVICE u32 column_at(u32 k) { return k % ACROSS * 16 + k / ACROSS; }
     DEVICE Sum at(int i, int j, int) const { return sums[i][j]; }
@@ -78,10 +86,12 @@ template <class A, class B, class Sum_, int ROWS, int COLUMNS, int THREADS> stru
         constexpr int LENGTH = Step::LENGTH;
         if constexpr (API == API_HIP && Step::IS_DENSE) {
             multiply_reading_ahead(left, right);
+        } else if constexpr (API == API_CUDA && Same<A, f32>::value) {
+            multiply_in_zigzags(left, right);
         } else {
             ROLLED for (u32 byte = 0; byte < Left::CHUNKS * 16; byte += LENGTH * sizeof(A)) {
-                const char* a_first = left.chunk(threadIdx.x / 16, byte / 16) + byte % 16;
-                const char* b_first = right.chunk(threadIdx.x % 16, byte / 16) + byte % 16;
+                const char* a_first = left.chunk(row(0), byte / 16) + byte % 16;
+                const char* b_first = right.chunk(column(0), byte / 16) + byte % 16;
                 Pack<A, LENGTH> a[DOWN];
                 UNROLL for (int i = 0; i < DOWN; i++) {
                     a[i] = load<LENGTH>((const A*)(a_first + i * GRID_ROWS * Left::ROW_BYTES));
@@ -90,6 +100,24 @@ template <class A, class B, class Sum_, int ROWS, int COLUMNS, int THREADS> stru
                     auto b = load<LENGTH>((const B*)(b_first + j * 16 * Right::ROW_BYTES));
                     UNROLL for (int i = 0; i < DOWN; i++) {
                         UNROLL for (int p = 0; p < Step::PIECES; p++) sums[i][j] = Step::add(sums[i][j], a[i], b, p);
+                    }
+                }
+            }
+        }
+    }
+
+    // For NVIDIA. Going back and forth, each multiply-add shares a factor with the last and so reads fewer registers.
+    template <class Left, class Right> DEVICE void multiply_in_zigzags(Left left, Right right) {
+        ROLLED for (u32 chunk = 0; chunk < Left::CHUNKS; chunk++) {
+            const char *a_first = left.chunk(row(0), chunk), *b_first = right.chunk(column(0), chunk);
+            Pack<f32, 4> a[DOWN], b[ACROSS];
+            UNROLL for (int j = 0; j < ACROSS; j++) b[j] = load<4>((const f32*)(b_first + j * 16 * Right::ROW_BYTES));
+            UNROLL for (int i = 0; i < DOWN; i++) a[i] = load<4>((const f32*)(a_first + i * GRID_ROWS * Left::ROW_BYTES));
+            UNROLL for (int p = 0; p < 4; p++) {
+                UNROLL for (int i = 0; i < DOWN; i++) {
+                    UNROLL for (int n = 0; n < ACROSS; n++) {
+                        const int j = i % 2 ? ACROSS - 1 - n : n;
+                        sums[i][j] += a[i].at[p] * b[j].at[p];
                     }
                 }
             }
@@ -136,8 +164,8 @@ template <class A, class B, class Sum_, int ROWS, int COLUMNS, int THREADS> stru
     template <int COUNT, int PITCH> DEVICE void spill(Sum* to, int first) const {
         UNROLL for (int i = 0; i < DOWN; i++) {
             if (i * GRID_ROWS / COUNT != first / COUNT) continue;
-            Sum* row = to + (i * GRID_ROWS - first + threadIdx.x / 16) * PITCH + threadIdx.x % 16;
-            UNROLL for (int j = 0; j < ACROSS; j++) row[j * 16] = sums[i][j];
+            Sum* line = to + (row(i) - first) * PITCH + column(0);
+            UNROLL for (int j = 0; j < ACROSS; j++) line[j * 16] = sums[i][j];
         }
     }
 };

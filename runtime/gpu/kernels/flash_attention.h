@@ -1,6 +1,34 @@
 // Attention on NVIDIA's matrix unit, for f16, bf16 and tf32 rows that are whole, aligned chunks, and a positive scale.
 // K gives: GROUPED, and as `tile_softmax.h`.
 
+// A wave's results leave through its own rows of the queries' tile, so that they are stored a chunk at a time.
+template <class K, class Scores, class Output, class QueryTile>
+DEVICE void write_results(const TileSoftmax<K, Scores>& softmax, const Output& output, QueryTile tile) {
+    typedef typename K::T T;
+    constexpr int V = 16 / sizeof(T), SLOTS = Unit::LANE_ROWS;
+    UNROLL for (int i = 0; i < Output::DOWN; i++) {
+        f32 factors[SLOTS];
+        UNROLL for (int slot = 0; slot < SLOTS; slot++) factors[slot] = softmax.reciprocal_of_total(i * SLOTS + slot);
+        UNROLL for (int j = 0; j < Output::ACROSS; j++) {
+            UNROLL for (int e = 0; e < Unit::SUMS; e += Unit::RUN) {
+                const int slot = Unit::row_slot(e);
+                const u32 column = j * 16 + Unit::column(e);
+                Pack<f32, Unit::RUN> run;
+                UNROLL for (int r = 0; r < Unit::RUN; r++) run.at[r] = output.sums[i][j].at[e + r] * factors[slot];
+                store((T*)tile.chunk(Output::row(i * SLOTS + slot), column / V) + column % V, cast_all<T>(run));
+            }
+        }
+        __syncwarp();
+        const AttentionArguments<K>& args = softmax.args;
+        UNROLL for (u32 first = 0; first < 16 * QueryTile::CHUNKS; first += WAVE) {
+            const u32 row = Output::first_row(i) + (first + lane_id()) / QueryTile::CHUNKS;
+            const i32 query = softmax.block.first_query + row, chunk = (first + lane_id()) % QueryTile::CHUNKS;
+            if (query >= args.queries || chunk * V >= args.width) continue;
+            *(Chunk*)(softmax.block.out + query * args.out.strides[2] + chunk * V) = *(Chunk*)tile.chunk(row, chunk);
+        }
+    }
+}
+
 template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args) {
     typedef typename K::T T;
     constexpr int V = 16 / sizeof(T);
@@ -8,7 +36,6 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
     typedef Tile<K::KEYS, K::PADDED / V> KeyTile;
     typedef MatrixProduct<T, K::QUERIES, K::KEYS, K::THREADS / WAVE, 1, K::GROUPED> Scores;
     typedef MatrixProduct<T, K::QUERIES, K::PADDED, K::THREADS / WAVE, 1, K::GROUPED> Output;
-    constexpr int DOWN = Scores::DOWN, SLOTS = Unit::LANE_ROWS;
     static_assert(QueryTile::BYTES + 4 * KeyTile::BYTES <= K::SHARED_BYTES, "");
     SHARED_TILES(shared, K::SHARED_BYTES);
     const QueryTile query_tile{shared};
@@ -46,38 +73,13 @@ template <class K> DEVICE void flash_attention(const AttentionArguments<K>& args
         if (more && K::GROUPED) start_keys(stage ^ 1, first_key + K::KEYS);
         scores.finish();
 
-        softmax.take(scores, first_key);
-        softmax.follow_greatest();
-        softmax.exponentiate(scores);
-        scores.visit([&](f32& score, int r, i32) { softmax.total[r] += score; });
+        softmax.update(scores, first_key);
         output.visit([&](f32& sum, int r, i32) { sum *= softmax.decay[r]; });
         output.multiply_held(scores, value_tile(stage));
     }
     output.finish();
 
-    // The results leave through the queries' tile, so that they are stored a chunk at a time.
     await_copies<0>();
     __syncthreads();
-    UNROLL for (int i = 0; i < DOWN; i++) {
-        f32 factors[SLOTS];
-        UNROLL for (int slot = 0; slot < SLOTS; slot++) factors[slot] = softmax.reciprocal_of_total(i * SLOTS + slot);
-        UNROLL for (int j = 0; j < Output::ACROSS; j++) {
-            UNROLL for (int e = 0; e < Unit::SUMS; e += Unit::RUN) {
-                const int slot = Unit::row_slot(e);
-                const u32 column = j * 16 + Unit::column(e);
-                Pack<f32, Unit::RUN> run;
-                UNROLL for (int r = 0; r < Unit::RUN; r++) run.at[r] = output.sums[i][j].at[e + r] * factors[slot];
-                store((T*)query_tile.chunk(Scores::row(i * SLOTS + slot), column / V) + column % V, cast_all<T>(run));
-            }
-        }
-    }
-    __syncthreads();
-    UNROLL for (int pass = 0; pass < query_copy.PASSES; pass++) {
-        UNROLL for (int panel = 0; panel < query_copy.PANELS; panel++) {
-            const i32 query = block.first_query + query_copy.row(pass), column = query_copy.chunk(panel) * V;
-            if (!query_copy.inside(pass) || query >= args.queries || column >= args.width) continue;
-            *(Chunk*)(block.out + query * args.out.strides[2] + column) =
-                *(Chunk*)query_copy.place(query_tile, pass, panel);
-        }
-    }
+    write_results(softmax, output, query_tile);
 }

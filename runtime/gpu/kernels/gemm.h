@@ -3,7 +3,7 @@
 // Both operands have k along their rows, in whole, aligned 16-byte chunks. A convolution's left operand is gathered
 // from the image on the way to shared memory. The configuration K gives: A, B, Product, Epilogue, THREADS, ROWS,
 // COLUMNS, CHUNKS (of k, per tile), STAGES, SPILL_ROWS, SHARED_BYTES, BATCH_RANK, WINDOWED, B_IS_CONSTANT, READS_EARLY,
-// IS_ALONE (on its compute unit), and Offset (which holds any offset in bytes within an operand).
+// ROUNDS_TO_TF32, IS_ALONE (on its compute unit), and Offset (which holds any offset in bytes within an operand).
 // `GemmArguments` is defined in `lower/product.rs`.
 
 // With offsets of 32 bits, AMD's loads add the base themselves.
@@ -192,7 +192,7 @@ template <class K> DEVICE void gemm(const GemmArguments<K>& args) {
 
     typename K::Product product;
     product.clear();
-    Conditioning<A, B, TileCopy<TileB, K::THREADS>> conditioning;
+    typename Choice<K::ROUNDS_TO_TF32, RoundingToTf32, Conditioning<A, B, TileCopy<TileB, K::THREADS>>>::Type conditioning;
     int stage = 0, vacant = AHEAD % K::STAGES;
     ROLLED for (i32 step = 0; step < steps; step++) {
         if constexpr (K::STAGES == 1) {

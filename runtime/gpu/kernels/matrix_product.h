@@ -5,9 +5,8 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
     typedef typename Choice<sizeof(T) == 1, i32, f32>::Type Sum;
     static constexpr bool RUNS_BEHIND = GROUPED;
     static constexpr int DOWN = ROWS / WAVES_DOWN / 16, ACROSS = COLUMNS / WAVES_ACROSS / 16;
-    static constexpr int GROUP_SPAN = ACROSS % 16 == 0 ? 16 : ACROSS % 8 == 0 ? 8 : 4;
-    static constexpr int LANE_ROWS = DOWN * Unit::LANE_ROWS, ROW_PEERS_FROM = 1, ROW_PEERS_TO = 4, SPILL_PADDING = 8;
-    static_assert(!GROUPED || (WAVES_DOWN % 4 == 0 && ACROSS % 4 == 0), "wgmma takes 64 rows and 64 columns");
+    static constexpr int LANE_ROWS = DOWN * Unit::LANE_ROWS, ROW_PEERS = 0b11, SPILL_PADDING = 8;
+    static_assert(!GROUPED || WAVES_DOWN % 4 == 0, "wgmma takes 64 rows");
     Pack<Sum, Unit::SUMS> sums[DOWN][ACROSS];
 
     static DEVICE u32 first_row(int i) { return (i * WAVES_DOWN + threadIdx.x / WAVE % WAVES_DOWN) * 16; }
@@ -43,12 +42,10 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
             WaveGroup::begin();
             UNROLL for (int k = 0; k < DEPTH; k += 16) {
                 UNROLL for (int i = 0; i < DOWN; i++) {
-                    UNROLL for (int j = 0; j < ACROSS; j += GROUP_SPAN) {
-                        u64 a = WaveGroup::describe(left, first_row(i) / 64 * 64, k);
-                        u64 b = WaveGroup::describe(right, first_column(j), k);
-                        if (ADD || k > 0) WaveGroup::multiply<T, GROUP_SPAN * 16, true>(&sums[i][j], a, b);
-                        else WaveGroup::multiply<T, GROUP_SPAN * 16, false>(&sums[i][j], a, b);
-                    }
+                    u64 a = WaveGroup::describe(left, first_row(i) / 64 * 64, k);
+                    u64 b = WaveGroup::describe(right, first_column(0), k);
+                    if (ADD || k > 0) WaveGroup::multiply<T, ACROSS * 16, true>(sums[i], a, b);
+                    else WaveGroup::multiply<T, ACROSS * 16, false>(sums[i], a, b);
                 }
             }
             WaveGroup::commit();
@@ -68,7 +65,7 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
 
     // Adds left * right, where `left` is an earlier product's sums and the rows of `right` are k.
     template <class Left, class Right> DEVICE void multiply_held(const Left& left, Right right) {
-        if constexpr (sizeof(T) == 2) multiply_held_halves(left, right);
+        if constexpr (sizeof(T) == 2) multiply_fragments(left.as_left(), right);
         else multiply_held_words(left, right);
     }
 
@@ -83,31 +80,32 @@ template <class T, int ROWS, int COLUMNS, int WAVES_DOWN, int WAVES_ACROSS, bool
         }
     }
 
-    template <class Left, class Right> DEVICE void multiply_held_halves(const Left& left, Right right) {
-        Unit::Fragment a[Left::ACROSS][DOWN];
-        UNROLL for (int k = 0; k < Left::ACROSS; k++) {
-            UNROLL for (int i = 0; i < DOWN; i++) a[k][i] = Unit::as_left<T>(left.sums[i][k]);
+    // The sums as halves, for `multiply_fragments`.
+    DEVICE Pack<Pack<Unit::Fragment, DOWN>, ACROSS> as_left() const {
+        Pack<Pack<Unit::Fragment, DOWN>, ACROSS> left;
+        UNROLL for (int k = 0; k < ACROSS; k++) {
+            UNROLL for (int i = 0; i < DOWN; i++) left.at[k].at[i] = Unit::as_left<T>(sums[i][k]);
         }
+        return left;
+    }
+
+    template <int STEPS, class Right> DEVICE void multiply_fragments(const Pack<Pack<Unit::Fragment, DOWN>, STEPS>& left, Right right) {
 #if UNIT == UNIT_WGMMA
         if constexpr (GROUPED) {
             pin();
             WaveGroup::begin();
-            UNROLL for (int k = 0; k < Left::ACROSS; k++) {
-                UNROLL for (int i = 0; i < DOWN; i++) {
-                    UNROLL for (int j = 0; j < ACROSS; j += GROUP_SPAN) {
-                        u64 b = WaveGroup::describe(right, k * 16, first_column(j));
-                        WaveGroup::multiply_held<T, GROUP_SPAN * 16>(&sums[i][j], a[k][i], b);
-                    }
-                }
+            UNROLL for (int k = 0; k < STEPS; k++) {
+                const u64 b = WaveGroup::describe(right, k * 16, first_column(0));
+                UNROLL for (int i = 0; i < DOWN; i++) WaveGroup::multiply_held<T, ACROSS * 16>(sums[i], left.at[k].at[i], b);
             }
             WaveGroup::commit();
             return;
         }
 #endif
-        UNROLL for (int k = 0; k < Left::ACROSS; k++) {
+        UNROLL for (int k = 0; k < STEPS; k++) {
             UNROLL for (int j = 0; j < ACROSS; j++) {
                 Unit::Fragment b = Unit::right_transposed(right, first_column(j), k * 16);
-                UNROLL for (int i = 0; i < DOWN; i++) Unit::multiply<T>(sums[i][j], a[k][i], b);
+                UNROLL for (int i = 0; i < DOWN; i++) Unit::multiply<T>(sums[i][j], left.at[k].at[i], b);
             }
         }
     }

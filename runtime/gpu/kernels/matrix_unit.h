@@ -45,9 +45,8 @@ struct Unit {
     // For tf32, eight of the sums' columns at a time. They come in the order in which lanes hold them, and so do the
     // rows of the tile.
     static DEVICE Fragment half_as_left(const Sums& sums, int half) {
-        constexpr u32 ROUNDING = 1 << 12;  // The instruction cuts off 13 bits.
         Fragment f;
-        UNROLL for (int i = 0; i < 4; i++) f.word[i] = bits_as<u32>(sums.at[4 * half + i % 2 * 2 + i / 2]) + ROUNDING;
+        UNROLL for (int i = 0; i < 4; i++) f.word[i] = bits_as<u32>(sums.at[4 * half + i % 2 * 2 + i / 2]);
         return f;
     }
     template <class Tile> static DEVICE Fragment words_transposed(Tile tile, u32 column, u32 row) {
@@ -59,6 +58,15 @@ struct Unit {
         return f;
     }
 
+    // The instruction would cut the other bits off, which makes every sum a little too small.
+    static DEVICE Fragment round_to_tf32(Fragment f) {
+        UNROLL for (int i = 0; i < 4; i++) {
+            if constexpr (CUDA_ARCH >= 90) asm("cvt.rn.tf32.f32 %0, %0;" : "+r"(f.word[i]));
+            else asm("cvt.rna.tf32.f32 %0, %0;" : "+r"(f.word[i]));
+        }
+        return f;
+    }
+
 #define MMA(form, sum)                                                                           \
     asm("mma.sync.aligned.m16n8" form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
         : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                             \
@@ -66,7 +74,8 @@ struct Unit {
           "r"(b.word[2 * half]), "r"(b.word[2 * half + 1]))
 
     // T is the left operand's type. Beside bytes, the right one is i8.
-    template <class T, class Sum> static DEVICE void multiply(Pack<Sum, SUMS>& sums, const Fragment& a, const Fragment& b) {
+    template <class T, class Sum> static DEVICE void multiply(Pack<Sum, SUMS>& sums, Fragment a, Fragment b) {
+        if constexpr (Same<T, f32>::value) a = round_to_tf32(a), b = round_to_tf32(b);
         UNROLL for (int half = 0; half < 2; half++) {
             Sum* d = sums.at + 4 * half;
             if constexpr (Same<T, f16>::value) MMA("k16.row.col.f32.f16.f16.f32", "+f");

@@ -77,6 +77,16 @@ template <class To, class From, int V> DEVICE Pack<To, V> cast_all(const Pack<Fr
         Pack<u32, V / 2> pairs;
         UNROLL for (int j = 0; j < V / 2; j++) pairs.at[j] = round_pair<To>(from.at[2 * j], from.at[2 * j + 1]);
         return bits_as<Pack<To, V>>(pairs);
+#if API == API_CUDA
+    } else if constexpr (V % 2 == 0 && Same<From, f16>::value && Same<To, f32>::value) {
+        // One at a time, the upper halves would first be shifted down.
+        Pack<f32, V> to;
+        UNROLL for (int j = 0; j < V; j += 2) {
+            asm("{\n.reg .b16 low, high;\nmov.b32 {low, high}, %2;\ncvt.f32.f16 %0, low;\ncvt.f32.f16 %1, high;\n}"
+                : "=f"(to.at[j]), "=f"(to.at[j + 1]) : "r"(bits_as<Pack<u32, V / 2>>(from).at[j / 2]));
+        }
+        return to;
+#endif
     } else {
         Pack<To, V> to;
         UNROLL for (int j = 0; j < V; j++) to.at[j] = cast<To>(from.at[j]);

@@ -99,6 +99,7 @@ DEVICE u32 subtract_pairs(u32 a, u32 b) {
     return a;
 }
 template <class T> DEVICE T shuffle_xor(T x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
+DEVICE bool any_lane(bool condition) { return __any_sync(0xffffffffu, condition); }
 
 // Dynamic, because a static array may not exceed 48 KiB.
 #define SHARED_TILES(name, bytes) extern __shared__ __align__(1024) char name[]
@@ -129,6 +130,7 @@ DEVICE u32 subtract_pairs(u32 a, u32 b) {
 }
 DEVICE f32 quick_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 template <class T> DEVICE T shuffle_xor(T x, int mask) { return __shfl_xor(x, mask); }
+DEVICE bool any_lane(bool condition) { return __any(condition); }
 #define SHARED_TILES(name, bytes) __shared__ ALIGNED(16) char name[bytes]
 #else
 DEVICE f32 quick_reciprocal(f32 x) { return 1.0f / x; }
@@ -152,6 +154,7 @@ DEVICE bf16 round_to_bf16(f32 x) {
 template <class T> DEVICE const T* settled(const T* pointer) {
 #if API == API_CUDA
     asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
 #endif
     return pointer;
 }
@@ -261,6 +264,15 @@ DEVICE Chunk read_shared(const char* from) {
 #endif
 }
 
+struct RegisterCopy {
+    Chunk held;
+    DEVICE void start(char*, const void* from, bool valid) {
+        held = Chunk{};
+        if (valid) held = *(const Chunk*)from;
+    }
+    DEVICE void land(char* to) { *(Chunk*)to = held; }
+};
+
 #if CUDA_ARCH >= 80
 
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
@@ -282,14 +294,7 @@ template <int PENDING> DEVICE void await_copies() {
 
 #else
 
-struct ChunkCopy {
-    Chunk held;
-    DEVICE void start(char*, const void* from, bool valid) {
-        held = Chunk{};
-        if (valid) held = *(const Chunk*)from;
-    }
-    DEVICE void land(char* to) { *(Chunk*)to = held; }
-};
+typedef RegisterCopy ChunkCopy;
 DEVICE void commit_copies() {}
 template <int PENDING> DEVICE void await_copies() { static_assert(PENDING == 0, "registers hold one group"); }
 

@@ -25,12 +25,12 @@ template <int ROWS_, int CHUNKS_> struct Tile {
 };
 
 // One thread's share of filling a tile: the same chunk of each panel, in every STEP-th row.
-template <class TileType, int THREADS> struct TileCopy {
+template <class TileType, int THREADS, class Copy = ChunkCopy> struct TileCopy {
     static constexpr int PANELS = TileType::CHUNKS / TileType::PANEL_CHUNKS;
     static constexpr int ROW_THREADS = TileType::PANEL_CHUNKS, STEP = THREADS / ROW_THREADS;
     static constexpr int PASSES = (TileType::ROWS + STEP - 1) / STEP;
     static_assert(STEP % 8 == 0, "a thread's rows share one permutation");
-    ChunkCopy copies[PASSES][PANELS];
+    Copy copies[PASSES][PANELS];
 
     static DEVICE i32 row(int pass) { return threadIdx.x / TileType::PANEL_CHUNKS + pass * STEP; }
     static DEVICE i32 chunk(int panel = 0) {

@@ -35,9 +35,10 @@ template <class K, class Scores, int LIFT = 0> struct TileSoftmax {
         UNROLL for (int r = 0; r < ROWS; r++) top[r] = lowest<f32>();
     }
 
+    // ROW_PEERS are the bits in which the lanes that share a row differ.
     template <class Fold> static DEVICE f32 fold_row(f32 x) {
-        UNROLL for (int mask = Scores::ROW_PEERS_FROM; mask < Scores::ROW_PEERS_TO; mask *= 2) {
-            x = Fold::join(x, shuffle_xor(x, mask));
+        UNROLL for (int mask = 1; mask < WAVE; mask *= 2) {
+            if (Scores::ROW_PEERS & mask) x = Fold::join(x, shuffle_xor(x, mask));
         }
         return x;
     }
@@ -93,6 +94,14 @@ template <class K, class Scores, int LIFT = 0> struct TileSoftmax {
             if constexpr (LIFT == 0) score = quick_exp2(K::MASKED ? (score - from) * by : score * by - from * by);
             else score = quick_exp2(K::MASKED ? (score - from) * by + LIFT : score * by + (LIFT - from * by));
         });
+    }
+
+    // All of the above, for a caller that rescales at every tile.
+    DEVICE void update(Scores& scores, i32 first_key) {
+        take(scores, first_key);
+        follow_greatest();
+        exponentiate(scores);
+        scores.visit([&](f32& score, int r, i32) { total[r] += score; });
     }
 
     DEVICE f32 reciprocal_of_total(int r) const {

@@ -1,5 +1,5 @@
-// Attention as two tiled products, for AMD: on the matrix unit or with dot products, for f32, f16 and bf16 rows that
-// are whole, aligned chunks, and a positive scale. K gives: Scores and Output (the products), and as `tile_softmax.h`.
+// Attention as two tiled products, on AMD's matrix unit or with dot products, for rows that are whole, aligned chunks,
+// and a positive scale. NVIDIA uses it for f32. K gives: Scores and Output (the products), and as `tile_softmax.h`.
 //
 // The second product needs the keys along the rows of its tile, so the values are transposed on their way to it.
 
@@ -10,7 +10,7 @@ template <class K> struct TransposedCopy {
     static constexpr int TOGETHER = K::KEYS * CHUNKS >= 4 * K::THREADS ? 4 : 2, ITEMS = K::KEYS / TOGETHER * CHUNKS;
     static constexpr int PASSES = (ITEMS + K::THREADS - 1) / K::THREADS;
     typedef Tile<K::PADDED, K::KEYS / V> TileType;
-    ChunkCopy copies[PASSES][TOGETHER];
+    RegisterCopy copies[PASSES][TOGETHER];
 
     // With dot products, registers are scarcer than instructions.
     static DEVICE u32 item(int pass) { return (K::Scores::ON_UNIT ? threadIdx.x : afresh(threadIdx.x)) + pass * K::THREADS; }
@@ -84,9 +84,10 @@ template <class K> DEVICE void tiled_attention(const AttentionArguments<K>& args
     const ValueTile value_tile{shared + KEPT};
     const KeyTile key_tile{shared + FIRST_KEY_BYTE};
     const AttentionBlock<K> block(args);
+    await_inputs();
 
-    TileCopy<QueryTile, K::THREADS> query_copy;
-    TileCopy<KeyTile, K::THREADS> key_copy;
+    TileCopy<QueryTile, K::THREADS, RegisterCopy> query_copy;
+    TileCopy<KeyTile, K::THREADS, RegisterCopy> key_copy;
     TransposedCopy<K> value_copy;
     auto start_keys = [&](i32 first) {
         start_rows(key_copy, key_tile, block.k + first * args.k.strides[2], args.k.strides[2], 0, args.keys - first, args.depth);
@@ -123,7 +124,7 @@ template <class K> DEVICE void tiled_attention(const AttentionArguments<K>& args
         scores.multiply(queries, key_tile);
         softmax.take(scores, first_key);
         // If the compiler knew that all lanes agree, it would copy every sum on the way past.
-        if (afresh(__any(softmax.has_outgrown(HEADROOM)))) {
+        if (afresh(any_lane(softmax.has_outgrown(HEADROOM)))) {
             softmax.follow_greatest();
             UNROLL for (int i = 0; i < DOWN; i++) output.scale_row(i, softmax.decay[i]);
         }
@@ -135,7 +136,7 @@ template <class K> DEVICE void tiled_attention(const AttentionArguments<K>& args
             output.multiply(Scores::as_left(rounded), value_tile);
         } else {
             const ProbabilityTile probabilities{key_tile.base};
-            const u32 byte = threadIdx.x % 16 * sizeof(rounded[0]);
+            const u32 byte = Scores::column(0) * sizeof(rounded[0]);
             __syncthreads();
             UNROLL for (int i = 0; i < DOWN; i++) {
                 store((u32*)(probabilities.chunk(Scores::row(i), byte / 16) + byte % 16), rounded[i]);

@@ -1,27 +1,29 @@
-// Hopper's matrix instruction: four waves multiply 64 rows by 64, 128 or 256 columns, reading tiles straight from shared
+// Hopper's matrix instruction: four waves multiply 64 rows by up to 256 columns, reading tiles straight from shared
 // memory while the waves go on. Each wave's sums lie as in `Unit`.
 
 #if UNIT == UNIT_WGMMA
 
-#define SUM_NAMES_64 \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define SUM_NAMES_128 SUM_NAMES_64 ", " \
-    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define SUM_NAMES_256 SUM_NAMES_128 ", " \
-    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
-    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
-    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define SUM_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define SUM_NAMES_64 SUM_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define SUM_NAMES_96 SUM_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define SUM_NAMES_128 SUM_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define SUM_NAMES_160 SUM_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define SUM_NAMES_192 SUM_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define SUM_NAMES_224 SUM_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define SUM_NAMES_256 SUM_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define SUMS_16(c, i) \
     c(d[i].at[0]), c(d[i].at[1]), c(d[i].at[2]), c(d[i].at[3]), c(d[i].at[4]), c(d[i].at[5]), c(d[i].at[6]), c(d[i].at[7])
-#define SUMS_64(c, i) SUMS_16(c, i), SUMS_16(c, i + 1), SUMS_16(c, i + 2), SUMS_16(c, i + 3)
-#define SUMS_128(c, i) SUMS_64(c, i), SUMS_64(c, i + 4)
-#define SUMS_256(c, i) SUMS_128(c, i), SUMS_128(c, i + 8)
+#define SUMS_32(c) SUMS_16(c, 0), SUMS_16(c, 1)
+#define SUMS_64(c) SUMS_32(c), SUMS_16(c, 2), SUMS_16(c, 3)
+#define SUMS_96(c) SUMS_64(c), SUMS_16(c, 4), SUMS_16(c, 5)
+#define SUMS_128(c) SUMS_96(c), SUMS_16(c, 6), SUMS_16(c, 7)
+#define SUMS_160(c) SUMS_128(c), SUMS_16(c, 8), SUMS_16(c, 9)
+#define SUMS_192(c) SUMS_160(c), SUMS_16(c, 10), SUMS_16(c, 11)
+#define SUMS_224(c) SUMS_192(c), SUMS_16(c, 12), SUMS_16(c, 13)
+#define SUMS_256(c) SUMS_224(c), SUMS_16(c, 14), SUMS_16(c, 15)
 #define WGMMA_OF(form, c, n, operands, ...)                                                      \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n form " {" SUM_NAMES_##n "}, " operands ";" \
-                 : SUMS_##n(c, 0) : __VA_ARGS__)
+                 : SUMS_##n(c) : __VA_ARGS__)
 // Only halves can be transposed, and only floats negated.
 #define WGMMA(n, operands, transposes, ...)                                                                          \
     if constexpr (Same<T, f16>::value) WGMMA_OF("k16.f32.f16.f16", "+f", n, operands ", 1, 1, " transposes, __VA_ARGS__); \
@@ -41,13 +43,16 @@ struct WaveGroup {
 
     // Both operands in shared memory, with k along their rows. Without ADD the sums are overwritten.
     template <class T, int COLUMNS, bool ADD, class Sums> static DEVICE void multiply(Sums* d, u64 a, u64 b) {
-        if constexpr (COLUMNS == 64) {
-            WGMMA(64, "%32, %33, %34", "0, 0", "l"(a), "l"(b), "n"((int)ADD));
-        } else if constexpr (COLUMNS == 128) {
-            WGMMA(128, "%64, %65, %66", "0, 0", "l"(a), "l"(b), "n"((int)ADD));
-        } else {
-            WGMMA(256, "%128, %129, %130", "0, 0", "l"(a), "l"(b), "n"((int)ADD));
-        }
+#define WGMMA_IF(columns, operands) if constexpr (COLUMNS == columns) { WGMMA(columns, operands, "0, 0", "l"(a), "l"(b), "n"((int)ADD)); }
+        static_assert(COLUMNS % 32 == 0 && COLUMNS <= 256, "");
+        WGMMA_IF(32, "%16, %17, %18")
+        WGMMA_IF(64, "%32, %33, %34")
+        WGMMA_IF(96, "%48, %49, %50")
+        WGMMA_IF(128, "%64, %65, %66")
+        WGMMA_IF(160, "%80, %81, %82")
+        WGMMA_IF(192, "%96, %97, %98")
+        WGMMA_IF(224, "%112, %113, %114")
+        WGMMA_IF(256, "%128, %129, %130")
     }
 
     // The left operand in registers, the right one in a tile whose rows are k.

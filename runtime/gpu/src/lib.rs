@@ -28,6 +28,7 @@ pub mod selftest;
 mod spares;
 mod stream;
 mod target;
+mod tensor_map;
 mod tuner;
 mod weights;
 

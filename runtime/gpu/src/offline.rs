@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::compile::{self, Cache, Kernel, KernelSet, Object, WorkingSet, type_name};
 use crate::lower::{Forwarded, Planner};
 use crate::plan::{KernelInfo, Launch, Plan, PlanBuffer};
+use crate::tensor_map::TensorMap;
 use crate::tuner::Choices;
 use crate::{Api, Result, Target};
 
@@ -138,6 +139,7 @@ fn describe(plan: &Plan, target: &Target, stems: &HashMap<&str, String>) -> Valu
         let bytes = words.iter().flat_map(|word| word.to_le_bytes());
         json!({
             "kernel": kernel.name,
+            "tensor_maps": launch.tensor_maps.iter().map(TensorMap::describe).collect::<Vec<_>>(),
             "code_object": format!("{}.co", stems[kernel.name.as_str()]),
             "grid": launch.grid,
             "block": [kernel.block.threads, 1, 1],

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::compile::Kernel;
 use crate::driver::{Driver, Geometry, Handle};
 use crate::lower::Problem;
+use crate::tensor_map::{self, TensorMap};
 
 /// Of everything in an arena.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -104,6 +105,8 @@ pub(crate) struct Launch {
     pub words: Vec<u64>,
     /// The words that are pointers, and their locals.
     pub pointers: Vec<(usize, usize)>,
+    /// The struct starts with these. Until it is launched, the first word of each is the tensor's pointer.
+    pub tensor_maps: Vec<TensorMap>,
 }
 
 impl Launch {
@@ -131,12 +134,15 @@ impl Launch {
     /// The kernel must have been loaded on this driver's device, if at all. `words` must be [resolved](Self::resolve), or
     /// for an indirect kernel the address of such words. Each buffer must be memory of its size, aligned to 16 bytes,
     /// that lasts until the stream has done the work.
-    pub unsafe fn queue(&self, words: &[u64], driver: &dyn Driver, stream: Handle) -> Result<()> {
+    pub unsafe fn queue(&self, words: &mut [u64], driver: &dyn Driver, stream: Handle) -> Result<()> {
         let kernel = match &self.callee {
             Callee::Kernel(kernel) => kernel,
             // SAFETY: the lowering gave it these four buffers, and the caller vouches for them.
             Callee::Library(library) => return unsafe { library.queue(words, stream) },
         };
+        for (map, encoded) in self.tensor_maps.iter().zip(words.as_chunks_mut::<{ tensor_map::WORDS }>().0) {
+            *encoded = driver.encode(map, encoded[0])?;
+        }
         let (threads, shared_bytes) = (kernel.block.threads as u32, kernel.block.shared_bytes as u32);
         let geometry = Geometry { grid: self.grid, threads, shared_bytes };
         // SAFETY: the lowering wrote arguments that stay inside their buffers, and the caller vouches for those.
@@ -169,8 +175,10 @@ impl Lowered {
     }
 
     pub fn host_bytes(&self) -> usize {
-        let held =
-            |launch: &Launch| size_of::<Launch>() + 8 * launch.words.capacity() + 16 * launch.pointers.capacity();
+        let held = |launch: &Launch| {
+            let lists = 8 * launch.words.capacity() + 16 * launch.pointers.capacity();
+            size_of::<Launch>() + lists + size_of::<TensorMap>() * launch.tensor_maps.capacity()
+        };
         size_of::<Self>() + size_of::<Local>() * self.locals.capacity() + self.all_launches().map(held).sum::<usize>()
     }
 }

@@ -61,7 +61,7 @@ impl Weight {
         let mut words = packing.launch.words.clone();
         packing.launch.resolve(&mut words, address);
         // SAFETY: these are the launch's buffers, its kernel was loaded on this GPU, and `transfer` waits for it.
-        gpu.transfer(|driver, stream| unsafe { packing.launch.queue(&words, driver, stream) })?;
+        gpu.transfer(|driver, stream| unsafe { packing.launch.queue(&mut words, driver, stream) })?;
         Ok(packed)
     }
 }

@@ -217,6 +217,8 @@ impl Kernel {
         } else {
             (" args", "args")
         };
+        // The copy engine reads tensor maps where they are, which a copy of the arguments would not allow.
+        let in_place = if family.name.starts_with("bulk_") { "__grid_constant__ " } else { "" };
         let Family { name: function, arguments, .. } = family;
         let Block { threads, shared_bytes, resident, cluster } = block;
         let cluster = if cluster > 1 { format!("__cluster_dims__({cluster}, 1, 1) ") } else { String::new() };
@@ -228,7 +230,7 @@ impl Kernel {
             "namespace megenginelite::{name}_space {{\nstruct K {{\n{members}}};\n\
              typedef {arguments}<K> Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"the generator's layout differs\");\n}}\n\
-             ENTRY({threads}, {resident}) {cluster}{name}(const megenginelite::{name}_space::Arguments{parameter}) {{\n    \
+             ENTRY({threads}, {resident}) {cluster}{name}({in_place}const megenginelite::{name}_space::Arguments{parameter}) {{\n    \
                  megenginelite::{function}({argument});\n}}\n"
         );
         Self { name, family, block, text, function: OnceLock::new() }

@@ -8,6 +8,7 @@ use megenginelite_sys::cuda::{self as sys, Cuda};
 use super::{
     CAPTURE_INVALIDATED, Driver, Geometry, Handle, Transfer, failure, message, text_of, unavailable, visibility_hints,
 };
+use crate::tensor_map::{self, Copied, TensorMap};
 use crate::{Api, DeviceInfo, Result};
 
 /// Calls a function of the table and turns the status into a `Result`.
@@ -224,6 +225,51 @@ impl Driver for CudaDriver {
         };
         // SAFETY: `config` and what it points to outlive the call, and the caller vouches for the rest.
         check(self.cuda, "cuLaunchKernelEx", unsafe { launch(&config, function, arguments, null_mut()) })
+    }
+
+    fn encode(&self, map: &TensorMap, address: u64) -> Result<[u64; tensor_map::WORDS]> {
+        const SWIZZLE: i32 = sys::CU_TENSOR_MAP_SWIZZLE_128B as i32;
+        const PROMOTION: i32 = sys::CU_TENSOR_MAP_L2_PROMOTION_L2_128B as i32;
+        #[repr(align(64))]
+        struct Aligned([u64; tensor_map::WORDS]);
+        let Some((tiled, windowed)) = self.cuda.cuTensorMapEncodeTiled.zip(self.cuda.cuTensorMapEncodeIm2col) else {
+            return Err(unavailable("this GPU needs a driver for CUDA 12 or later"));
+        };
+        let dtype = match map.element_bytes {
+            1 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+            2 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            _ => sys::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
+        } as i32;
+        let mut encoded = Aligned(Default::default());
+        let (to, rank, from) = (encoded.0.as_mut_ptr().cast(), map.rank, address as *mut _);
+        let (sizes, strides) = (map.sizes.as_ptr(), map.strides[1..].as_ptr());
+        // SAFETY: the driver writes 128 bytes and reads lists of at most five numbers. It does not follow `from`.
+        let status = unsafe {
+            match &map.copied {
+                Copied::Box { sizes: taken } => tiled(
+                    to,
+                    dtype,
+                    rank,
+                    from,
+                    sizes,
+                    strides,
+                    taken.as_ptr(),
+                    [1; 5].as_ptr(),
+                    0,
+                    SWIZZLE,
+                    PROMOTION,
+                    0,
+                ),
+                Copied::Windows { lower, upper, steps, channels, pixels } => {
+                    let (lower, upper, steps) = (lower.as_ptr(), upper.as_ptr(), steps.as_ptr());
+                    windowed(
+                        to, dtype, rank, from, sizes, strides, lower, upper, *channels, *pixels, steps, 0, SWIZZLE,
+                        PROMOTION, 0,
+                    )
+                }
+            }
+        };
+        check(self.cuda, "cuTensorMapEncode", status).map(|()| encoded.0)
     }
 
     unsafe fn begin_capture(&self, stream: Handle) -> Result<bool> {

@@ -8,6 +8,7 @@ pub(crate) mod rtc;
 
 use std::ffi::{CStr, c_char, c_void};
 
+use crate::tensor_map::{self, TensorMap};
 use crate::{Api, DeviceInfo, Error, ErrorKind, Result};
 
 /// A stream, event, module, function or graph of the driver.
@@ -80,6 +81,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn unload_module(&self, module: Handle) -> Result<()>;
     /// `argument` must be the one struct that the kernel takes, describing memory that the kernel may use.
     unsafe fn launch(&self, function: Handle, geometry: Geometry, argument: &[u64], stream: Handle) -> Result<()>;
+    /// What a kernel is given to copy from the tensor at `address`.
+    fn encode(&self, _map: &TensorMap, _address: u64) -> Result<[u64; tensor_map::WORDS]> {
+        Err(unavailable("this GPU has no bulk copy engine"))
+    }
 
     /// Starts recording the stream's work instead of doing it. False if the driver cannot record our launches.
     unsafe fn begin_capture(&self, stream: Handle) -> Result<bool>;

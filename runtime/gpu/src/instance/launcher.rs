@@ -53,7 +53,7 @@ impl<'a> Launcher<'a> {
             }
             first_word += launch.words.len();
             // SAFETY: the executable's kernels and weights are on this GPU, and `new` was promised the rest.
-            unsafe { launch.queue(&self.words, driver, stream) }?;
+            unsafe { launch.queue(&mut self.words, driver, stream) }?;
         }
         Ok(())
     }

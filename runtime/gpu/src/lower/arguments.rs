@@ -4,17 +4,20 @@ use megenginelite_graph::op::Window;
 use megenginelite_graph::schedule::Operand;
 
 use super::walk::Walk;
+use crate::plan::{Callee, Launch};
+use crate::tensor_map::{self, TensorMap};
 
 pub(super) struct Arguments {
     halves: Vec<u32>,
     /// The 64-bit words that are pointers, and their slots.
     pointers: Vec<(usize, usize)>,
+    tensor_maps: Vec<TensorMap>,
 }
 
 impl Default for Arguments {
     /// With room for most kernels' structs.
     fn default() -> Self {
-        Self { halves: Vec::with_capacity(128), pointers: Vec::with_capacity(8) }
+        Self { halves: Vec::with_capacity(128), pointers: Vec::with_capacity(8), tensor_maps: Vec::new() }
     }
 }
 
@@ -74,9 +77,23 @@ impl Arguments {
         sweeps.divisors(&output).ints(&layout.strides[..3])
     }
 
-    pub fn finish(self) -> (Vec<u64>, Vec<(usize, usize)>) {
-        let Self { halves, pointers } = self.align();
-        (halves.chunks(2).map(|pair| u64::from(pair[0]) | u64::from(pair[1]) << 32).collect(), pointers)
+    /// These come before all other fields.
+    pub fn tensor_map(self, operand: &Operand, map: TensorMap) -> Self {
+        let mut this = self.pointer(operand).ints(&[0; 2 * (tensor_map::WORDS - 1)]);
+        this.tensor_maps.push(map);
+        this
+    }
+
+    /// With the padding at the struct's end.
+    pub fn bytes(&self) -> usize {
+        (4 * self.halves.len()).next_multiple_of(if self.tensor_maps.is_empty() { 8 } else { 64 })
+    }
+
+    pub fn into_launch(mut self, callee: Callee, grid: [u32; 3]) -> Launch {
+        self.halves.resize(self.bytes() / 4, 0);
+        let Self { halves, pointers, tensor_maps } = self;
+        let words = halves.chunks(2).map(|pair| u64::from(pair[0]) | u64::from(pair[1]) << 32).collect();
+        Launch { callee, grid, words, pointers, tensor_maps }
     }
 }
 

@@ -11,23 +11,25 @@ use super::{Call, Lowering, MOST_ELEMENTS};
 use crate::compile::{Block, Configuration, Family, header};
 use crate::plan::Local;
 use crate::target::Unit;
+use crate::tensor_map::{Axis, TensorMap};
 use crate::{Api, Result};
 
-static FLASH: Family = Family {
-    name: "flash_attention",
-    arguments: "AttentionArguments",
-    headers: &[
-        header!("folds.h"),
-        header!("tile.h"),
-        header!("matrix_unit.h"),
-        header!("wgmma.h"),
-        header!("matrix_product.h"),
-        header!("attention.h"),
-        header!("tile_softmax.h"),
-        header!("flash_attention.h"),
-    ],
-    cost: 10,
-};
+macro_rules! flash {
+    ($name:literal, $arguments:literal $(, $header:literal)*) => {
+        Family {
+            name: $name,
+            arguments: $arguments,
+            headers: &[
+                header!("folds.h"), header!("tile.h"), header!("matrix_unit.h"), header!("wgmma.h"),
+                header!("matrix_product.h"), header!("attention.h"), header!("tile_softmax.h"),
+                header!("flash_attention.h"), $(header!($header),)*
+            ],
+            cost: 10,
+        }
+    };
+}
+static FLASH: Family = flash!("flash_attention", "AttentionArguments");
+static BULK: Family = flash!("bulk_attention", "BulkAttentionArguments", "bulk_copy.h", "bulk_attention.h");
 macro_rules! tiled {
     ($product:literal) => {
         Family {
@@ -64,6 +66,8 @@ static SPLIT: Family = Family {
 /// With no more queries than this, the keys are what there is to share out.
 const FEW_QUERIES: usize = 4;
 const SPLIT_THREADS: usize = 512;
+/// The queries, and the keys, that `bulk_attention` takes at a time.
+const BULK_TILE: usize = 128;
 
 /// One of the kernels, set up for a head size.
 struct Form {
@@ -71,6 +75,29 @@ struct Form {
     queries: usize,
     block: Block,
     configuration: Configuration,
+}
+
+fn broadcasts(Operand { layout, .. }: &Operand) -> bool {
+    layout.shape.iter().zip(&layout.strides).any(|(&size, &stride)| size > 1 && stride == 0)
+}
+
+/// Of `[batch, position, head, depth]`, for a tile of one head's positions.
+fn map_heads(Operand { dtype, layout, .. }: &Operand) -> TensorMap {
+    let axis = |axis: usize, taken| Axis { size: layout.shape[axis], stride: layout.strides[axis], taken };
+    TensorMap::rows(*dtype, layout.shape[3], &[axis(1, BULK_TILE), axis(2, 1), axis(0, 1)])
+}
+
+fn bulk_form(padded: usize) -> Form {
+    const STAGES: usize = 5;
+    Form {
+        family: &BULK,
+        queries: BULK_TILE,
+        block: Block { shared_bytes: (2 + STAGES) * (BULK_TILE * padded * 2 + 16), ..Block::of(384) },
+        configuration: Configuration::default()
+            .number("KEYS", BULK_TILE)
+            .number("PADDED", padded)
+            .number("STAGES", STAGES),
+    }
 }
 
 impl Lowering<'_> {
@@ -81,7 +108,9 @@ impl Lowering<'_> {
         let (scale, size, tensors) = (attention.scale.to_f64(), depth.max(width), [&step.output, q, k, v]);
         let takes_dtype = match self.target.api {
             Api::Hip => q.dtype != DType::F64,
-            Api::Cuda => self.target.multiplies_on_unit(q.dtype),
+            Api::Cuda => {
+                self.target.multiplies_on_unit(q.dtype) || (q.dtype == DType::F32 && self.target.cuda_arch >= 80)
+            }
         };
         let are_packed = tensors.into_iter().all(is_packed);
         let is_split =
@@ -92,6 +121,14 @@ impl Lowering<'_> {
         let tiled = !is_split && takes_dtype && size <= widest && scale > 0.0 && are_packed;
         let padded = size.next_multiple_of(if size > 128 { 64 } else { 32 });
         let plenty = queries > 64 && batch * heads * queries.div_ceil(128) >= self.target.compute_units;
+        let in_bulk = tiled
+            && self.has_bulk_copy()
+            && q.dtype.is_half()
+            && [64, 128].contains(&padded)
+            && queries > 64
+            && keys > 2 * BULK_TILE
+            && 2 * batch * heads * queries.div_ceil(BULK_TILE) > self.target.compute_units
+            && [q, k, v].iter().all(|tensor| !broadcasts(tensor));
         let form = match self.target.api {
             _ if is_split => Form {
                 family: &SPLIT,
@@ -102,8 +139,9 @@ impl Lowering<'_> {
                     .flag("PAIRED", self.multiplies_pairs(q.dtype)),
             },
             _ if !tiled => self.portable_form(size, q)?,
-            Api::Hip => self.tiled_form(padded, q.dtype, plenty),
-            Api::Cuda => self.flash_form(padded, q.dtype, plenty),
+            _ if in_bulk => bulk_form(padded),
+            Api::Cuda if self.target.multiplies_on_unit(q.dtype) => self.flash_form(padded, q.dtype, plenty),
+            _ => self.tiled_form(padded, q.dtype, plenty),
         };
 
         let configuration = form
@@ -119,9 +157,11 @@ impl Lowering<'_> {
         };
         let (tiles, most) = (queries.div_ceil(form.queries), MOST_ELEMENTS as i64);
         let lookahead = attention.causal.unwrap_or(most).clamp(-most, most);
+        let mapped = if in_bulk { &tensors[1..] } else { &[] };
+        let maps = mapped.iter().fold(Arguments::default(), |maps, tensor| maps.tensor_map(tensor, map_heads(tensor)));
         let arguments = tensors
             .into_iter()
-            .fold(Arguments::default(), by_head)
+            .fold(maps, by_head)
             .view(mask, mask.map_or(&[0; 4], |mask| &mask.layout.strides))
             .word(scale.to_bits())
             .divisors(&[tiles, heads, heads / key_heads])
@@ -130,6 +170,9 @@ impl Lowering<'_> {
         let mut call = Call { family: form.family, label, block: form.block, configuration, arguments, grid };
         if is_split {
             call = self.split_over_keys(call, queries * heads / key_heads, keys, size.next_power_of_two())?;
+        } else if in_bulk {
+            call.arguments = call.arguments.align().ints(&[grid[0]]);
+            call.grid[0] = grid[0].min(self.target.compute_units);
         }
         self.launch(call);
         Ok(())
@@ -166,6 +209,7 @@ impl Lowering<'_> {
         let (on_unit, waves) = (target.multiplies_on_unit(dtype), threads / target.wave);
         // Each is the most that leaves registers and shared memory for a second block.
         let (queries, keys) = match target.unit {
+            _ if target.api == Api::Cuda && row_bytes <= 256 => (if plenty { 128 } else { 64 }, 64),
             _ if !on_unit => (64, if row_bytes > 128 { 32 } else { 64 }),
             Unit::Mfma if plenty && !is_wide && dtype.is_half() && target.chip() != "908" => (128, 64),
             Unit::Mfma => (64, if row_bytes > 256 { 32 } else { 64 }),

@@ -14,7 +14,7 @@ use super::walk::Walk;
 use super::{Call, Lowering, check_size, chunk_of};
 use crate::Result;
 use crate::compile::{Configuration, Family, header};
-use crate::plan::{Callee, Launch, LibraryConvolution, Local};
+use crate::plan::{Callee, LibraryConvolution, Local};
 
 static DEPTHWISE: Family =
     Family { name: "depthwise", arguments: "DepthwiseArguments", headers: &[header!("depthwise.h")], cost: 2 };
@@ -105,8 +105,7 @@ impl Lowering<'_> {
         let sums = self.temporary(step.inputs[0].dtype, &step.output.layout.shape)?;
         let workspace = self.add_slot(Local::Temporary { bytes: library.workspace_bytes() });
         let arguments = Arguments::default().pointer(&step.inputs[0]).pointer(&step.inputs[1]).pointer(&sums);
-        let (words, pointers) = arguments.slot(workspace, 0).finish();
-        self.launches.push(Launch { callee: Callee::Library(library.clone()), grid: [0; 3], words, pointers });
+        self.launches.push(arguments.slot(workspace, 0).into_launch(Callee::Library(library.clone()), [0; 3]));
 
         let inputs = [std::slice::from_ref(&sums), &step.inputs[2..]].concat();
         let mut expr = Expr::default();
@@ -127,17 +126,28 @@ impl Lowering<'_> {
         let multiplier = channels / conv.groups;
         let mut epilogue = Expression::epilogue(&conv.epilogue, &step.inputs, output, channels);
         epilogue.width = if multiplier == 1 { Walk::along_last(vec![data]).common_width(epilogue.width) } else { 1 };
-        let (runs, count) = (channels / epilogue.width, output.layout.count() / epilogue.width);
+        let (across, row) = (conv.window[1], output.layout.shape[2]);
+        let overlaps = across.dilation == 1 && across.stride <= 2 && (3..=7).contains(&across.size);
+        let pixels = 8 / across.stride.min(2);
+        let is_plenty = output.layout.count() >= 4 * pixels * 128 * self.target.compute_units;
+        let pixels = if overlaps && is_plenty && row >= pixels - 1 { pixels } else { 1 };
+        if pixels > 1 {
+            epilogue.width = epilogue.width.min(4);
+        }
+        let (runs, stretches) = (channels / epilogue.width, row.div_ceil(pixels));
+        let count = output.layout.shape[0] * output.layout.shape[1] * stretches * runs;
         let configuration = Configuration::default()
             .alias("A", type_name(data.dtype))
             .alias("B", type_name(weights.dtype))
             .alias("Sum", type_name(data.dtype.accumulator()))
             .nested("Epilogue", epilogue.members())
-            .number("TAPS_ACROSS", if conv.window[1].size <= 7 { conv.window[1].size } else { 0 });
+            .number("PIXELS", pixels)
+            .number("STRIDE", if pixels > 1 { across.stride } else { 0 })
+            .number("TAPS_ACROSS", if across.size <= 7 { across.size } else { 0 });
         let arguments = epilogue
             .bind(Arguments::default().pointer(data).pointer(&weights))
             .window(conv.window, data, height_and_width(output))
-            .divisors(&[runs, multiplier])
+            .divisors(&[runs, multiplier, stretches])
             .ints(&[weights.layout.strides[0], count]);
         self.launch(Call::flat(&DEPTHWISE, data.dtype, count, configuration, arguments));
         Ok(())

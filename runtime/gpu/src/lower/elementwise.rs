@@ -1,21 +1,35 @@
 //! `Map`, `Reduce` and `Cumulative`.
 
 use megenginelite_graph::op::ReduceMode;
-use megenginelite_graph::schedule::{Layout, Operand, Step};
+use megenginelite_graph::schedule::{Operand, Step};
 use megenginelite_graph::{DType, Expr, Op, shape};
 
 use super::arguments::Arguments;
 use super::expression::{EXPRESSION_NAMES, Expression, raw, type_name};
+use super::fields::{Divisor, Pointer, kernel_arguments};
 use super::walk::Walk;
 use super::{Call, Lowering, THREADS};
 use crate::Result;
 use crate::compile::{Configuration, Family, header};
+use crate::plan::Local;
+
+kernel_arguments! {
+    struct ReduceArguments<'a> {
+        expression: &'a Expression<'a> => "Bindings<typename K::Expression>",
+        partial_states: Pointer => "char*",
+        counters: Pointer => "u32*",
+        row_runs: Divisor => "Divisor",
+        items: usize => "u32",
+        lanes: usize => "u32",
+        size: usize => "i32",
+    }
+}
 
 static MAP: Family = Family { name: "map", arguments: "MapArguments", headers: &[header!("map.h")], cost: 1 };
 static REDUCE: Family = Family {
     name: "reduce",
     arguments: "ReduceArguments",
-    headers: &[header!("folds.h"), header!("reduce.h")],
+    headers: &[header!("folds.h"), header!("splits.h"), ReduceArguments::HEADER, header!("reduce.h")],
     cost: 2,
 };
 static CUMULATIVE: Family = Family {
@@ -27,11 +41,8 @@ static CUMULATIVE: Family = Family {
 
 /// A map of no more elements takes the time of its launch.
 pub(super) const SMALL_MAP: usize = 1 << 15;
-
-/// The type that sums of `dtype` are kept in.
-fn working(dtype: DType) -> DType {
-    if dtype.is_half() { DType::F32 } else { dtype }
-}
+/// A thread takes so many steps in less time than blocks need to join their parts.
+const SHORT_FOLD: usize = 32;
 
 /// `operand` with `axis` moved to position `to`.
 fn moved(operand: &Operand, axis: usize, to: usize) -> Operand {
@@ -89,47 +100,14 @@ impl Lowering<'_> {
 
     /// `feed` is the `Map` that makes the input, if it is merged into this step.
     pub(super) fn reduce(&mut self, mode: ReduceMode, axis: usize, step: &Step, feed: Option<&Step>) -> Result<()> {
-        /// An axis this long, with too few results to fill the device, is folded in two passes.
-        const LONG: usize = 1 << 15;
         let (data, output) = (&step.inputs[0], &step.output);
         let copy = Expr::identity(data.dtype);
         let (expr, inputs) = match feed {
             Some(Step { op: Op::Map(expr), inputs, .. }) => (expr, &inputs[..]),
             _ => (&copy, &step.inputs[..]),
         };
-        let (sizes, size) = (&data.layout.shape, data.layout.shape[axis]);
-        let splits = size >= LONG
-            && output.layout.count() * THREADS < self.full_load()
-            && !matches!(mode, ReduceMode::ArgMax | ReduceMode::ArgMin);
-        let parts = (2..=(size / 2048).min(1024)).rev().find(|parts| splits && size % parts == 0);
-        let Some(parts) = parts else {
-            self.fold(mode, size, Fold { expr, inputs, sizes, axis, output });
-            return Ok(());
-        };
-
-        let with_axes = |axes: [usize; 2], values: &[usize]| [&values[..axis], &axes, &values[axis + 1..]].concat();
-        let sizes = &with_axes([parts, size / parts], sizes);
-        let split = |input: &Operand| {
-            let Layout { strides, offset, .. } = &input.layout;
-            let strides = with_axes([strides[axis] * (size / parts), strides[axis]], strides);
-            Operand { layout: Layout::new(sizes.clone(), strides, *offset), ..*input }
-        };
-        let inputs = &inputs.iter().map(split).collect::<Vec<_>>();
-        let partial = self.temporary(working(data.dtype), &with_axes([parts, 1], &data.layout.shape))?;
-        let first_mode = if mode == ReduceMode::Mean { ReduceMode::Sum } else { mode };
-        self.fold(first_mode, size, Fold { expr, inputs, sizes, axis: axis + 1, output: &partial });
-
-        let mut sizes = data.layout.shape.clone();
-        sizes[axis] = parts;
-        let (expr, inputs) =
-            (&Expr::identity(partial.dtype), &[Operand { layout: Layout::contiguous(&sizes), ..partial }]);
-        self.fold(mode, size, Fold { expr, inputs, sizes: &sizes, axis, output });
-        Ok(())
-    }
-
-    /// A mean is taken over `divisor` elements.
-    fn fold(&mut self, mode: ReduceMode, divisor: usize, Fold { expr, inputs, sizes, axis, output }: Fold<'_>) {
-        let (size, last) = (sizes[axis], sizes.len() - 1);
+        let (sizes, last) = (&data.layout.shape, data.layout.shape.len() - 1);
+        let size = sizes[axis];
         let along_columns = sizes[axis + 1..].iter().all(|&size| size == 1);
         let output = Operand { layout: output.layout.broadcast(sizes), ..*output };
         let operands: Vec<_> = [&output].into_iter().chain(inputs).map(|operand| moved(operand, axis, last)).collect();
@@ -150,6 +128,16 @@ impl Lowering<'_> {
         let (least, most) =
             if along_columns { (32, THREADS) } else { (1, THREADS / row_runs.next_power_of_two().min(8)) };
         let lanes = self.full_load().div_ceil(items).clamp(least, most).min(steps.div_ceil(2)).next_power_of_two();
+        let (blocks, lane_steps) = ((items * lanes).div_ceil(THREADS), steps.div_ceil(lanes));
+        let splits = if lane_steps > SHORT_FOLD { self.full_load() / 2 / THREADS / blocks } else { 1 };
+        // A decoder's graph would change with each length.
+        let splits = 1 << splits.min(lane_steps / 8).min(4 * lanes).max(1).ilog2();
+        let (mut partial_states, mut counters) = (None, None);
+        if splits > 1 {
+            // The largest state is a 64-bit value and its position.
+            partial_states = Some(self.temporary(DType::U64, &[items, splits, width, 2])?.buffer);
+            counters = Some(self.add_slot(Local::Counters { count: blocks }));
+        }
 
         let expression = Expression { expr, walk, width, is_epilogue: false };
         let configuration = Configuration::default()
@@ -157,9 +145,18 @@ impl Lowering<'_> {
             .alias("Fold", format!("Fold{mode:?}<Value<{}>>", type_name(expr.dtype())))
             .alias("Result", type_name(output.dtype))
             .flag("ALONG_COLUMNS", along_columns);
-        let arguments =
-            expression.bind(Arguments::default()).divisors(&[row_runs]).ints(&[items, lanes, size, divisor]);
-        self.launch(Call::flat(&REDUCE, expr.dtype(), items * lanes, configuration, arguments));
+        let arguments = ReduceArguments {
+            expression: &expression,
+            partial_states: Pointer(partial_states),
+            counters: Pointer(counters),
+            row_runs: Divisor(row_runs),
+            items,
+            lanes,
+            size,
+        };
+        let call = Call::flat(&REDUCE, expr.dtype(), items * lanes, configuration, arguments.write());
+        self.launch(Call { grid: [blocks, splits], ..call });
+        Ok(())
     }
 
     pub(super) fn cumulative(&mut self, product: bool, axis: usize, data: &Operand, output: &Operand) {
@@ -179,13 +176,4 @@ impl Lowering<'_> {
             .ints(&[rows, lanes, size, size.div_ceil(lanes)]);
         self.launch(Call::flat(&CUMULATIVE, data.dtype, rows * lanes, configuration, arguments));
     }
-}
-
-/// One pass of a reduction: `expr` of `inputs`, which have `sizes`, along `axis`.
-struct Fold<'a> {
-    expr: &'a Expr,
-    inputs: &'a [Operand],
-    sizes: &'a [usize],
-    axis: usize,
-    output: &'a Operand,
 }

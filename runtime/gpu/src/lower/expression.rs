@@ -55,6 +55,17 @@ impl<'a> Expression<'a> {
         })
     }
 
+    /// Roughly how many a result takes.
+    pub fn instructions(&self) -> usize {
+        let cost = |(term, _): &(Term, DType)| match term {
+            Term::Input(_) | Term::Literal(_) => 0,
+            Term::Cast(_)
+            | Term::Apply(Mode::Add | Mode::Sub | Mode::Mul | Mode::Min | Mode::Max | Mode::Select, _) => 1,
+            Term::Apply(..) => 14,
+        };
+        self.expr.terms().iter().map(cost).sum()
+    }
+
     pub fn members(&self) -> ExpressionSource {
         let (walk, width, terms) = (&self.walk, self.width, self.expr.terms());
         let read = |operand: usize| Read {

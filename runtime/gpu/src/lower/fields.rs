@@ -5,6 +5,7 @@ use megenginelite_graph::schedule::Operand;
 
 use super::arguments::Arguments;
 use super::expression::Expression;
+use crate::tensor_map::TensorMap;
 
 /// Defines a Rust struct with `write`, and as its `HEADER` the C++ struct template of the same name and fields. Each
 /// field is `name: RustType => "C++ type"`.
@@ -64,6 +65,13 @@ pub(super) struct View<'a>(pub &'a Operand, pub &'a [usize]);
 impl Field for View<'_> {
     fn append(self, arguments: Arguments) -> Arguments {
         arguments.view(self.0, self.1)
+    }
+}
+
+/// A `TensorMap` of an operand.
+impl Field for (&Operand, TensorMap) {
+    fn append(self, arguments: Arguments) -> Arguments {
+        arguments.tensor_map(self.0, self.1)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod attention;
+mod bulk_product;
 mod convolution;
 mod elementwise;
 mod expression;
@@ -36,6 +37,7 @@ use self::recurrence::Recurrence;
 use crate::blocks::BlockLayout;
 use crate::compile::{Block, Configuration, Family, Kernels, Specification, type_name};
 use crate::plan::{Callee, Launch, LibraryConvolution, Local, Lowered};
+use crate::target::Unit;
 use crate::{Error, Result, Target};
 
 /// Kernels count elements in 32 bits, with room for a block to overshoot.
@@ -267,13 +269,17 @@ impl<'a> Lowering<'a> {
         matches!(self.locals[operand.buffer], Local::Operand { is_constant: true, .. } | Local::Packed(_))
     }
 
+    /// Tensor maps are encoded at each launch, so they cannot be among a decoding step's arguments.
+    fn has_bulk_copy(&self) -> bool {
+        self.target.unit == Unit::Wgmma && !self.decodes
+    }
+
     fn prepare(&mut self, call: Call, is_indirect: bool) -> Launch {
         let Call { family, label, block, configuration, arguments, grid } = call;
-        let (words, pointers) = arguments.finish();
-        let argument_bytes = 8 * words.len();
+        let argument_bytes = arguments.bytes();
         let kernel =
             self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
-        Launch { callee: Callee::Kernel(kernel), grid: [grid[0] as u32, grid[1] as u32, 1], words, pointers }
+        arguments.into_launch(Callee::Kernel(kernel), [grid[0] as u32, grid[1] as u32, 1])
     }
 
     fn launch(&mut self, call: Call) {

@@ -7,7 +7,7 @@ use super::expression::{Expression, type_name};
 use super::fields::{Divisor, Pointer, Rows, View, Window, kernel_arguments};
 use super::tiling::{Problem, Tiling};
 use super::walk::Walk;
-use super::{Call, Lowering};
+use super::{Call, Lowering, bulk_product};
 use crate::compile::{Block, Configuration, Family, header};
 use crate::plan::Local;
 use crate::{Api, Result, Target};
@@ -89,8 +89,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn gemm(&mut self, product: Product<'_>, epilogue: &Expr, step: &Step) -> Result<()> {
-        let Product { a, b, batches, strides, m, n, k, side_by_side, window } = product;
-        let walk = Walk::new(vec![a, b], &[&batches[..], &[m]].concat(), strides.into());
+        let Product { a, b, ref batches, ref strides, m, n, k, side_by_side, window } = product;
+        let walk = Walk::new(vec![a, b], &[&batches[..], &[m]].concat(), strides.iter().collect());
         let epilogue = Expression::epilogue(epilogue, &step.inputs, &step.output, n);
         let full_size = (0..epilogue.walk.operands.len()).filter(|&operand| epilogue.walk.varying(operand) != 0);
         let problem = Problem {
@@ -102,9 +102,16 @@ impl Lowering<'_> {
             k,
             taps: window.map_or(1, |(window, _)| window[0].size * window[1].size),
             epilogue_bytes: full_size.map(|operand| epilogue.walk.operands[operand].dtype.size()).sum(),
+            epilogue_instructions: epilogue.instructions(),
+            suits_bulk_copy: self.has_bulk_copy() && bulk_product::suits(&product, &walk, &epilogue),
         };
         let tiling = (self.choose)(&problem);
         let tile = tiling.tile;
+        self.problem = Some(problem.clone());
+        if let Some(crew) = tile.bulk {
+            self.bulk_gemm(&product, &walk, &epilogue, tile, crew);
+            return Ok(());
+        }
         let (row_tiles, column_tiles) = (m.div_ceil(tile.rows), n.div_ceil(tile.columns));
         let tiles = problem.batches * row_tiles * column_tiles;
         let sum = a.dtype.accumulator();
@@ -150,6 +157,7 @@ impl Lowering<'_> {
             .number("STAGES", tile.stages)
             .number("SPILL_ROWS", spill_rows)
             .number("BATCH_RANK", walk.rank())
+            .flag("ROUNDS_TO_TF32", self.target.api == Api::Hip && self.target.takes_tf32 && a.dtype == DType::F32)
             .flag("IS_ALONE", tile.resident == 1)
             .flag("WINDOWED", window.is_some())
             .flag("B_IS_CONSTANT", self.is_constant(b))
@@ -166,7 +174,6 @@ impl Lowering<'_> {
             arguments: arguments.write(),
             grid: [tiles, tiling.splits],
         });
-        self.problem = Some(problem);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The tile shapes of `gemm`, and a cost model that ranks them for a problem.
 
 mod amd;
+mod nvidia;
 
 use megenginelite_graph::DType;
 
@@ -22,6 +23,9 @@ pub(crate) struct Problem {
     pub taps: usize,
     /// What the epilogue reads and writes for each result.
     pub epilogue_bytes: usize,
+    pub epilogue_instructions: usize,
+    /// Whether the target has a bulk copy engine, and that can read the operands.
+    pub suits_bulk_copy: bool,
 }
 
 /// What one block computes, and how. Each is a kernel of its own.
@@ -39,7 +43,18 @@ pub(crate) struct Tile {
     pub resident: usize,
     /// Whether it uses `wgmma`.
     pub grouped: bool,
+    /// If the kernel is `bulk_gemm`.
+    pub bulk: Option<Crew>,
     on_unit: bool,
+}
+
+/// Who shares the work in `bulk_gemm`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Crew {
+    /// How many tiles a block works on at a time.
+    pub teams: usize,
+    /// How many blocks share their copies of the right operand.
+    pub cluster: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,11 +65,17 @@ pub(crate) struct Tiling {
 }
 
 const fn unit(rows: usize, columns: usize, waves: [usize; 2], chunks: usize, stages: usize, resident: usize) -> Tile {
-    Tile { rows, columns, waves, chunks, stages, resident, grouped: false, on_unit: true }
+    Tile { rows, columns, waves, chunks, stages, resident, grouped: false, bulk: None, on_unit: true }
 }
 
 const fn grouped(rows: usize, columns: usize, waves: [usize; 2], stages: usize, resident: usize) -> Tile {
     Tile { grouped: true, ..unit(rows, columns, waves, 8, stages, resident) }
+}
+
+/// With as many stages as fit.
+const fn bulk(rows: usize, columns: usize, waves: usize, teams: usize, cluster: usize, resident: usize) -> Tile {
+    let stages = (228 / resident - 2) * 1024 / ((rows + columns) * 128);
+    Tile { bulk: Some(Crew { teams, cluster }), ..grouped(rows, columns, [waves, 1], stages, resident) }
 }
 
 const fn dot(rows: usize, columns: usize, waves: usize, chunks: usize, stages: usize, resident: usize) -> Tile {
@@ -76,12 +97,28 @@ const HOPPER_TILES: &[Tile] = &[
     grouped(64, 128, [4, 1], 2, 4),
     grouped(64, 64, [4, 1], 3, 4),
     grouped(64, 64, [4, 1], 6, 2),
+    unit(128, 32, [4, 1], 8, 3, 3),
+    unit(128, 16, [4, 1], 8, 3, 4),
     unit(64, 32, [2, 2], 8, 4, 4),
     unit(64, 32, [4, 2], 8, 8, 2),
     unit(32, 64, [2, 4], 8, 8, 2),
     unit(32, 32, [2, 2], 8, 6, 4),
     unit(32, 32, [2, 2], 8, 12, 2),
     unit(16, 32, [1, 2], 8, 12, 3),
+];
+const BULK_TILES: &[Tile] = &[
+    bulk(128, 256, 8, 1, 2, 1),
+    bulk(128, 192, 8, 1, 1, 1),
+    bulk(128, 160, 8, 1, 1, 1),
+    bulk(128, 160, 4, 2, 1, 1),
+    bulk(128, 128, 4, 2, 1, 1),
+    bulk(128, 128, 4, 2, 2, 1),
+    bulk(64, 192, 4, 2, 1, 1),
+    bulk(128, 96, 8, 1, 1, 2),
+    bulk(128, 64, 8, 1, 1, 2),
+    bulk(128, 32, 8, 1, 1, 2),
+    bulk(64, 128, 4, 1, 1, 2),
+    bulk(64, 64, 4, 1, 1, 2),
 ];
 const MMA_TILES: &[Tile] = &[
     unit(128, 128, [2, 2], 4, 4, 2),
@@ -90,8 +127,13 @@ const MMA_TILES: &[Tile] = &[
     unit(64, 32, [2, 2], 8, 4, 4),
     unit(32, 32, [2, 2], 8, 6, 4),
 ];
-const DOT_TILES: &[Tile] =
-    &[dot(128, 128, 8, 4, 2, 2), dot(128, 64, 8, 4, 2, 2), dot(64, 64, 8, 8, 2, 3), dot(32, 32, 4, 8, 2, 4)];
+const DOT_TILES: &[Tile] = &[
+    dot(128, 128, 4, 8, 3, 2),
+    dot(128, 128, 8, 4, 2, 2),
+    dot(128, 64, 4, 8, 2, 3),
+    dot(64, 64, 8, 8, 2, 3),
+    dot(32, 32, 4, 8, 2, 4),
+];
 
 // On AMD the next step waits in registers, so one stage will do. Two blocks or more fit 64 KiB of shared memory.
 const MFMA_TILES: &[Tile] = &[
@@ -115,7 +157,17 @@ const AMD_DOT_TILES: &[Tile] =
 
 impl Tile {
     pub fn threads(&self, target: &Target) -> usize {
-        self.waves[0] * self.waves[1] * if self.on_unit { target.wave } else { 32 }
+        let team = self.waves[0] * self.waves[1] * if self.on_unit { target.wave } else { 32 };
+        match self.bulk {
+            None => team,
+            // The copying thread comes with a whole warpgroup where the others need its registers.
+            Some(Crew { teams, .. }) => teams * team + if self.sums_per_thread() > 96 { 128 } else { 32 },
+        }
+    }
+
+    /// On NVIDIA.
+    pub fn sums_per_thread(&self) -> usize {
+        self.rows * self.columns / (32 * self.waves[0] * self.waves[1])
     }
 }
 
@@ -171,13 +223,20 @@ impl Problem {
             Unit::Mfma => MFMA_TILES,
             _ => WMMA_TILES,
         };
-        tiles.iter().copied().filter(|&tile| self.shared_memory(tile, target).1 <= target.shared_bytes)
+        // `wgmma` cuts f32 down to tf32. The bulk copy engine rounds it first, and so do we for `mma.sync`.
+        let is_tf32 = self.dtype == DType::F32 && target.unit == Unit::Wgmma && target.takes_tf32;
+        let tiles = tiles.iter().filter(move |tile| !(is_tf32 && tile.grouped));
+        let tiles = tiles.chain(if is_tf32 { &MMA_TILES[..3] } else { &[] });
+        let bulk = if self.suits_bulk_copy && self.uses_matrix_unit(target) { BULK_TILES } else { &[] };
+        let fitting = tiles.filter(|&&tile| self.shared_memory(tile, target).1 <= target.shared_bytes).chain(bulk);
+        fitting.copied().filter(|tile| target.api == Api::Hip || tile.columns < 2 * self.n.max(1).next_multiple_of(32))
     }
 
     fn splits_of(&self, tile: Tile, target: &Target) -> impl Iterator<Item = Tiling> {
         const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
         let steps = self.steps(tile);
-        let most = (3 * target.compute_units / self.tiles(tile)).min(steps / 2).max(1);
+        let most =
+            if tile.bulk.is_some() { 1 } else { (3 * target.compute_units / self.tiles(tile)).min(steps / 2).max(1) };
         let every_part_has_work = move |&splits: &usize| splits == 1 || steps.div_ceil(splits) * (splits - 1) < steps;
         let splits = SPLITS.into_iter().take_while(move |&splits| splits <= most).filter(every_part_has_work);
         splits.map(move |splits| Tiling { tile, splits })
@@ -191,28 +250,7 @@ impl Problem {
     pub fn cycles(&self, tiling: Tiling, target: &Target) -> f64 {
         match target.api {
             Api::Hip => Rates::of(target, self).cycles(self, tiling, target),
-            Api::Cuda => self.cycles_on_nvidia(tiling, target),
+            Api::Cuda => nvidia::cycles(self, tiling, target),
         }
-    }
-
-    fn cycles_on_nvidia(&self, Tiling { tile, splits }: Tiling, target: &Target) -> f64 {
-        let products_per_cycle = match tile {
-            Tile { grouped: true, .. } => 7000.0 / self.dtype.size() as f64,
-            Tile { on_unit: true, .. } => 3000.0 / self.dtype.size() as f64,
-            _ => 80.0,
-        };
-        let (area, depth) = ((tile.rows * tile.columns) as f64, (tile.chunks * 16 / self.dtype.size()) as f64);
-        let edge = (tile.rows + tile.columns) as f64;
-        let steps = self.steps(tile).div_ceil(splits) as f64;
-        let blocks = (self.tiles(tile) * splits).div_ceil(target.compute_units);
-        let step = area * depth / products_per_cycle
-            + edge * (tile.chunks * 16) as f64 / if tile.on_unit { 48.0 } else { 16.0 };
-        // With one block to a unit, nothing overlaps its epilogue.
-        let bytes_per_cycle = if tile.resident == 1 { 14.0 } else { 24.0 };
-        let busy = blocks as f64 * (steps * step + area * self.epilogue_bytes as f64 / bytes_per_cycle);
-        let waiting =
-            blocks.div_ceil(tile.resident) as f64 * (2500.0 + steps * (60.0 + 500.0 / (tile.stages - 1) as f64));
-        let gathering = if splits > 1 { 2500.0 + area * (splits + 1) as f64 / 12.0 } else { 0.0 };
-        busy + waiting + gathering
     }
 }

@@ -5,12 +5,13 @@ use megenginelite_graph::op::{Attention, Norm, PoolMode, ReduceMode, Unseen, Win
 use megenginelite_graph::{DType, Expr, Mode, Op, Scalar, Value};
 
 use super::cases::{Case, Maker, case, edge_values, window};
-use super::{decoding, indexing, random, recurrent};
-use crate::Result;
+use super::{bulk, decoding, indexing, random, recurrent};
+use crate::target::Unit;
+use crate::{Api, Result, Target};
 
 type Build = fn(&mut Maker) -> Result<()>;
 
-pub(super) fn all() -> Result<Vec<Case>> {
+pub(super) fn all(target: &Target) -> Result<Vec<Case>> {
     let families: [(&str, Build, &[DType]); 26] = [
         ("modes", modes, &DType::ALL),
         ("casts", casts, &[Bool, U8, I64, F16, F32, F64]),
@@ -48,6 +49,14 @@ pub(super) fn all() -> Result<Vec<Case>> {
     for dtype in [F32, F16, U8] {
         cases.push(Case { tries_every_tile: true, ..case("tiles", dtype, product)? });
     }
+    if target.unit == Unit::Wgmma {
+        cases.extend(bulk::all()?);
+    }
+    cases.push(Case {
+        allows_tf32: true,
+        tries_every_tile: target.api == Api::Cuda,
+        ..case("rounding to tf32", F32, rounding)?
+    });
     cases.push(Case { allows_tf32: true, ..case("tf32 from", F16, tf32)? });
     cases.push(Case { decodes: true, ..case("decoding step", F16, decoding::step)? });
     Ok(cases)
@@ -96,13 +105,13 @@ fn reduce(m: &mut Maker) -> Result<()> {
     let total = if m.dtype.is_float() { Mean } else { Sum };
     let shapes: [(ReduceMode, &[usize], usize); 8] = [
         (total, &[3, 49, 40], 1),
-        (total, &[2, 65_536], 1),
+        (total, &[2, 65_544], 1),
         (Sum, &[9, 37], 1),
         (Product, &[3, 11], 0),
         (Max, &[5, 1000], 1),
         (Min, &[40_000, 3], 0),
         (ArgMax, &[5, 1000], 1),
-        (ArgMin, &[2, 300, 8], 1),
+        (ArgMin, &[2, 3001, 8], 1),
     ];
     for (mode, shape, axis) in shapes {
         let x = m.input(shape)?;
@@ -156,7 +165,10 @@ fn softmax_and_norm(m: &mut Maker) -> Result<()> {
 
 fn depthwise(m: &mut Maker) -> Result<()> {
     let (x, odd) = (m.input(&[2, 9, 10, 24])?, m.input(&[1, 9, 12, 3])?);
+    let wide = m.input(&[2, 9, 21, 24])?;
     m.output("3x3/2", |m| m.layer(x, 24, [window(3, 2, 1); 2], 24))?;
+    m.output("5x7", |m| m.layer(wide, 24, [window(5, 1, 2), window(7, 1, 3)], 24))?;
+    m.output("3x3/2 of wide rows", |m| m.layer(wide, 24, [window(3, 2, 1); 2], 24))?;
     m.output("multiplier", |m| {
         let weights = m.weights(&[6, 2, 9, 1], 18, false)?;
         m.conv(odd, weights, [Window { dilation: 3, ..window(2, 1, 2) }, window(9, 1, 1)], 3, true)
@@ -257,6 +269,13 @@ fn tf32(m: &mut Maker) -> Result<()> {
         let attention = Attention { scale: Scalar::Float(0.12), causal: Some(5.into()), unseen: Unseen::Zero };
         m.b.push(Op::Attention(attention), &inputs).and_then(|mixed| m.b.cast(mixed, F16))
     })
+}
+
+/// Each operand is just under a number that tf32 has, and so is far off if its last bits are cut.
+fn rounding(m: &mut Maker) -> Result<()> {
+    let nearly = |at: usize| Scalar::Float((1.0 + (at % 13) as f64 / 16.0) * (1.0 - 2e-7));
+    let (a, b) = (m.given(F32, &[70, 64], nearly)?, m.given(F32, &[64, 136], nearly)?);
+    m.output("product", |m| m.b.matmul(a, b))
 }
 
 fn wide_attention(m: &mut Maker) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Checks every kernel family against the reference evaluator on the CPU, and times it.
 
+mod bulk;
 mod cases;
 mod decoding;
 mod families;
@@ -54,7 +55,7 @@ impl std::fmt::Display for Speed {
 
 /// Runs the checks whose names contain `filter`, and gives `report` a row for each.
 pub fn check(gpu: &Arc<Gpu>, filter: &str, mut report: impl FnMut(Row)) -> Result<()> {
-    let cases = chosen(families::all()?, filter);
+    let cases = chosen(families::all(gpu.target())?, filter);
     let plans = parallel::map(&cases, 1, |case| variants(case, gpu.target()))?;
     // All at once, so that they compile in parallel.
     gpu.modules.functions(gpu, &distinct(plans.iter().flatten()))?;
@@ -89,7 +90,7 @@ fn is_simulated(compiler: &Compiler) -> Result<bool> {
 
 /// Compiles the kernels of every check and workload for `target`, with no GPU, and gives each code object.
 pub fn compile(target: &Target, filter: &str) -> Result<Vec<Vec<u8>>> {
-    let cases = chosen(families::all()?.into_iter().chain(workloads::all(true)?).collect(), filter);
+    let cases = chosen(families::all(target)?.into_iter().chain(workloads::all(true)?).collect(), filter);
     let plans = parallel::map(&cases, 1, |case| variants(case, target))?;
     let objects = compile::objects(target, &distinct(plans.iter().flatten()), &Cache::open())?;
     let objects: HashMap<_, _> = objects.iter().map(|(object, _)| (object.hash, &object.code)).collect();
@@ -115,15 +116,16 @@ fn variants(case: &Case, target: &Target) -> Result<Vec<Plan>> {
         tilings = problem.tilings(target);
         tilings[0]
     })?;
+    let mut small = target.clone();
+    small.compute_units = 1;
     if !case.tries_every_tile {
-        let mut small = target.clone();
-        small.compute_units = 1;
         return Ok(vec![usual, lower::plan(&schedule, &small, &mut |problem| problem.tilings(target)[0])?]);
     }
     let most_splits = |tile| tilings.iter().filter(|other| other.tile == tile).map(|other| other.splits).max();
     let extremes =
         tilings.iter().filter(|tiling| tiling.splits == 1 || Some(tiling.splits) == most_splits(tiling.tile));
-    extremes.map(|&tiling| lower::plan(&schedule, target, &mut |_| tiling)).collect()
+    // There a block of `bulk_gemm` stays for several tiles.
+    extremes.map(|&tiling| lower::plan(&schedule, &small, &mut |_| tiling)).collect()
 }
 
 /// Runs twice, kernel by kernel and then as a graph, and returns the worst error.

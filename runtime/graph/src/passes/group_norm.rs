@@ -7,6 +7,7 @@ use crate::{Builder, DType, Mode, Node, Op, Result, Size, Value, sizes};
 
 /// With fewer elements, the small kernels of the statistics cost more than the transposes.
 const WORTHWHILE: usize = 1 << 15;
+const SMALL_GROUP: i64 = 64;
 
 /// The replacement of `node`, if it is a plain norm of runs of channels of `[n, c, ..]` data that is stored channels last.
 pub(super) fn channels_last(frame: &mut Rewrite, node: &Node) -> Result<Option<Value>> {
@@ -32,29 +33,28 @@ pub(super) fn channels_last(frame: &mut Rewrite, node: &Node) -> Result<Option<V
 
     let new = &mut frame.new;
     let x = new.flatten(inputs[0], 1..last)?;
-    let mean = group_mean(new, x, groups).and_then(|mean| for_each_channel(new, mean, shape[1]))?;
+    let mean = group_mean(new, x, groups)?;
     // The other way round than below: a difference with two readers would be stored.
     let distance = new.sub(mean, x)?;
     let variance = new.mul(distance, distance).and_then(|squares| group_mean(new, squares, groups))?;
     let deviation = new.map_scalar(Mode::Add, variance, *epsilon).and_then(|sum| new.unary(Mode::Sqrt, sum))?;
-    let factor = new.scalar_map(Mode::Div, 1, deviation).and_then(|factor| for_each_channel(new, factor, shape[1]))?;
+    let factor = new.scalar_map(Mode::Div, 1, deviation)?;
     let normal = new.sub(x, mean).and_then(|distance| new.mul(distance, factor))?;
     let stored = new.shape(inputs[0]);
     let normal = new.reshape(normal, &stored).and_then(|normal| new.transpose(normal, &order))?;
     new.reshape(normal, node.ty.shape()).map(Some)
 }
 
-/// `[n, pixels, c]` to `[n, groups, 1]`.
+/// `[n, pixels, c]` to `[n, 1, c]`: for each channel, the mean of its group.
 fn group_mean(new: &mut Builder, x: Value, groups: Size) -> Result<Value> {
     let [images, _, channels] = new.dims(x)?;
+    let size = channels / groups;
     let means = new.reduce(ReduceMode::Mean, x, &[1])?;
-    let means = new.reshape(means, &[images, groups, channels / groups])?;
-    new.reduce(ReduceMode::Mean, means, &[2])
-}
-
-/// `[n, groups, 1]` to `[n, 1, c]`.
-fn for_each_channel(new: &mut Builder, x: Value, channels: Size) -> Result<Value> {
-    let [images, groups, _] = new.dims(x)?;
-    let repeated = new.broadcast(x, &[images, groups, channels / groups])?;
-    new.reshape(repeated, &sizes![images, 1, channels])
+    let means = new.reshape(means, &sizes![images, groups, 1, size])?;
+    // In a small group each channel adds up for itself, which saves a copy.
+    let means =
+        if size.present() <= SMALL_GROUP { new.broadcast(means, &[images, groups, size, size])? } else { means };
+    let means = new.reduce(ReduceMode::Mean, means, &[3])?;
+    let means = new.broadcast(means, &sizes![images, groups, size, 1])?;
+    new.reshape(means, &sizes![images, 1, channels])
 }
