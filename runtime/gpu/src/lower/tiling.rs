@@ -207,7 +207,8 @@ impl Problem {
 
     fn tiles_for(&self, target: &Target) -> impl Iterator<Item = Tile> {
         let dot_tiles = match target.api {
-            Api::Cuda => DOT_TILES,
+            // Two blocks of the first must fit.
+            Api::Cuda => &DOT_TILES[usize::from(target.shared_bytes < 192 << 10)..],
             // With waves of 64, the largest would leave no registers for a second block.
             Api::Hip => &AMD_DOT_TILES[usize::from(target.wave == 64)..],
         };
