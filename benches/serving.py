@@ -103,11 +103,11 @@ def measure(model: Path, options: argparse.Namespace, flags: list[str]) -> None:
             print(f"{model.stem}, 64 clients, {name}: {report}", flush=True)
     print(f"{model.stem}: batching serves {rates[1] / rates[0]:.1f} times as many")
 
-    # Clients that are refused come back after a pause, chosen so that they offer over ten times what is served.
+    # Without batching, or the clients could not offer ten times what is served. Each pauses between its requests.
     clients, queue = 512, 64
-    pause_ms = int((clients - 4 * queue) / (10 * rates[1]) * 1e3)
-    with serving([*serve, *BATCHING, "--shape", "input_ids=1..64x6..64", "--queue", str(queue)]) as (address, process):
-        for _ in range(3):
+    pause_ms = int((clients - 2 * queue) / (12 * rates[0]) * 1e3)
+    with serving([*serve, "--shape", "input_ids=1x6..64", "--queue", str(queue)]) as (address, process):
+        for _ in range(4):
             report = load(address, clients, pause_ms)
             print(f"{model.stem}, overloaded: {report}; at most {peak_megabytes(process)} MB so far", flush=True)
 

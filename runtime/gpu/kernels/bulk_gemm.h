@@ -37,7 +37,10 @@ template <class K> struct TileOutput {
     typename E::Inputs inputs[AHEAD][ROWS];
 
     DEVICE i32 row(int r) const { return tile.first_row + Product::row(r); }
-    DEVICE i32 column(int run) const { return tile.first_column + (4 * run + lane_id() % 4) * E::V; }
+    DEVICE i32 column(int run) const {
+        if constexpr (E::V == 1) return tile.first_column + run / 2 * 8 + lane_id() % 4 * 2 + run % 2;
+        else return tile.first_column + (4 * run + lane_id() % 4) * E::V;
+    }
 
     // Clamped, so that it can always be read.
     DEVICE Place<E::RANK> place(int r, int run) const {
@@ -55,8 +58,8 @@ template <class K> struct TileOutput {
             UNROLL for (int r = 0; r < ROWS; r++) {
                 Pack<typename Product::Sum, E::V> sums;
                 UNROLL for (int v = 0; v < E::V; v++) {
-                    const int eighth = v / 2 * RUNS + RUN;
-                    sums.at[v] = product.sums[r / 2][eighth / 2].at[eighth % 2 * 4 + r % 2 * 2 + v % 2];
+                    const int at = E::V == 1 ? RUN : 2 * (v / 2 * RUNS + RUN) + v % 2;  // Among this lane's of the row.
+                    sums.at[v] = product.sums[r / 2][at / 4].at[at / 2 % 2 * 4 + r % 2 * 2 + at % 2];
                 }
                 const auto values = args.epilogue.evaluate(inputs[RUN % AHEAD][r], sums);
                 if (row(r) < args.m && column(RUN) < args.n) {
@@ -73,6 +76,7 @@ template <class K> DEVICE void bulk_gemm(const BulkGemmArguments<K>& args) {
     typedef Tile<K::COLUMNS, 8> TileB;
     typedef Ring<K::STAGES> Stages;
     constexpr int STAGE_BYTES = TileA::BYTES + TileB::BYTES, DEPTH = 128 / sizeof(typename K::A), V = K::Epilogue::V;
+    static_assert(V > 1 || K::CLUSTER == 1, "a cluster shares out the pairs of a run");
     static_assert(K::STAGES * STAGE_BYTES + Stages::BARRIER_BYTES <= K::SHARED_BYTES, "");
     SHARED_TILES(shared, K::SHARED_BYTES);
     auto tile_a = [&](Stages at) { return TileA{shared + at.stage * STAGE_BYTES}; };

@@ -56,7 +56,7 @@ const BAND: usize = 8;
 /// The epilogue is written out for each of a thread's sums, so a longer one would take long to compile.
 const MOST_INSTRUCTIONS: usize = 48;
 
-/// Whether the copy engine can read the operands, whose batches are the rows of `walk`, and the epilogue takes runs.
+/// Whether the copy engine can read the operands, whose batches are the rows of `walk`, and the epilogue suits too.
 pub(super) fn suits(product: &Product<'_>, walk: &Walk<'_>, epilogue: &Expression<'_>) -> bool {
     let Product { a, window, .. } = *product;
     let can_read_a = match window {
@@ -67,8 +67,10 @@ pub(super) fn suits(product: &Product<'_>, walk: &Walk<'_>, epilogue: &Expressio
                 && TensorMap::windows(a, window, output, 1).is_some()
         }
     };
-    let is_plain = walk.rank() == 1 && walk.column_stride(1) > 0 && product.k > 0;
-    can_read_a && is_plain && epilogue.width >= 4 && epilogue.instructions() <= MOST_INSTRUCTIONS
+    let is_plain = walk.rank() == 1 && (product.n == 1 || walk.column_stride(1) > 0) && product.k > 0;
+    // Results that are stored singly are far apart, so they must be few.
+    let stores_well = epilogue.width >= 4 || (epilogue.width == 1 && product.n <= 32);
+    can_read_a && is_plain && stores_well && epilogue.instructions() <= MOST_INSTRUCTIONS
 }
 
 impl Lowering<'_> {
@@ -93,11 +95,11 @@ impl Lowering<'_> {
             TensorMap::rows(a.dtype, k, &[Axis { size: m, stride: walk.column_stride(0), taken: tile.rows }, a_batches])
         });
         // A lane has two neighbouring sums of every eight, so the first pair of every run comes first, and so on.
-        let row = walk.column_stride(1);
+        let (row, pair) = (walk.column_stride(1), run.min(2));
         let b_axes = [
-            Axis { size: 2, stride: row, taken: 2 },
+            Axis { size: pair, stride: row, taken: pair },
             Axis { size: n / run, stride: run * row, taken: tile.columns / run },
-            Axis { size: run / 2, stride: 2 * row, taken: run / 2 / crew.cluster },
+            Axis { size: run / pair, stride: pair * row, taken: run / pair / crew.cluster },
             b_batches,
         ];
 

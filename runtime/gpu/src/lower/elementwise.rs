@@ -125,12 +125,14 @@ impl Lowering<'_> {
             size / if along_columns { width } else { 1 },
         );
         // Along the columns, lanes are what makes reads contiguous. Across them, teams are.
-        let (least, most) =
-            if along_columns { (32, THREADS) } else { (1, THREADS / row_runs.next_power_of_two().min(8)) };
+        // With few results two teams will do, if that saves splitting the axis.
+        let is_small = items <= 2 * self.target.compute_units && steps <= SHORT_FOLD * THREADS / 4;
+        let teams = row_runs.next_power_of_two().min(if is_small { 2 } else { 8 });
+        let (least, most) = if along_columns { (32, THREADS) } else { (1, THREADS / teams) };
         let lanes = self.full_load().div_ceil(items).clamp(least, most).min(steps.div_ceil(2)).next_power_of_two();
         let (blocks, lane_steps) = ((items * lanes).div_ceil(THREADS), steps.div_ceil(lanes));
         let splits = if lane_steps > SHORT_FOLD { self.full_load() / 2 / THREADS / blocks } else { 1 };
-        // A decoder's graph would change with each length.
+        // A power of two, or a decoder's graph would change with each length.
         let splits = 1 << splits.min(lane_steps / 8).min(4 * lanes).max(1).ilog2();
         let (mut partial_states, mut counters) = (None, None);
         if splits > 1 {

@@ -11,6 +11,7 @@ pub(super) fn all() -> Result<Vec<Case>> {
     let with_every_tile = |case| Case { tries_every_tile: true, ..case };
     Ok(vec![
         with_every_tile(case("bulk windows", F16, deep_windows)?),
+        with_every_tile(case("bulk narrow", F16, narrow)?),
         with_every_tile(case("bulk batches", F16, batches)?),
         with_every_tile(case("bulk batches", U8, batches)?),
         case("bulk attention", F16, attention)?,
@@ -23,6 +24,12 @@ fn deep_windows(m: &mut Maker) -> Result<()> {
     let x = m.input(&[3, 23, 17, 128])?;
     let windows = [Window { dilation: 2, pad_before: 3, ..window(3, 1, 0) }, window(2, 2, 1)];
     m.output("3x2", |m| m.layer(x, 136, windows, 1))
+}
+
+/// Too few columns for a run.
+fn narrow(m: &mut Maker) -> Result<()> {
+    let x = m.input(&[1, 19, 17, 64])?;
+    m.output("3x3", |m| m.layer(x, 11, [window(3, 1, 1); 2], 1))
 }
 
 /// With more rows of tiles than one band has.

@@ -26,7 +26,13 @@ fn in_bulk(problem: &Problem, tile: Tile, crew: Crew, target: &Target) -> f64 {
     let hidden = if crew.teams * tile.resident > 1 { 0.2 * multiplying.min(finishing) } else { 0.0 };
     let starting = if crew.cluster > 1 { 2600.0 } else { 1500.0 };
     let with_one_warpgroup = if tile.waves[0] == 4 { 0.08 * finishing } else { 0.0 };
-    starting + with_one_warpgroup + share.ceil() * (multiplying + finishing - hidden) + hidden
+    // Blocks start while the kernel before still runs, so two may take one unit and leave another idle.
+    let crowding = match tile.resident {
+        1 if share <= 1.0 && area <= 8192.0 => 700.0,
+        2 if share <= 1.0 => 0.35 * multiplying,
+        _ => 0.0,
+    };
+    starting + crowding + with_one_warpgroup + share.ceil() * (multiplying + finishing - hidden) + hidden
 }
 
 fn with_a_block_for_each_tile(problem: &Problem, Tiling { tile, splits }: Tiling, target: &Target) -> f64 {
