@@ -2,7 +2,7 @@
 //
 // If the axis is the columns, a team takes a row. Otherwise it is the last of the row coordinates, and a team takes a
 // run of V columns. When there are few results, the blocks with one `blockIdx.x` each take a part of the axis.
-// `ReduceArguments` is defined in `lower/elementwise.rs`.
+// `ReduceArguments` is defined in `lower/folds.rs`.
 
 template <class K> DEVICE void reduce(const ReduceArguments<K>& args) {
     typedef typename K::Expression E;

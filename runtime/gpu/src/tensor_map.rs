@@ -12,11 +12,9 @@ const MOST_AXES: usize = 5;
 
 /// All but the address. Axes count from the innermost.
 pub(crate) struct TensorMap {
-    /// Elements of 4 bytes are f32, and are rounded to tf32 on the way.
-    pub element_bytes: usize,
     pub rank: u32,
     pub sizes: [u64; MOST_AXES],
-    /// In bytes.
+    /// In bytes, so the first is an element's size. Elements of 4 are f32, and are rounded to tf32 on the way.
     pub strides: [u64; MOST_AXES],
     pub copied: Copied,
 }
@@ -56,7 +54,7 @@ impl TensorMap {
             }
         }
         let rank = 1 + axes.len() as u32;
-        Self { element_bytes: dtype.size(), rank, sizes, strides, copied: Copied::Box { sizes: taken } }
+        Self { rank, sizes, strides, copied: Copied::Box { sizes: taken } }
     }
 
     /// Of the windows of an `[n, h, w, 1, channels]` image, if their sizes fit the map's fields.
@@ -89,5 +87,33 @@ impl TensorMap {
         };
         (map["sizes"], map["strides"]) = (json!(self.sizes[..rank]), json!(self.strides[..rank]));
         map
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use megenginelite_graph::schedule::Layout;
+
+    use super::*;
+
+    fn corners(rows: Window, columns: Window) -> Option<[[i32; 2]; 2]> {
+        let image = Operand { buffer: 0, dtype: DType::F16, layout: Layout::contiguous(&[2, 300, 10, 1, 64]) };
+        let output = [rows.output(300).unwrap(), columns.output(10).unwrap()];
+        match TensorMap::windows(&image, [rows, columns], output, 128)?.copied {
+            Copied::Windows { lower, upper, .. } => Some([lower, upper]),
+            Copied::Box { .. } => None,
+        }
+    }
+
+    #[test]
+    fn corners_are_those_of_the_first_and_last_window_if_they_fit() {
+        let strided = Window { stride: 2, ..Window::dense(3) }.padded(1, 1);
+        assert_eq!(corners(Window::dense(5).padded(4, 0), strided), Some([[-1, -4], [-2, -4]]));
+        let too_large = [
+            Window::dense(3).padded(129, 0),
+            Window { stride: 9, ..strided },
+            Window { dilation: 128, ..Window::dense(3) }.padded(128, 128),
+        ];
+        assert_eq!(too_large.map(|rows| corners(rows, strided)), [None; 3]);
     }
 }

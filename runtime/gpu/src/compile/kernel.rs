@@ -142,8 +142,16 @@ pub(crate) struct Specification {
     pub configuration: Configuration,
     /// Lets the compiler check our idea of the layout.
     pub argument_bytes: usize,
-    /// Whether it is given the address of its arguments.
-    pub is_indirect: bool,
+    pub passing: Passing,
+}
+
+/// How a kernel is given its arguments.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Passing {
+    ByValue,
+    /// By value, and never copied: the copy engine reads tensor maps where they are.
+    InPlace,
+    ByAddress,
 }
 
 /// The kernels that a planner has written.
@@ -211,14 +219,12 @@ impl Kernel {
     }
 
     fn new(specification: &Specification) -> Self {
-        let Specification { family, ref label, block, ref configuration, argument_bytes, is_indirect } = *specification;
-        let (parameter, argument) = if is_indirect {
-            ("* __restrict__ args", "megenginelite::fetch_arguments(args)")
-        } else {
-            (" args", "args")
+        let Specification { family, ref label, block, ref configuration, argument_bytes, passing } = *specification;
+        let (in_place, parameter, argument) = match passing {
+            Passing::ByValue => ("", " args", "args"),
+            Passing::InPlace => ("__grid_constant__ ", " args", "args"),
+            Passing::ByAddress => ("", "* __restrict__ args", "megenginelite::fetch_arguments(args)"),
         };
-        // The copy engine reads tensor maps where they are, which a copy of the arguments would not allow.
-        let in_place = if family.name.starts_with("bulk_") { "__grid_constant__ " } else { "" };
         let Family { name: function, arguments, .. } = family;
         let Block { threads, shared_bytes, resident, cluster } = block;
         let cluster = if cluster > 1 { format!("__cluster_dims__({cluster}, 1, 1) ") } else { String::new() };

@@ -16,8 +16,8 @@ pub use cache::{cache_folder, choices_written, set_cache_folder};
 pub use choices::{export_choices, import_choices};
 pub(crate) use expression::{ExpressionSource, Read, Value, type_name};
 pub(crate) use kernel::{
-    Block, Configuration, Family, Header, Kernel, KernelSet, Kernels, Specification, distinct, header, preamble,
-    program,
+    Block, Configuration, Family, Header, Kernel, KernelSet, Kernels, Passing, Specification, distinct, header,
+    preamble, program,
 };
 pub(crate) use working_set::{Location, WorkingSet};
 use xxhash_rust::xxh3::xxh3_128;

@@ -235,7 +235,7 @@ impl Driver for CudaDriver {
         let Some((tiled, windowed)) = self.cuda.cuTensorMapEncodeTiled.zip(self.cuda.cuTensorMapEncodeIm2col) else {
             return Err(unavailable("this GPU needs a driver for CUDA 12 or later"));
         };
-        let dtype = match map.element_bytes {
+        let dtype = match map.strides[0] {
             1 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT8,
             2 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT16,
             _ => sys::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,

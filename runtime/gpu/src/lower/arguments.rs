@@ -84,9 +84,13 @@ impl Arguments {
         this
     }
 
+    pub fn has_tensor_maps(&self) -> bool {
+        !self.tensor_maps.is_empty()
+    }
+
     /// With the padding at the struct's end.
     pub fn bytes(&self) -> usize {
-        (4 * self.halves.len()).next_multiple_of(if self.tensor_maps.is_empty() { 8 } else { 64 })
+        (4 * self.halves.len()).next_multiple_of(if self.has_tensor_maps() { 64 } else { 8 })
     }
 
     pub fn into_launch(mut self, callee: Callee, grid: [u32; 3]) -> Launch {

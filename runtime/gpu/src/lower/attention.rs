@@ -77,10 +77,6 @@ struct Form {
     configuration: Configuration,
 }
 
-fn broadcasts(Operand { layout, .. }: &Operand) -> bool {
-    layout.shape.iter().zip(&layout.strides).any(|(&size, &stride)| size > 1 && stride == 0)
-}
-
 /// Of `[batch, position, head, depth]`, for a tile of one head's positions.
 fn map_heads(Operand { dtype, layout, .. }: &Operand) -> TensorMap {
     let axis = |axis: usize, taken| Axis { size: layout.shape[axis], stride: layout.strides[axis], taken };
@@ -121,14 +117,7 @@ impl Lowering<'_> {
         let tiled = !is_split && takes_dtype && size <= widest && scale > 0.0 && are_packed;
         let padded = size.next_multiple_of(if size > 128 { 64 } else { 32 });
         let plenty = queries > 64 && batch * heads * queries.div_ceil(128) >= self.target.compute_units;
-        let in_bulk = tiled
-            && self.has_bulk_copy()
-            && q.dtype.is_half()
-            && [64, 128].contains(&padded)
-            && queries > 64
-            && keys > 2 * BULK_TILE
-            && 2 * batch * heads * queries.div_ceil(BULK_TILE) > self.target.compute_units
-            && [q, k, v].iter().all(|tensor| !broadcasts(tensor));
+        let in_bulk = tiled && [64, 128].contains(&padded) && self.suits_bulk_attention([q, k, v]);
         let form = match self.target.api {
             _ if is_split => Form {
                 family: &SPLIT,
@@ -176,6 +165,17 @@ impl Lowering<'_> {
         }
         self.launch(call);
         Ok(())
+    }
+
+    /// Its large tiles pay only for long sequences, and if they keep half of the GPU busy.
+    fn suits_bulk_attention(&self, tensors @ [q, k, _]: [&Operand; 3]) -> bool {
+        let [batch, queries, heads] = [0, 1, 2].map(|axis| q.layout.shape[axis]);
+        let is_long = queries > BULK_TILE / 2 && k.layout.shape[1] > 2 * BULK_TILE;
+        let is_plenty = 2 * batch * heads * queries.div_ceil(BULK_TILE) > self.target.compute_units;
+        let broadcasts = |Operand { layout, .. }: &Operand| {
+            layout.shape.iter().zip(&layout.strides).any(|(&size, &stride)| size > 1 && stride == 0)
+        };
+        self.has_bulk_copy() && q.dtype.is_half() && is_long && is_plenty && !tensors.into_iter().any(broadcasts)
     }
 
     /// Completes a call that has a block for each row so far. Runs of `group` rows have the same keys.

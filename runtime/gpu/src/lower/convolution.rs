@@ -20,6 +20,9 @@ static DEPTHWISE: Family =
     Family { name: "depthwise", arguments: "DepthwiseArguments", headers: &[header!("depthwise.h")], cost: 2 };
 static POOL: Family = Family { name: "pool", arguments: "PoolArguments", headers: &[header!("pool.h")], cost: 1 };
 
+/// What a thread of `depthwise` takes of each pixel, when it has several.
+const STRETCH_CHANNELS: usize = 4;
+
 fn is_depthwise(conv: &Conv, step: &Step) -> bool {
     conv.groups > 1 && step.inputs[1].layout.shape[3] == 1
 }
@@ -127,12 +130,9 @@ impl Lowering<'_> {
         let mut epilogue = Expression::epilogue(&conv.epilogue, &step.inputs, output, channels);
         epilogue.width = if multiplier == 1 { Walk::along_last(vec![data]).common_width(epilogue.width) } else { 1 };
         let (across, row) = (conv.window[1], output.layout.shape[2]);
-        let overlaps = across.dilation == 1 && across.stride <= 2 && (3..=7).contains(&across.size);
-        let pixels = 8 / across.stride.min(2);
-        let is_plenty = output.layout.count() >= 4 * pixels * 128 * self.target.compute_units;
-        let pixels = if overlaps && is_plenty && row >= pixels - 1 { pixels } else { 1 };
+        let pixels = self.pixels_per_thread(across, output);
         if pixels > 1 {
-            epilogue.width = epilogue.width.min(4);
+            epilogue.width = epilogue.width.min(STRETCH_CHANNELS);
         }
         let (runs, stretches) = (channels / epilogue.width, row.div_ceil(pixels));
         let count = output.layout.shape[0] * output.layout.shape[1] * stretches * runs;
@@ -151,6 +151,14 @@ impl Lowering<'_> {
             .ints(&[weights.layout.strides[0], count]);
         self.launch(Call::flat(&DEPTHWISE, data.dtype, count, configuration, arguments));
         Ok(())
+    }
+
+    /// Several, for a depthwise layer whose windows overlap and which has enough of them.
+    fn pixels_per_thread(&self, across: Window, output: &Operand) -> usize {
+        let overlaps = across.dilation == 1 && across.stride <= 2 && (3..=7).contains(&across.size);
+        let pixels = 8 / across.stride.min(2);
+        let is_plenty = output.layout.count() / (pixels * STRETCH_CHANNELS) >= self.full_load() / 8;
+        if overlaps && is_plenty && output.layout.shape[2] >= pixels - 1 { pixels } else { 1 }
     }
 
     pub(super) fn pool(&mut self, pool: &Pool, data: &Operand, output: &Operand) -> Result<()> {

@@ -10,6 +10,7 @@ mod convolution;
 mod elementwise;
 mod expression;
 mod fields;
+mod folds;
 mod gemv;
 mod grouping;
 mod indexing;
@@ -35,7 +36,7 @@ use self::arguments::Arguments;
 use self::gemv::FewRows;
 use self::recurrence::Recurrence;
 use crate::blocks::BlockLayout;
-use crate::compile::{Block, Configuration, Family, Kernels, Specification, type_name};
+use crate::compile::{Block, Configuration, Family, Kernels, Passing, Specification, type_name};
 use crate::plan::{Callee, Launch, LibraryConvolution, Local, Lowered};
 use crate::target::Unit;
 use crate::{Error, Result, Target};
@@ -269,6 +270,11 @@ impl<'a> Lowering<'a> {
         matches!(self.locals[operand.buffer], Local::Operand { is_constant: true, .. } | Local::Packed(_))
     }
 
+    /// Enough threads to keep the device busy.
+    fn full_load(&self) -> usize {
+        self.target.compute_units * 1024
+    }
+
     /// Tensor maps are encoded at each launch, so they cannot be among a decoding step's arguments.
     fn has_bulk_copy(&self) -> bool {
         self.target.unit == Unit::Wgmma && !self.decodes
@@ -276,9 +282,13 @@ impl<'a> Lowering<'a> {
 
     fn prepare(&mut self, call: Call, is_indirect: bool) -> Launch {
         let Call { family, label, block, configuration, arguments, grid } = call;
+        let passing = match is_indirect {
+            true => Passing::ByAddress,
+            false if arguments.has_tensor_maps() => Passing::InPlace,
+            false => Passing::ByValue,
+        };
         let argument_bytes = arguments.bytes();
-        let kernel =
-            self.kernels.get(Specification { family, label, block, configuration, argument_bytes, is_indirect });
+        let kernel = self.kernels.get(Specification { family, label, block, configuration, argument_bytes, passing });
         arguments.into_launch(Callee::Kernel(kernel), [grid[0] as u32, grid[1] as u32, 1])
     }
 

@@ -7,6 +7,7 @@ use megenginelite_graph::DType;
 
 use self::amd::Rates;
 use crate::target::Unit;
+use crate::tensor_map::ROW_BYTES;
 use crate::{Api, Target};
 
 /// What the speed of a batch of products depends on.
@@ -72,10 +73,10 @@ const fn grouped(rows: usize, columns: usize, waves: [usize; 2], stages: usize, 
     Tile { grouped: true, ..unit(rows, columns, waves, 8, stages, resident) }
 }
 
-/// With as many stages as fit.
-const fn bulk(rows: usize, columns: usize, waves: usize, teams: usize, cluster: usize, resident: usize) -> Tile {
-    let stages = (228 / resident - 2) * 1024 / ((rows + columns) * 128);
-    Tile { bulk: Some(Crew { teams, cluster }), ..grouped(rows, columns, [waves, 1], stages, resident) }
+/// With as many stages as fit Hopper's 228 KiB, of which each block loses a little.
+const fn bulk(rows: usize, columns: usize, waves: usize, crew: Crew, resident: usize) -> Tile {
+    let stages = (228 / resident - 2) * 1024 / ((rows + columns) * ROW_BYTES);
+    Tile { bulk: Some(crew), ..grouped(rows, columns, [waves, 1], stages, resident) }
 }
 
 const fn dot(rows: usize, columns: usize, waves: usize, chunks: usize, stages: usize, resident: usize) -> Tile {
@@ -106,22 +107,24 @@ const HOPPER_TILES: &[Tile] = &[
     unit(32, 32, [2, 2], 8, 12, 2),
     unit(16, 32, [1, 2], 8, 12, 3),
 ];
+const ONE_TEAM: Crew = Crew { teams: 1, cluster: 1 };
+const TWO_TEAMS: Crew = Crew { teams: 2, cluster: 1 };
 const BULK_TILES: &[Tile] = &[
-    bulk(128, 256, 8, 1, 2, 1),
-    bulk(128, 192, 8, 1, 1, 1),
-    bulk(128, 160, 8, 1, 1, 1),
-    bulk(128, 160, 4, 2, 1, 1),
-    bulk(128, 128, 4, 2, 1, 1),
-    bulk(128, 128, 4, 2, 2, 1),
-    bulk(64, 192, 4, 2, 1, 1),
-    bulk(128, 64, 8, 1, 1, 1),
-    bulk(64, 128, 4, 1, 1, 1),
-    bulk(64, 64, 4, 1, 1, 1),
-    bulk(128, 96, 8, 1, 1, 2),
-    bulk(128, 64, 8, 1, 1, 2),
-    bulk(128, 32, 8, 1, 1, 2),
-    bulk(64, 128, 4, 1, 1, 2),
-    bulk(64, 64, 4, 1, 1, 2),
+    bulk(128, 256, 8, Crew { cluster: 2, ..ONE_TEAM }, 1),
+    bulk(128, 192, 8, ONE_TEAM, 1),
+    bulk(128, 160, 8, ONE_TEAM, 1),
+    bulk(128, 160, 4, TWO_TEAMS, 1),
+    bulk(128, 128, 4, TWO_TEAMS, 1),
+    bulk(128, 128, 4, Crew { cluster: 2, ..TWO_TEAMS }, 1),
+    bulk(64, 192, 4, TWO_TEAMS, 1),
+    bulk(128, 64, 8, ONE_TEAM, 1),
+    bulk(64, 128, 4, ONE_TEAM, 1),
+    bulk(64, 64, 4, ONE_TEAM, 1),
+    bulk(128, 96, 8, ONE_TEAM, 2),
+    bulk(128, 64, 8, ONE_TEAM, 2),
+    bulk(128, 32, 8, ONE_TEAM, 2),
+    bulk(64, 128, 4, ONE_TEAM, 2),
+    bulk(64, 64, 4, ONE_TEAM, 2),
 ];
 const MMA_TILES: &[Tile] = &[
     unit(128, 128, [2, 2], 4, 4, 2),

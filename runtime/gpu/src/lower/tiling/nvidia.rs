@@ -1,5 +1,5 @@
 //! The cycles that a product takes on NVIDIA. The numbers for the matrix unit are fitted to timings of 120 products on an
-//! H100, where the favourite takes 4% longer than the best tiling on average.
+//! H100.
 
 use super::{Crew, Problem, Tile, Tiling};
 use crate::Target;
