@@ -107,13 +107,11 @@ mod tests {
 
     #[test]
     fn corners_are_those_of_the_first_and_last_window_if_they_fit() {
-        let strided = Window { stride: 2, ..Window::dense(3) }.padded(1, 1);
-        assert_eq!(corners(Window::dense(5).padded(4, 0), strided), Some([[-1, -4], [-2, -4]]));
-        let too_large = [
-            Window::dense(3).padded(129, 0),
-            Window { stride: 9, ..strided },
-            Window { dilation: 128, ..Window::dense(3) }.padded(128, 128),
-        ];
+        let padded = |size, pad_before, pad_after| Window { pad_before, pad_after, ..Window::dense(size) };
+        let strided = Window { stride: 2, ..padded(3, 1, 1) };
+        assert_eq!(corners(padded(5, 4, 0), strided), Some([[-1, -4], [-2, -4]]));
+        let too_large =
+            [padded(3, 129, 0), Window { stride: 9, ..strided }, Window { dilation: 128, ..padded(3, 128, 128) }];
         assert_eq!(too_large.map(|rows| corners(rows, strided)), [None; 3]);
     }
 }
