@@ -229,8 +229,13 @@ pub fn rotate(
     let turned = formulas(builder, inputs, |[first, second, cos, sin]| {
         [first * cos - second * sin, first * sin + second * cos]
     })?;
-    let turned = builder.stack(&turned, if interleaved { 4 } else { 3 })?;
-    let parts = [builder.flatten(turned, 3..5)?, builder.narrow(x, 3, pairs * 2, size.saturating_sub(pairs * 2))?];
+    // Halves are not stacked: where heads lie outside positions, their new axis would too, and cost a copy.
+    let mut parts = turned.to_vec();
+    if interleaved {
+        let stacked = builder.stack(&turned, 4)?;
+        parts = vec![builder.flatten(stacked, 3..5)?];
+    }
+    parts.push(builder.narrow(x, 3, pairs * 2, size.saturating_sub(pairs * 2))?);
     let whole = builder.concat(&parts, 3)?;
     builder.move_axis(whole, 2, 1)
 }
