@@ -87,8 +87,12 @@ impl Vectorized for Transpose {
             if this.rows == 3 && this.output_stride == 3 {
                 return this.triples::<V>();
             }
-            for row in (0..this.rows).step_by(V::LANES) {
-                for column in (0..this.columns).step_by(V::LANES) {
+            // Distant rows compete for the same cache sets, so those of the side that has them are finished first.
+            let downwards = this.output_stride > this.input.stride;
+            let [outer, inner] = if downwards { [this.columns, this.rows] } else { [this.rows, this.columns] };
+            for slow in (0..outer).step_by(V::LANES) {
+                for fast in (0..inner).step_by(V::LANES) {
+                    let [row, column] = if downwards { [fast, slow] } else { [slow, fast] };
                     if row + V::LANES <= this.rows && column + V::LANES <= this.columns {
                         this.square::<V>(row, V::LANES, column, V::LANES);
                     } else {

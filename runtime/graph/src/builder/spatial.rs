@@ -182,19 +182,23 @@ impl Builder {
             let pooled = self.push(Op::Pool(Pool { window: [rows, columns], output: [height, width], mode }), &[x])?;
             return self.move_axis(pooled, 3, 1);
         }
-        // Every mode is separable: pool one axis at a time.
+        // Every mode is separable: pool the last two axes together, and then one axis at a time.
         let mut pooled = x;
-        for (axis, (&window, &size)) in (2..).zip(windows.iter().zip(output)) {
-            let [outer, inner] = [&output[..axis - 2], &sizes[axis + 1..]].map(|part| part.iter().product::<Size>());
-            let planes = self.reshape(pooled, &[sizes[0], sizes[1], outer, sizes[axis], inner])?;
+        for axis in (0..(windows.len() - 1).max(1)).rev() {
+            let (outer, inner) = (sizes[2..2 + axis].iter().product::<Size>(), output[axis + 1..].iter().product());
+            let (across, width) = match windows[axis + 1..] {
+                [last] => (last, sizes[rank - 1]),
+                _ => (Window::dense(1).sized(), inner),
+            };
+            let planes = self.reshape(pooled, &[sizes[0], sizes[1], outer, sizes[2 + axis], width])?;
             let planes = self.move_axis(planes, 1, 4)?;
             let planes = self.flatten(planes, 0..2)?;
-            let pool = Pool { window: [window, Window::dense(1).sized()], output: [size, inner], mode };
+            let pool = Pool { window: [windows[axis], across], output: [output[axis], inner], mode };
             let planes = self.push(Op::Pool(pool), &[planes])?;
             let planes = self.reshape_axes(planes, 0..1, &[sizes[0], outer])?;
             pooled = self.move_axis(planes, 4, 1)?;
         }
-        self.reshape_axes(pooled, 2..5, &output[..rank - 2])
+        self.reshape_axes(pooled, 2..5, output)
     }
 
     fn check_spatial(&self, x: Value, axes: usize) -> Result<usize> {
