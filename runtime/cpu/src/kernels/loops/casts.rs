@@ -48,7 +48,10 @@ pub fn of_cast(set: InstructionSet, from: DType, to: DType) -> Option<Loop> {
     match (from, to) {
         (F32, BF16) => each!(set, |x: f32| -> bf16 { bf16::from_f32(x) }),
         (BF16, F32) => each!(set, |x: bf16| -> f32 { x.to_f32() }),
-        // `half` uses the processor's own instructions for whole slices.
+        #[cfg(target_arch = "x86_64")]
+        (F32, F16) if set.lanes() >= 8 => Some(Loop { row: f16c::narrow, sizes: &[4], target_size: 2 }),
+        #[cfg(target_arch = "x86_64")]
+        (F16, F32) if set.lanes() >= 8 => Some(Loop { row: f16c::widen, sizes: &[2], target_size: 4 }),
         (F32, F16) => each!(@rows set, [f32], f16, |count, sources, target| {
             let from = std::slice::from_raw_parts(sources[0].cast(), count);
             std::slice::from_raw_parts_mut(target.cast::<f16>(), count).convert_from_f32_slice(from)
@@ -69,5 +72,43 @@ pub fn of_cast(set: InstructionSet, from: DType, to: DType) -> Option<Loop> {
         (F32, _) => by_size!(to.size(), to_integer, f32),
         (F64, _) => by_size!(to.size(), to_integer, f64),
         _ => by_integer!(from, from_integer),
+    }
+}
+
+/// `half` has these instructions too, but behind a call for each vector.
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+
+    use bytemuck::{Pod, cast};
+
+    #[inline(always)]
+    unsafe fn by_eights<From: Pod, To: Pod>(
+        count: usize,
+        from: *const u8,
+        to: *mut u8,
+        each: impl Fn([From; 8]) -> [To; 8],
+    ) {
+        // SAFETY: the promise of a row's caller.
+        let ((from, last), (to, rest)) = unsafe {
+            let from = std::slice::from_raw_parts(from.cast::<From>(), count);
+            (from.as_chunks(), std::slice::from_raw_parts_mut(to.cast::<To>(), count).as_chunks_mut())
+        };
+        to.iter_mut().zip(from).for_each(|(to, &from)| *to = each(from));
+        rest.iter_mut().zip(last).for_each(|(to, &from)| *to = each([from; 8])[0]);
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    pub unsafe fn narrow(count: usize, [from, ..]: [*const u8; 3], to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            by_eights::<f32, u16>(count, from, to, |x| cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(x))))
+        }
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    pub unsafe fn widen(count: usize, [from, ..]: [*const u8; 3], to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { by_eights::<u16, f32>(count, from, to, |x| cast(_mm256_cvtph_ps(cast(x)))) }
     }
 }

@@ -103,6 +103,17 @@ const INVERSE_ODDS: [f64; 20] = {
     all
 };
 
+/// The arcsine's coefficients from that of `x^3` on, dealt to two lists in turn.
+const ARCSINE: [[f64; 12]; 2] = {
+    let (mut all, mut ratio, mut n) = ([[0.0; 12]; 2], 1.0, 0);
+    while n < 24 {
+        ratio *= (2 * n + 1) as f64 / (2 * n + 2) as f64;
+        all[n % 2][n / 2] = ratio / (2 * n + 3) as f64;
+        n += 1;
+    }
+    all
+};
+
 /// The first `single` or `double` terms of a power series, as the type needs.
 #[inline(always)]
 fn series<T: Real>(x: T, coefficients: &[f64], [single, double]: [usize; 2]) -> T {
@@ -228,10 +239,29 @@ pub fn atan2<T: Real>(y: T, x: T) -> T {
     select(T::ONE.copysign(x) < T::ZERO, T::of(PI) - in_quadrant, in_quadrant).copysign(y)
 }
 
-/// The other leg of a right triangle whose hypotenuse is 1.
+/// Whether `|x|` is over a half. If so, half the arccosine of `|x|`, and otherwise its arcsine.
 #[inline(always)]
-pub fn leg<T: Real>(x: T) -> T {
-    ((T::ONE - x) * (T::ONE + x)).sqrt()
+fn small_arc<T: Real>(x: T) -> (bool, T) {
+    let is_large = x.abs() > T::of(0.5);
+    let square = select(is_large, (T::ONE - x.abs()) * T::of(0.5), x * x);
+    let sine = select(is_large, square.sqrt(), x.abs());
+    // Even and odd terms apart, so that neither waits for the other.
+    let even = series(square * square, &ARCSINE[0], [4, 12]);
+    let odd = series(square * square, &ARCSINE[1], [4, 11]);
+    (is_large, sine + sine * square * (even + square * odd))
+}
+
+#[inline(always)]
+pub fn asin<T: Real>(x: T) -> T {
+    let (is_large, arc) = small_arc(x);
+    select(is_large, T::of(FRAC_PI_2) - (arc + arc), arc).copysign(x)
+}
+
+#[inline(always)]
+pub fn acos<T: Real>(x: T) -> T {
+    let (is_large, arc) = small_arc(x);
+    let arc = arc.copysign(x);
+    select(is_large, select(x < T::ZERO, T::of(PI), T::ZERO) + (arc + arc), T::of(FRAC_PI_2) - arc)
 }
 
 /// The sine and the cosine, for angles up to [`LARGEST_ANGLE`].
@@ -294,8 +324,8 @@ mod tests {
             ("atanh", atanh, libm::atanh, any),
             ("atan", |x| atan2(x, T::ONE), f64::atan, any),
             ("atan2", |x| atan2(T::of(-0.75), x), |x| f64::atan2(-0.75, x), any),
-            ("asin", |x| atan2(x, leg(x)), f64::asin, any),
-            ("acos", |x| atan2(leg(x), x), f64::acos, any),
+            ("asin", asin, f64::asin, any),
+            ("acos", acos, f64::acos, any),
             // MinGW's own sine and cosine are wrong near their zeros.
             ("sin", |x| sin_cos(x).0, libm::sin, LARGEST_ANGLE),
             ("cos", |x| sin_cos(x).1, libm::cos, LARGEST_ANGLE),
