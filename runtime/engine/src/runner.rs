@@ -9,7 +9,7 @@ use std::time::Instant;
 use megenginelite_cpu::ThreadPool;
 use megenginelite_graph::program::{Ahead, Destination, Executor, Held, Instruction, Resident, StatePorts};
 use megenginelite_graph::size::Member;
-use megenginelite_graph::{Graph, Result, Schedule, Tensor, TensorType, Watch, bail, ensure};
+use megenginelite_graph::{DType, Graph, Result, Schedule, Tensor, TensorType, Watch, bail, ensure};
 
 use crate::backend::Pipeline;
 use crate::plan::Compiled;
@@ -48,7 +48,8 @@ struct Location {
     place: Place,
     /// The state that it is, in which case the place holds the stored form.
     state: Option<usize>,
-    _memory: Option<Pooled>,
+    /// Shared with the tensors that reinterpret it.
+    memory: Option<Rc<Pooled>>,
     /// A loop may look at the same bounds on each trip.
     on_host: OnceCell<Tensor>,
     /// A host input that a GPU reads a second time is uploaded for good.
@@ -59,9 +60,9 @@ struct Location {
 impl Located {
     /// # Safety
     /// `place` must hold a tensor of type `ty` for as long as this is used.
-    pub unsafe fn new(ty: TensorType, place: Place, state: Option<usize>, memory: Option<Pooled>) -> Self {
+    pub unsafe fn new(ty: TensorType, place: Place, state: Option<usize>, memory: Option<Rc<Pooled>>) -> Self {
         let (on_host, was_read, uploaded) = Default::default();
-        Self(Rc::new(Location { ty, place, state, _memory: memory, on_host, was_read, uploaded }))
+        Self(Rc::new(Location { ty, place, state, memory, on_host, was_read, uploaded }))
     }
 }
 
@@ -164,7 +165,7 @@ impl Runner<'_> {
         let memory = self.workspace.buffer(self.model.device(), ty.bytes())?;
         let place = Place { pointer: memory.as_ptr(), on_device: matches!(self.model.device(), Device::Gpu(_)) };
         // SAFETY: the memory has the type's size, and goes with it.
-        Ok(unsafe { Located::new(ty.clone(), place, None, Some(memory)) })
+        Ok(unsafe { Located::new(ty.clone(), place, None, Some(memory.into())) })
     }
 
     /// Where a kernel should read `held`, which it takes as it is stored if it is `state`.
@@ -274,6 +275,12 @@ impl Executor for Runner<'_> {
         }
         let tensor = self.on_host(&Held::Resident(located.clone()))?;
         Ok(located.0.on_host.get_or_init(|| tensor).clone())
+    }
+
+    fn reinterpret(&mut self, Located(source): &Located, dtype: DType) -> Option<Located> {
+        let fits = source.state.is_none() && source.ty.dtype().size() == dtype.size();
+        // SAFETY: the types take the same bytes, and the memory lives as long as either tensor.
+        fits.then(|| unsafe { Located::new(source.ty.with_dtype(dtype), source.place, None, source.memory.clone()) })
     }
 
     fn join(&mut self, parts: &[Held<Located>], ty: TensorType) -> Result<Located> {

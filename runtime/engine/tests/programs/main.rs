@@ -76,6 +76,20 @@ fn counted_loop(first: Action, body: Action, last: Action) -> Program {
 }
 
 #[test]
+fn a_reinterpreted_tensor_keeps_its_memory() {
+    let (mut program, input, output) = with_ports();
+    let [negated, bits, other] = [(); 3].map(|()| program.slot());
+    add(&mut program, &[input], &[negated], Action::lower(|b, x| b.unary(Mode::Neg, x.get(0)?)));
+    add(&mut program, &[negated], &[bits], Action::reinterpret(DType::I32));
+    // This result would take the memory, if that had been given back.
+    add(&mut program, &[input], &[other], Action::lower(|b, x| b.map_scalar(Mode::Add, x.get(0)?, 9)));
+    add(&mut program, &[other], &[other], Action::host(|x| Ok(x.get(0)?.clone())));
+    add(&mut program, &[bits], &[output], Action::Move);
+    let found = load(program, Options::default()).run_tensors(&[ramp(&[3])]).unwrap();
+    assert_eq!(found[0].as_slice::<i32>().unwrap(), [-0.0_f32, -1.0, -2.0].map(|x| x.to_bits() as i32));
+}
+
+#[test]
 fn a_count_from_data_is_one_more_open_axis() {
     let (mut program, input, output) = with_ports();
     let length = program.slot();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Footprint, Held, Instruction, Resident};
 use crate::size::Member;
-use crate::{Graph, Result, Tensor, TensorType};
+use crate::{DType, Graph, Result, Tensor, TensorType};
 
 /// Where a segment's results go.
 #[derive(Clone, Copy)]
@@ -63,6 +63,11 @@ pub trait Executor {
 
     /// Copies a tensor to the host.
     fn fetch(&mut self, resident: &Self::Resident) -> Result<Tensor>;
+
+    /// The same memory with a dtype that is as wide, if this executor can share it.
+    fn reinterpret(&mut self, _resident: &Self::Resident, _dtype: DType) -> Option<Self::Resident> {
+        None
+    }
 
     /// Lays `parts` end to end, as a tensor of type `ty`.
     fn join(&mut self, parts: &[Held<Self::Resident>], ty: TensorType) -> Result<Self::Resident>;

@@ -229,6 +229,12 @@ impl<'a, E: Executor> Machine<'a, E> {
                 bail!(Unsupported, "it cannot be rehearsed");
             }
         }
+        if let (&Action::Host { reinterprets: Some(dtype), .. }, [Variable::Tensor(Held::Resident(input))]) =
+            (&instruction.action, inputs)
+            && let Some(result) = self.executor.reinterpret(input, dtype)
+        {
+            return Ok((vec![Variable::Tensor(Held::Resident(result))], position + 1));
+        }
         let tensors = inputs.iter().map(|input| input.to_item().try_map(|held| self.fetch(held)));
         let (results, next) = instruction.on_host(position, &tensors.collect::<Result<Vec<_>>>()?)?;
         Ok((results.into_iter().map(|item| item.into_map(Held::Host).into()).collect(), next))

@@ -72,6 +72,8 @@ pub enum Action {
         function: Arc<HostFunction>,
         pure: bool,
         types: Option<Arc<HostTypes>>,
+        /// Set if all that it does is to read its input's bits as this dtype. See [`Action::reinterpret`].
+        reinterprets: Option<DType>,
     },
     List(ListOp),
     /// Joins the tensors of a list, which are alike, along a new first axis. An empty list gives a tensor of this type.
@@ -117,16 +119,24 @@ impl Action {
             function: Arc::new(move |arguments| function(arguments).map(O::into_items)),
             pure: true,
             types: None,
+            reinterprets: None,
         }
+    }
+
+    /// A host function that gives its input's bits another dtype. A tensor that a back end holds stays where it is.
+    pub fn reinterpret(dtype: DType) -> Self {
+        let function =
+            Arc::new(move |args: Arguments<Tensor>| args.get(0)?.reinterpret(dtype).map(Outputs::into_items));
+        Self::Host { function, pure: true, types: None, reinterprets: Some(dtype) }
     }
 
     /// Makes a host function run every time, as a random one must.
     #[must_use]
-    pub fn impure(self) -> Self {
-        match self {
-            Self::Host { function, types, .. } => Self::Host { function, pure: false, types },
-            other => other,
+    pub fn impure(mut self) -> Self {
+        if let Self::Host { pure, .. } = &mut self {
+            *pure = false;
         }
+        self
     }
 
     /// Says what types a host function's results have, for layouts before the first run and for preparing. `types` is
@@ -141,7 +151,9 @@ impl Action {
         + 'static,
     ) -> Self {
         match self {
-            Self::Host { function, pure, .. } => Self::Host { function, pure, types: Some(Arc::new(types)) },
+            Self::Host { function, pure, reinterprets, .. } => {
+                Self::Host { function, pure, types: Some(Arc::new(types)), reinterprets }
+            }
             other => other,
         }
     }

@@ -298,6 +298,5 @@ fn cast_like(site: &mut Site) -> Result<Action> {
 
 fn bit_cast(site: &mut Site) -> Result<Action> {
     let to = site.required("to", Site::dtype)?;
-    let action = Action::host(move |args| args.get(0)?.reinterpret(to));
-    Ok(action.with_types(like_input(Some(to))))
+    Ok(Action::reinterpret(to).with_types(like_input(Some(to))))
 }
