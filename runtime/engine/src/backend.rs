@@ -54,7 +54,10 @@ impl Pipeline {
     pub(crate) fn schedule(self, graph: &Graph, ports: &StatePorts, states: &[Declared]) -> Result<OpenSchedule> {
         let wide =
             |state: &Declared| if state.is_cache() { Self::Cpu.activation_dtype(state.dtype) } else { state.dtype };
-        let optimise = |graph: &Graph| passes::fuse(&passes::restructure(graph)?);
+        let optimise = |graph: &Graph| {
+            let graph = passes::restructure(graph)?;
+            passes::fuse(&if let Self::Cpu = self { passes::sum_bytes(graph)? } else { graph })
+        };
         let widened = || optimise(&passes::widen_as(graph, &signature(graph, ports, states, wide))?);
         let optimised = match self {
             Self::Gpu(None) => optimise(graph)?,

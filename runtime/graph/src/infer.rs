@@ -148,6 +148,7 @@ fn reduce<S: Extent>(mode: ReduceMode, axis: usize, data: &TensorType<S>) -> Res
     let (valid, dtype) = match mode {
         ReduceMode::Mean => (data.dtype().is_float(), data.dtype()),
         ReduceMode::Sum | ReduceMode::Product => (data.dtype() != DType::Bool, data.dtype()),
+        ReduceMode::SumOfBytes => (matches!(data.dtype(), DType::U8 | DType::I8), DType::I32),
         ReduceMode::Max | ReduceMode::Min => (true, data.dtype()),
         ReduceMode::ArgMax | ReduceMode::ArgMin => (data.shape()[axis] > S::ZERO, DType::I64),
     };

@@ -228,6 +228,8 @@ pub enum PoolMode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ReduceMode {
     Sum,
+    /// The i32 sum of u8 or i8. Only [`sum_bytes`](crate::passes::sum_bytes) makes it, so a GPU never sees it.
+    SumOfBytes,
     /// Floats only.
     Mean,
     Product,

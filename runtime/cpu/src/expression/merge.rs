@@ -72,7 +72,27 @@ fn shorten(operations: &[Operation], sources: &[Argument], stores_bytes: bool) -
         };
     }
     short.pop_if(|last| stores_bytes && matches!(last, WrapToByte { .. }));
-    short
+    bundle(&short)
+}
+
+/// Makes one operation of each usual run, since dispatching a step costs as much as computing it.
+fn bundle(mut rest: &[Operation]) -> Vec<Operation> {
+    use Operation::*;
+    let mut bundled = Vec::new();
+    while let [first, ..] = *rest {
+        let dequantized = [3, 2].into_iter().find_map(|length| Some((dequantization(rest.get(..length)?)?, length)));
+        let (operation, length) = match (dequantized, rest) {
+            (Some(([zero, scale], length)), _) => (Dequantize { zero, scale }, length),
+            (_, &[RoundEven, Number(Binary::Add, zero), Clamp(low, high), ToInts, ..]) => {
+                (Quantize { zero, low, high }, 4)
+            }
+            (_, &[RoundEven, Clamp(low, high), ToInts, ..]) => (Quantize { zero: 0.0, low, high }, 3),
+            _ => (first, 1),
+        };
+        bundled.push(operation);
+        rest = &rest[length..];
+    }
+    bundled
 }
 
 /// Lets the sum of a value and of dequantized bytes, as in a residual connection, read those bytes itself.

@@ -124,7 +124,7 @@ impl Interpreter {
     pub fn cost(&self) -> usize {
         let cost = |instruction: &Instruction| match instruction.action {
             Action::General(_) => 300,
-            Action::Sequence(ref operations) => 6 + operations.len(),
+            Action::Sequence(ref operations) => 6 + operations.iter().map(Operation::steps).sum::<usize>(),
             _ => 8,
         };
         self.program.instructions.iter().map(cost).sum()
@@ -176,8 +176,12 @@ impl Interpreter {
     ) {
         let widest = if self.transposes { TILE / rows.min(MAX_LANES).next_power_of_two() } else { TILE };
         let pitch = columns.next_multiple_of(MAX_LANES).min(widest);
-        let (height, width) =
-            if self.program.registers == 0 && !self.transposes { (rows, columns) } else { (TILE / pitch, pitch) };
+        let (height, width) = match (self.program.registers, self.transposes) {
+            (0, false) => (rows, columns),
+            // A few distant planes are read faster in long runs than a cache line of each at a time.
+            (0, true) if columns <= pitch => (rows.min(4 * TILE / pitch), pitch),
+            _ => (TILE / pitch, pitch),
+        };
         for row in (0..rows).step_by(height) {
             for column in (0..columns).step_by(width) {
                 let plane = |place: &Argument| {

@@ -175,6 +175,12 @@ pub fn reduction(mode: ReduceMode, dtype: DType) -> Option<LineLoop> {
         (_, ReduceMode::Sum | ReduceMode::Product) if dtype.is_integer() => {
             wrapping!(false, dtype.size(), mode == ReduceMode::Product)
         }
+        (DType::U8, ReduceMode::SumOfBytes) => {
+            folded!(false, 0, |sum, x: u8| i32::from(x).wrapping_add(sum), |sum| sum)
+        }
+        (DType::I8, ReduceMode::SumOfBytes) => {
+            folded!(false, 0, |sum, x: i8| i32::from(x).wrapping_add(sum), |sum| sum)
+        }
         (DType::Bool, ReduceMode::Max) => folded!(false, 0, |most, x: u8| x.max(most), |most| most != 0),
         (DType::Bool, ReduceMode::Min) => folded!(false, 1, |least, x: u8| x.min(least), |least| least != 0),
         (DType::F32, ReduceMode::ArgMax) => position!(f32, f32::NEG_INFINITY, >),

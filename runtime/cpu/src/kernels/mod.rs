@@ -53,6 +53,7 @@ pub mod sequence;
 pub mod sort;
 pub mod sparse;
 pub mod strips;
+pub mod table;
 pub mod transpose;
 pub mod typed;
 pub mod winograd;

@@ -37,6 +37,17 @@ pub enum Operation {
         zero: f32,
         scale: f32,
     },
+    /// `FromInts`, less `zero` and times `scale`.
+    Dequantize {
+        zero: f32,
+        scale: f32,
+    },
+    /// `RoundEven`, plus `zero`, `Clamp` and `ToInts`.
+    Quantize {
+        zero: f32,
+        low: f32,
+        high: f32,
+    },
     Clamp(f32, f32),
     NanToZero,
     RoundEven,
@@ -50,6 +61,17 @@ pub enum Operation {
     WrapToByte {
         signed: bool,
     },
+}
+
+impl Operation {
+    /// The simple operations that it stands for.
+    pub fn steps(&self) -> usize {
+        match self {
+            Self::Dequantize { .. } => 3,
+            Self::Quantize { .. } => 4,
+            _ => 1,
+        }
+    }
 }
 
 /// Loads the first source, applies `operations` and stores the result. Each plane has `rows` by `columns` elements
@@ -120,6 +142,12 @@ impl Sequence<'_> {
                             binary!(binary, |row, column| V::load_up_to(plane.at::<f32>(row, 0).add(column), count))
                         }
                     }
+                    Operation::Dequantize { zero, scale } => {
+                        each!(|x| (x.ints_to_floats() - V::splat(zero)) * V::splat(scale))
+                    }
+                    Operation::Quantize { zero, low, high } => {
+                        each!(|x| (x.round() + V::splat(zero)).clamp(V::splat(low), V::splat(high)).floats_to_ints())
+                    }
                     Operation::Clamp(low, high) => each!(|x| x.clamp(V::splat(low), V::splat(high))),
                     Operation::RoundEven => each!(|x| x.round()),
                     // Just under a half, or the largest number below a half would be carried up to 1.
@@ -159,7 +187,11 @@ impl Sequence<'_> {
                 }
             }
             let target = self.target;
-            if self.to_bytes {
+            if self.to_bytes && VECTORS == 4 {
+                for (vectors, [row, column]) in values.iter().zip(at) {
+                    V::store_bytes_of_four(vectors.as_chunks().0[0], target.at::<u8>(row, 0).add(column));
+                }
+            } else if self.to_bytes {
                 each!(|x, row, column| {
                     target.store_bytes(row, column, count, x);
                     x

@@ -74,6 +74,13 @@ impl Vector for Avx2 {
             let joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes), upper);
             to.cast::<i64>().write_unaligned(_mm_cvtsi128_si64(joined))
         }
+        unsafe fn store_bytes_of_four(vectors: [Self; 4], to: *mut u8) {
+            let ([a, b, c, d], byte) = (vectors, Self::splat(f32::from_bits(255)));
+            let first = _mm256_packus_epi32(a.and(byte).ints(), b.and(byte).ints());
+            let second = _mm256_packus_epi32(c.and(byte).ints(), d.and(byte).ints());
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            _mm256_storeu_si256(to.cast(), _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second), order))
+        }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
         fn at_least(self, floor: Self) -> Self { Self(_mm256_max_ps(floor.0, self.0)) }
         fn at_most(self, ceiling: Self) -> Self { Self(_mm256_min_ps(ceiling.0, self.0)) }

@@ -112,6 +112,15 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         (0..Self::LANES).map(|lane| u32::from(self.lanes()[lane].to_bits() << 1 != 0) << lane).sum()
     }
 
+    /// [`Self::store_bytes`] of four vectors, one after another.
+    #[inline(always)]
+    unsafe fn store_bytes_of_four(vectors: [Self; 4], to: *mut u8) {
+        for (index, vector) in vectors.into_iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { vector.store_bytes(to.add(index * Self::LANES)) };
+        }
+    }
+
     /// Loads `count` lanes, fewer than `LANES`; the rest are zero.
     #[inline(always)]
     unsafe fn load_part(from: *const f32, count: usize) -> Self {

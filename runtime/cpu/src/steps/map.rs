@@ -6,7 +6,9 @@ use megenginelite_graph::{Constant, DType, Expr, Mode, Result, Tensor, TensorTyp
 use super::{Split, broadcast};
 use crate::expression::{Interpreter, Strides};
 use crate::frame::{Address, Frame};
+use crate::kernels::table;
 use crate::planner::Planner;
+use crate::simd::InstructionSet;
 use crate::tasks::{Kernel, part};
 
 /// Sweeps planes of two chosen axes. Tasks share the longer of the two, and the planes.
@@ -30,7 +32,7 @@ struct StridedOperand {
 
 pub fn plan(planner: &mut Planner, expr: &Expr, inputs: &[Operand], output: &Operand) -> Result<()> {
     if let [input] = inputs
-        && is_worth_a_table(expr, input, output)
+        && is_worth_a_table(planner.set, expr, input, output)
     {
         return look_up(planner, expr, input, output);
     }
@@ -79,25 +81,28 @@ pub fn converted(planner: &mut Planner, expr: &Expr, source: &Operand) -> Result
     Ok(copy)
 }
 
-/// Whether `expr` takes bytes to bytes by way of a costly function, as a quantized activation does.
-fn is_worth_a_table(expr: &Expr, input: &Operand, output: &Operand) -> bool {
-    let is_function = |(term, dtype): &(Term, DType)| {
-        dtype.is_float() && matches!(term, Term::Apply(mode, _) if mode.arity() == 1 && *mode >= Mode::Sqrt)
-    };
+/// Whether `expr` takes bytes to bytes by way of floats, as a quantized activation does, at more than a table's cost.
+fn is_worth_a_table(set: InstructionSet, expr: &Expr, input: &Operand, output: &Operand) -> bool {
+    let is_function = |term: &Term| matches!(term, Term::Apply(mode, _) if mode.arity() == 1 && *mode >= Mode::Sqrt);
+    let is_costly =
+        |(term, dtype): &(Term, DType)| dtype.is_float() && (table::is_vectorised(set) || is_function(term));
     let are_bytes = [input, output].iter().all(|it| it.dtype.size() == 1 && it.layout.is_contiguous());
     let is_large = output.layout.count() >= 4096 && input.layout.count() == output.layout.count();
-    are_bytes && is_large && expr.terms().iter().any(is_function)
+    are_bytes && is_large && expr.terms().iter().any(is_costly)
 }
 
 fn look_up(planner: &mut Planner, expr: &Expr, input: &Operand, output: &Operand) -> Result<()> {
     let all = Tensor::from_bytes(TensorType::new(input.dtype, [256])?, &Vec::from_iter(0..=u8::MAX))?;
     let all = planner.constant_operand(Constant::generated(all));
-    let (table, count) = (converted(planner, expr, &all)?, output.layout.count());
+    let (set, table, count) = (planner.set, converted(planner, expr, &all)?, output.layout.count());
     let (table, input, output) = (planner.address(&table)?, planner.address(input)?, planner.address(output)?);
     Split::push(planner, count, count, 0, move |frame, ours, _| {
-        let (table, input, output) = (frame.at(&table), frame.at(&input), frame.at(&output));
         // SAFETY: the table has an entry for each byte, and these elements are this task's.
-        ours.for_each(|at| unsafe { *output.add(at) = *table.add((*input.add(at)).into()) });
+        unsafe {
+            let input = std::slice::from_raw_parts(frame.at(&input).add(ours.start), ours.len());
+            let output = std::slice::from_raw_parts_mut(frame.at(&output).add(ours.start), ours.len());
+            table::look_up(set, &*frame.at(&table).cast(), input, output);
+        }
         Ok(())
     });
     Ok(())

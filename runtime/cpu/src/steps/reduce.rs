@@ -147,7 +147,7 @@ fn by_lines(
 fn reduce(mode: ReduceMode, dtype: DType, values: impl ExactSizeIterator<Item = Scalar>) -> Scalar {
     let count = values.len();
     let combine = match mode {
-        ReduceMode::Sum | ReduceMode::Mean => Mode::Add,
+        ReduceMode::Sum | ReduceMode::SumOfBytes | ReduceMode::Mean => Mode::Add,
         ReduceMode::Product => Mode::Mul,
         ReduceMode::Max => Mode::Max,
         ReduceMode::Min => Mode::Min,

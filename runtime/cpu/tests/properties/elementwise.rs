@@ -189,6 +189,32 @@ fn a_residual_connection_of_bytes() {
 }
 
 #[test]
+fn bytes_move_exactly_to_another_scale() {
+    check(40, EXACT, &[], |case| {
+        let (dtype, mut expr) = (case.pick(&[DType::U8, DType::I8]), Expr::default());
+        let byte = expr.input(0, dtype);
+        let mut value = expr.cast(byte, DType::F32);
+        let [before, after] = [(); 2].map(|()| case.pick(&[None, Some(3.0), Some(100.0)]));
+        let (low, high) = dtype.range();
+        let steps = [
+            before.map(|zero| (Mode::Sub, zero)),
+            Some((Mode::Mul, case.pick(&[0.5, 1.75]))),
+            Some((Mode::RoundEven, 0.0)),
+            after.map(|zero| (Mode::Add, zero)),
+            Some((Mode::Max, low.to_f64())),
+            Some((Mode::Min, high.to_f64())),
+        ];
+        for (mode, number) in steps.into_iter().flatten() {
+            let number = expr.literal(Scalar::Float(number), DType::F32);
+            value = expr.apply(mode, &[value, number][..mode.arity()])?;
+        }
+        let result = expr.cast(value, dtype);
+        let data = case.input(dtype, &[3, 150])?;
+        case.builder.push(Op::Map(expr.ending_at(result)), &[data])
+    });
+}
+
+#[test]
 fn narrow_elements_are_transposed() {
     check(40, EXACT, &[], |case| {
         let (dtype, shape) = (case.pick(&[DType::U8, DType::I16]), [case.size(7..=70), case.size(7..=70)]);
@@ -203,8 +229,11 @@ fn a_function_of_many_bytes() {
         let (dtype, mut expr) = (case.pick(&[DType::U8, DType::I8]), Expr::default());
         let byte = expr.input(0, dtype);
         let real = expr.cast(byte, DType::F32);
-        let root = expr.apply(Mode::Sqrt, &[real])?;
-        expr.cast(root, dtype);
+        // An odd factor wraps each byte to one of its own.
+        let factor = expr.literal(Scalar::Float(37.0), DType::F32);
+        let result =
+            if case.one_in(2) { expr.apply(Mode::Sqrt, &[real]) } else { expr.apply(Mode::Mul, &[real, factor]) }?;
+        expr.cast(result, dtype);
         let data = case.input(dtype, &[3, 1500])?;
         case.builder.push(Op::Map(expr), &[data])
     });

@@ -129,9 +129,10 @@ pub const DTYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, 
 fn reductions() {
     use ReduceMode::*;
     check(300, SUMS, &[], |case| {
-        let (mode, shape) = (case.pick(&[Sum, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
+        let (mode, shape) = (case.pick(&[Sum, SumOfBytes, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
         let dtype = match mode {
             Mean => case.pick(&[DType::F32, DType::F32, DType::F64]),
+            SumOfBytes => case.pick(&[DType::U8, DType::I8]),
             Max | Min if case.one_in(4) => DType::Bool,
             _ if case.one_in(4) => case.pick(&[DType::I8, DType::I16, DType::I64]),
             _ => case.pick(&DTYPES),

@@ -195,7 +195,7 @@ fn reduce(mode: ReduceMode, sizes: &[Size], dtype: DType) -> Option<Vec<Size>> {
         return None;
     }
     let mode = match mode {
-        ReduceMode::Sum => Mode::Add,
+        ReduceMode::Sum | ReduceMode::SumOfBytes => Mode::Add,
         ReduceMode::Product => Mode::Mul,
         ReduceMode::Min => Mode::Min,
         ReduceMode::Max => Mode::Max,

@@ -8,6 +8,7 @@
 mod activations;
 mod algebra;
 mod attention;
+mod byte_sums;
 mod concats;
 mod fusion;
 mod group_norm;
@@ -25,6 +26,7 @@ mod statistics;
 mod transposes;
 mod widen;
 
+pub use byte_sums::sum_bytes;
 pub use precision::{narrow, narrow_to};
 pub use rewrite::Signature;
 pub use widen::{widen, widen_as};

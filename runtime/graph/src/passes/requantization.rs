@@ -1,4 +1,4 @@
-//! Folds the division that quantizes a sum of dequantized integers into their scales, as quantized runtimes do:
+//! Folds the division that quantizes a sum or product of dequantized integers into their scales, as quantized runtimes do:
 //! `round((a * s + b) / d)` becomes `round(a * (s / d) + b / d)`. A result within rounding of a tie may move by one.
 
 use super::rewrite::{Rewrite, rewrite};
@@ -36,6 +36,14 @@ fn scaled_integers(graph: &Graph, value: Value) -> Option<[Value; 3]> {
     })
 }
 
+/// [`scaled_integers`] of both factors of `value`, if each is bytes with one scale.
+fn scaled_factors(graph: &Graph, value: Value) -> Option<[[Value; 3]; 2]> {
+    let fits = |&[_, scale, stored]: &[Value; 3]| graph.number(scale).is_some() && graph[stored].ty.dtype().size() == 1;
+    let uniform = |factor| scaled_integers(graph, factor).filter(fits);
+    let [a, b] = graph.applied(Mode::Mul, value)?;
+    Some([uniform(a)?, uniform(b)?])
+}
+
 /// Whether bytes as floats have no zero point, or one that a byte could hold.
 fn is_small_and_whole(graph: &Graph, centred: Value) -> bool {
     let is_byte = |zero: f64| zero.fract() == 0.0 && zero.abs() < 256.0;
@@ -47,7 +55,8 @@ fn is_foldable(frame: &Rewrite, value: Value, depth: usize) -> bool {
         Some(terms) => {
             depth > 0 && frame.is_private(value) && terms.iter().all(|&term| is_foldable(frame, term, depth - 1))
         }
-        None => frame.old[value].constant().is_some() || scaled_integers(frame.old, value).is_some(),
+        None if frame.old[value].constant().is_some() || scaled_integers(frame.old, value).is_some() => true,
+        None => frame.is_private(value) && scaled_factors(frame.old, value).is_some(),
     }
 }
 
@@ -55,6 +64,12 @@ fn divided(frame: &mut Rewrite, value: Value, divisor: Value) -> Result<Value> {
     if let Some([a, b]) = frame.old.applied(Mode::Add, value) {
         let (a, b) = (divided(frame, a, divisor)?, divided(frame, b, divisor)?);
         return frame.new.add(a, b);
+    }
+    if let Some([[a, a_scale, _], [b, b_scale, _]]) = scaled_factors(frame.old, value) {
+        let (product, scale) =
+            (frame.new.mul(frame.get(a), frame.get(b))?, frame.new.div(frame.get(a_scale), divisor)?);
+        let scale = frame.new.mul(scale, frame.get(b_scale))?;
+        return frame.new.mul(product, scale);
     }
     let Some([floats, scale, _]) = scaled_integers(frame.old, value) else {
         return frame.new.div(frame.get(value), divisor);

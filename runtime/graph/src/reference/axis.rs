@@ -24,7 +24,7 @@ pub(super) fn reduce<N: Number>(mode: ReduceMode, axis: usize, data: &Tensor, ty
         };
         let sum = || line.iter().fold(N::default(), |total, &value| total.plus(value));
         *result = match mode {
-            ReduceMode::Sum => sum(),
+            ReduceMode::Sum | ReduceMode::SumOfBytes => sum(),
             ReduceMode::Mean => N::apply(Mode::Div, dtype, sum(), N::count(size)),
             ReduceMode::Product => fold(Mode::Mul, N::count(1)),
             ReduceMode::Max => fold(Mode::Max, N::from_scalar(least)),

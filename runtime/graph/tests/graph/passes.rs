@@ -268,6 +268,34 @@ fn requantizing_a_sum_needs_no_division() {
 }
 
 #[test]
+fn requantizing_a_product_needs_no_division() {
+    let found = steps(&[4, 8], |b, x| {
+        let mut dequantized = |size, scale| {
+            let bytes = b.map_scalar(Mode::Mul, x, size).and_then(|large| b.cast(large, DType::I8))?;
+            b.cast(bytes, DType::F32).and_then(|floats| b.map_scalar(Mode::Mul, floats, scale))
+        };
+        let (first, second) = (dequantized(50.0, 0.37)?, dequantized(-9.0, 0.13)?);
+        let quotient = b.mul(first, second).and_then(|product| b.map_scalar(Mode::Div, product, 0.21))?;
+        b.unary(Mode::RoundEven, quotient)
+    });
+    assert_eq!(found, ["Map mul, i8, f32, mul, i8, f32, mul, mul, round_even"]);
+}
+
+#[test]
+fn bytes_are_summed_where_they_lie() {
+    for (dtype, expected) in [(DType::I8, "Reduce SumOfBytes"), (DType::I16, "Reduce Sum")] {
+        let inputs = [noise(&[2, 30, 40], 0)];
+        let plain = graph(&inputs, |b, x| {
+            let narrow = b.map_scalar(Mode::Mul, x[0], 50.0).and_then(|large| b.cast(large, dtype))?;
+            b.cast(narrow, DType::I32).and_then(|wide| b.reduce(ReduceMode::Sum, wide, &[1, 2]))
+        });
+        let fused = passes::restructure(&plain).and_then(passes::sum_bytes).and_then(|it| passes::fuse(&it)).unwrap();
+        assert_eq!(values(&fused, &inputs), values(&plain, &inputs));
+        assert_eq!(Schedule::new(&fused).steps[1].op.to_string(), expected);
+    }
+}
+
+#[test]
 fn bytes_that_keep_their_scale_are_not_scaled() {
     let requantized = |zero: f64| {
         steps(&[4, 8], |b, x| {

@@ -2,7 +2,7 @@
 
 use megenginelite_graph::op::ReduceMode;
 use megenginelite_graph::program::{Action, Arguments};
-use megenginelite_graph::{Builder, Mode, Result, Value};
+use megenginelite_graph::{Builder, DType, Mode, Result, Size, Value};
 
 use super::fused::channels_first;
 use crate::onnx::operators::elementwise::Activation;
@@ -32,15 +32,18 @@ pub const OPERATORS: &[Operator] = &[
     op("QuantizeLinear", 3, quantize_linear),
 ];
 
-/// Dequantizes three inputs in a row, with one scale for all elements.
-fn real(builder: &mut Builder, args: Arguments<Value>, first: usize) -> Result<Value> {
+/// Three inputs in a row, with one scale for all elements.
+fn per_tensor(builder: &mut Builder, args: Arguments<Value>, first: usize) -> Result<Quantized> {
     let Quantized { values, scale, zero } = Quantized::at(args, first)?;
-    Quantized {
+    Ok(Quantized {
         values,
         scale: builder.reshape_to_scalar(scale)?,
         zero: zero.map(|zero| builder.reshape_to_scalar(zero)).transpose()?,
-    }
-    .real(builder)
+    })
+}
+
+fn real(builder: &mut Builder, args: Arguments<Value>, first: usize) -> Result<Value> {
+    per_tensor(builder, args, first)?.real(builder)
 }
 
 /// A float operator between a dequantization and a quantization.
@@ -87,9 +90,24 @@ fn average_pool(site: &mut Site) -> Result<Action> {
 
 fn global_average_pool(site: &mut Site) -> Result<Action> {
     let channels_last = site.flag("channels_last")?;
-    unary(move |builder, x| {
-        channels_first(builder, x, channels_last, &|builder, x| global_pool(builder, x, ReduceMode::Mean))
-    })
+    Ok(Action::lower(move |builder, args| {
+        let data = per_tensor(builder, args, 0)?;
+        let means = channels_first(builder, data.values, channels_last, &mean_of_integers)?;
+        let means = Quantized { values: means, ..data }.real(builder)?;
+        requantize(builder, means, args, 3, data)
+    }))
+}
+
+/// In f32, for each channel.
+fn mean_of_integers(builder: &mut Builder, x: Value) -> Result<Value> {
+    /// More bytes could overflow their sum.
+    const MOST: usize = 1 << 23;
+    let count: Size = builder.shape(x).into_iter().skip(2).product();
+    let fits = builder.dtype(x).size() == 1 && count <= MOST;
+    let wide = builder.cast(x, if fits { DType::I32 } else { DType::F32 })?;
+    let sums = global_pool(builder, wide, ReduceMode::Sum)?;
+    let sums = builder.cast(sums, DType::F32)?;
+    builder.map_size(Mode::Div, sums, count)
 }
 
 fn concat(site: &mut Site) -> Result<Action> {
