@@ -254,7 +254,7 @@ fn products_of_sparse_data() {
             let sizes = [case.pick(&[48, 64, 100]), case.pick(&[64, 130])];
             return conv(case, DType::F32, window, 1, sizes, [3, 4]);
         }
-        let sizes = [case.size(8..=24), case.pick(&[48, 64, 200, 600]), case.pick(&[64, 128, 200, 256])];
+        let sizes = [case.size(8..=24), case.pick(&[48, 64, 200, 600]), case.pick(&[64, 96, 128, 170, 200, 256])];
         matmul(case, DType::F32, sizes, &[])
     });
 }

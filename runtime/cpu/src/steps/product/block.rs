@@ -115,7 +115,12 @@ impl Block<'_> {
         const SAMPLES: usize = 4;
         let Product { set, packing, operands, .. } = self.product;
         let narrowest = if packing.width == 64 { 64 } else { 8 * packing.lanes };
-        let columns = self.columns.len() / narrowest * narrowest;
+        let mut columns = self.columns.len() / narrowest * narrowest;
+        // Half a panel more is too narrow alone, but can join the last one.
+        let (half, whole) = (4 * packing.lanes, 8 * packing.lanes);
+        if narrowest == whole && columns > 0 && self.columns.len() - columns >= half && packing.words == Words::F32 {
+            columns += half;
+        }
         let pieces = || {
             let starts = taps.clone().flat_map(|tap| words.clone().step_by(MASK_BITS).map(move |word| (tap, word)));
             starts.map(|(tap, word)| (tap, word..words.end.min(word + MASK_BITS))).enumerate()
@@ -147,8 +152,11 @@ impl Block<'_> {
                 set.run(&Masks { left, rows: self.rows, depth: words.len(), masks: masks.add(index * self.rows) });
             }
             let (end, panel_stride) = (self.columns.start + columns, packing.panel(packing.width).0);
-            for column in (self.columns.start..end).step_by(8 * packing.lanes) {
-                let columns = column..end.min(column + 8 * packing.lanes);
+            let mut column = self.columns.start;
+            while column < end {
+                let joins = narrowest == whole && end - column == whole + half;
+                let columns = column..if joins { end } else { end.min(column + whole) };
+                column = columns.end;
                 let next_columns = self.panel(columns.clone(), taps.clone(), words.clone()).upcoming;
                 for (index, (tap, piece)) in pieces() {
                     let mut panel = self.panel(columns.clone(), tap..tap + 1, piece.clone());
@@ -156,6 +164,7 @@ impl Block<'_> {
                     panel.upcoming = if last { next_columns } else { panel.right.row(piece.len()) };
                     let (panel, masks) = (&panel, masks.add(index * self.rows).cast_const());
                     match (columns.len() == 8 * packing.lanes, pairs) {
+                        _ if joins => set.run(&SparsePanel::<12, false> { panel, panel_stride, masks }),
                         (true, false) => set.run(&SparsePanel::<8, false> { panel, panel_stride, masks }),
                         (false, false) => set.run(&SparsePanel::<4, false> { panel, panel_stride, masks }),
                         (true, true) => set.run(&SparsePanel::<8, true> { panel, panel_stride, masks }),

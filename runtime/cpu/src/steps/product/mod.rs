@@ -78,8 +78,9 @@ impl Product {
         let packing = operands.weights.packing;
         let depth = packing.taps * packing.depth_words();
         // While the weights stay in cache, short blocks keep the rows there too. Larger weights are read from memory
-        // once for each block of rows.
-        let most_rows = if depth * packing.columns * 4 <= CACHE_BYTES { 96 } else { 256 };
+        // once for each block of rows. A lone thread gains more from the fewer panels of tall blocks.
+        let is_shared = planner.threads > 1;
+        let most_rows = if is_shared && depth * packing.columns * 4 <= CACHE_BYTES { 96 } else { 256 };
         let most_rows = most_rows.min((CACHE_BYTES / 8 / packing.taps).max(6));
         let problem = Problem {
             matrices: operands.batch.iter().product::<usize>() * operands.groups,
@@ -97,8 +98,9 @@ impl Product {
         let sums_stride = blocking.most_columns().next_multiple_of(16) | 16;
         let epilogue = Epilogue::new(planner, epilogue, extra, output, sums_stride)?;
         let words = [packing.depth_words() * operands.groups * operands.rows, output.layout.count()];
-        let streams = words.map(|words| words * 4 > CACHE_BYTES / 3);
-        let streams = [streams[0] && packing.depth_words() >= 32, streams[1]];
+        // Stores wait for their lines only if those are in another core's cache, or far beyond this one's.
+        let largest_output = if is_shared { CACHE_BYTES / 3 } else { 4 * CACHE_BYTES };
+        let streams = [words[0] * 4 > CACHE_BYTES / 3 && packing.depth_words() >= 32, words[1] * 4 > largest_output];
         let rows = blocking.most_rows();
         let table = Scratch::first(rows * packing.taps);
         let sums = table.then(rows * sums_stride);
