@@ -89,9 +89,14 @@ pub struct Sequence<'a> {
 
 impl Sequence<'_> {
     /// Computes `ROWS` rows of `VECTORS` vectors, each with `count` lanes. `at` is the row and column where each row
-    /// starts.
+    /// starts. With a `zero_of_store`, the store quantizes.
     #[inline(always)]
-    unsafe fn group<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, at: [[usize; 2]; ROWS], count: usize) {
+    unsafe fn group<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        (operations, zero_of_store): (&[Operation], Option<u8>),
+        at: [[usize; 2]; ROWS],
+        count: usize,
+    ) {
         // SAFETY: the caller keeps the group within the planes.
         unsafe {
             let mut values = [[V::splat(0.0); VECTORS]; ROWS];
@@ -131,7 +136,7 @@ impl Sequence<'_> {
                 Some(false) => each!(|_x, row, column| first.load_bytes(row, column, count, false)),
                 None => each!(|_x, row, column| first.load(row, column, count)),
             }
-            for operation in self.operations {
+            for operation in operations {
                 match *operation {
                     Operation::Number(binary, number) => binary!(binary, |_row, _column| V::splat(number)),
                     Operation::Source(binary, index) => {
@@ -187,9 +192,9 @@ impl Sequence<'_> {
                 }
             }
             let target = self.target;
-            if self.to_bytes && VECTORS == 4 {
+            if let Some(zero) = zero_of_store.filter(|_| VECTORS == 4) {
                 for (vectors, [row, column]) in values.iter().zip(at) {
-                    V::store_bytes_of_four(vectors.as_chunks().0[0], target.at::<u8>(row, 0).add(column));
+                    V::store_quantized(vectors.as_chunks().0[0], zero, target.at::<u8>(row, 0).add(column));
                 }
             } else if self.to_bytes {
                 each!(|x, row, column| {
@@ -208,6 +213,14 @@ impl Sequence<'_> {
     /// Covers the columns from `start` to `end` in groups. The last is filled up by repeating its first row.
     #[inline(always)]
     unsafe fn sweep<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, start: usize, end: usize, count: usize) {
+        let work = match *self.operations {
+            [ref rest @ .., Operation::Quantize { zero, low: 0.0, high: 255.0 }]
+                if VECTORS == 4 && self.to_bytes && f32::from(zero as u8) == zero =>
+            {
+                (rest, Some(zero as u8))
+            }
+            _ => (self.operations, None),
+        };
         let (mut row, mut column) = (0, start);
         while start < end && row < self.rows {
             let mut at = [[row, column]; ROWS];
@@ -219,7 +232,7 @@ impl Sequence<'_> {
                 }
             }
             // SAFETY: the caller's promise.
-            unsafe { self.group::<V, ROWS, VECTORS>(at, count) };
+            unsafe { self.group::<V, ROWS, VECTORS>(work, at, count) };
         }
     }
 }

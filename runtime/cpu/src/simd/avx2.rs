@@ -74,10 +74,14 @@ impl Vector for Avx2 {
             let joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes), upper);
             to.cast::<i64>().write_unaligned(_mm_cvtsi128_si64(joined))
         }
-        unsafe fn store_bytes_of_four(vectors: [Self; 4], to: *mut u8) {
-            let ([a, b, c, d], byte) = (vectors, Self::splat(f32::from_bits(255)));
-            let first = _mm256_packus_epi32(a.and(byte).ints(), b.and(byte).ints());
-            let second = _mm256_packus_epi32(c.and(byte).ints(), d.and(byte).ints());
+        // Packing saturates. NaN and huge negative numbers become `i32::MIN`, and so 0.
+        unsafe fn store_quantized(vectors: [Self; 4], zero: u8, to: *mut u8) {
+            let (mut ints, zero) = ([_mm256_setzero_si256(); 4], _mm256_set1_epi16(zero.into()));
+            for index in 0..4 {
+                ints[index] = _mm256_cvtps_epi32(vectors[index].at_most(Self::splat(255.0)).0);
+            }
+            let first = _mm256_add_epi16(_mm256_packs_epi32(ints[0], ints[1]), zero);
+            let second = _mm256_add_epi16(_mm256_packs_epi32(ints[2], ints[3]), zero);
             let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
             _mm256_storeu_si256(to.cast(), _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second), order))
         }

@@ -112,12 +112,14 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         (0..Self::LANES).map(|lane| u32::from(self.lanes()[lane].to_bits() << 1 != 0) << lane).sum()
     }
 
-    /// [`Self::store_bytes`] of four vectors, one after another.
+    /// Rounds four vectors, adds `zero` and stores them one after another as `u8`, which saturate. NaN gives 0.
     #[inline(always)]
-    unsafe fn store_bytes_of_four(vectors: [Self; 4], to: *mut u8) {
+    unsafe fn store_quantized(vectors: [Self; 4], zero: u8, to: *mut u8) {
         for (index, vector) in vectors.into_iter().enumerate() {
+            let steps =
+                (vector.round() + vector.constant(zero.into())).clamp(vector.constant(0.0), vector.constant(255.0));
             // SAFETY: the caller's promise.
-            unsafe { vector.store_bytes(to.add(index * Self::LANES)) };
+            unsafe { steps.floats_to_ints().store_bytes(to.add(index * Self::LANES)) };
         }
     }
 

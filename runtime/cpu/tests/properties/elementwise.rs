@@ -189,16 +189,17 @@ fn a_residual_connection_of_bytes() {
 }
 
 #[test]
-fn bytes_move_exactly_to_another_scale() {
-    check(40, EXACT, &[], |case| {
+fn quantizing_is_exact() {
+    check(80, EXACT, &[], |case| {
         let (dtype, mut expr) = (case.pick(&[DType::U8, DType::I8]), Expr::default());
-        let byte = expr.input(0, dtype);
-        let mut value = expr.cast(byte, DType::F32);
-        let [before, after] = [(); 2].map(|()| case.pick(&[None, Some(3.0), Some(100.0)]));
+        let data = if case.one_in(2) { case.input(dtype, &[3, 150]) } else { special(case, DType::F32, &[3, 150]) }?;
+        let input = expr.input(0, case.builder.dtype(data));
+        let mut value = expr.cast(input, DType::F32);
+        let [before, after] = [(); 2].map(|()| case.pick(&[None, Some(3.0), Some(100.0), Some(-2.0)]));
         let (low, high) = dtype.range();
         let steps = [
             before.map(|zero| (Mode::Sub, zero)),
-            Some((Mode::Mul, case.pick(&[0.5, 1.75]))),
+            Some((Mode::Mul, case.pick(&[0.5, 1.75, -0.5]))),
             Some((Mode::RoundEven, 0.0)),
             after.map(|zero| (Mode::Add, zero)),
             Some((Mode::Max, low.to_f64())),
@@ -209,7 +210,6 @@ fn bytes_move_exactly_to_another_scale() {
             value = expr.apply(mode, &[value, number][..mode.arity()])?;
         }
         let result = expr.cast(value, dtype);
-        let data = case.input(dtype, &[3, 150])?;
         case.builder.push(Op::Map(expr.ending_at(result)), &[data])
     });
 }
