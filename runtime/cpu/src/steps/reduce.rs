@@ -16,6 +16,9 @@ const COLUMNS: usize = 256;
 /// Longer folds are made of partial ones, which threads share, and whose error does not grow with the length.
 const ROWS_AT_ONCE: usize = 128;
 const ADJACENT_AT_ONCE: usize = 4096;
+/// Rows that are a multiple of so many words apart share their sets of the first-level cache, which hold few lines.
+const SAME_SETS: usize = 1024;
+const CACHE_WAYS: usize = 8;
 
 pub fn plan(
     planner: &mut Planner,
@@ -71,7 +74,11 @@ struct Folding {
 impl Folding {
     fn plan(self, planner: &mut Planner, input: Address, output: Address) -> Result<()> {
         let [outer, size, inner] = self.sizes;
-        let at_once = if inner == 1 { ADJACENT_AT_ONCE } else { ROWS_AT_ONCE };
+        let at_once = match inner {
+            1 => ADJACENT_AT_ONCE,
+            _ if size > ROWS_AT_ONCE && inner.is_multiple_of(SAME_SETS) => CACHE_WAYS,
+            _ => ROWS_AT_ONCE,
+        };
         if size <= at_once || self.positions {
             self.push(planner, size, input, output);
             return Ok(());

@@ -143,6 +143,15 @@ fn reductions() {
 }
 
 #[test]
+fn reductions_of_rows_that_share_cache_sets() {
+    check(6, SUMS, &[], |case| {
+        let (mode, size) = (case.pick(&[ReduceMode::Mean, ReduceMode::Max]), case.size(129..=150));
+        let data = case.input(DType::F32, &[size, 1024])?;
+        case.builder.push(Op::Reduce { mode, axis: 0 }, &[data])
+    });
+}
+
+#[test]
 fn running_totals() {
     check(30, EXACT, &[], |case| {
         let (dtype, shape) = (case.pick(&DTYPES), around_axis(case));
