@@ -20,8 +20,8 @@ pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
             if size == 4 && along.columns <= 256 {
                 return set.run(&ShortRows(along));
             }
-            let bytes = |plane: Plane, row: usize| plane.first.add(row * plane.row * size);
-            return (0..along.rows).for_each(|row| bytes(from, row).copy_to(bytes(to, row), along.columns * size));
+            let start = |plane: Plane, row: usize| plane.first.add(row * plane.row * size);
+            return (0..along.rows).for_each(|row| bytes(start(from, row), start(to, row), along.columns * size));
         }
         let interleaves = along.columns <= 3 && along.columns > 1 && to.row == along.columns;
         if size == 4
@@ -47,6 +47,23 @@ pub unsafe fn copy(set: InstructionSet, size: usize, block: &Block) {
             4 => elements::<u32>(along),
             _ => elements::<u64>(along),
         }
+    }
+}
+
+/// `memcpy`, but for long copies between places that lie a little apart in their pages. The C library would use
+/// `rep movsb`, which is then ten times slower on AMD's Zen 3, so these go in pieces that are too short for it.
+///
+/// # Safety
+/// Both pointers are valid for `count` bytes, which do not overlap.
+#[inline(always)]
+pub unsafe fn bytes(from: *const u8, to: *mut u8, count: usize) {
+    const PIECE: usize = 2048;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if count <= PIECE || !(1..64).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) {
+            return from.copy_to_nonoverlapping(to, count);
+        }
+        (0..count).step_by(PIECE).for_each(|at| from.add(at).copy_to_nonoverlapping(to.add(at), PIECE.min(count - at)));
     }
 }
 
@@ -167,5 +184,18 @@ impl Vectorized for ShortRows<'_> {
                 });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_copy_in_pieces_moves_just_its_bytes() {
+        let mut memory: Vec<_> = (0..16384).map(|at| (at % 251) as u8).collect();
+        let (mut expected, start) = (memory.clone(), memory.as_mut_ptr());
+        expected.copy_within(..5000, 8192 + 16);
+        // SAFETY: both ranges are within `memory`, and apart.
+        unsafe { super::bytes(start, start.add(8192 + 16), 5000) };
+        assert!(memory == expected);
     }
 }

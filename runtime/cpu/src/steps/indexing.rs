@@ -6,6 +6,7 @@ use megenginelite_graph::schedule::Operand;
 use megenginelite_graph::{DType, Result, shape};
 
 use super::Split;
+use crate::kernels::copy;
 use crate::planner::Planner;
 
 /// Indices into an axis of `size` elements.
@@ -32,7 +33,7 @@ impl Indices {
     unsafe fn gather(self, which: Range<usize>, from: *const u8, to: *mut u8, length: usize) -> Result<()> {
         for at in which {
             // SAFETY: the caller's promise, and the index is checked.
-            unsafe { from.add(self.get(at)? * length).copy_to_nonoverlapping(to.add(at * length), length) };
+            unsafe { copy::bytes(from.add(self.get(at)? * length), to.add(at * length), length) };
         }
         Ok(())
     }
@@ -94,7 +95,7 @@ unsafe fn copy_blocks<T: Copy>(indices: Checked, blocks: usize, size: usize, fro
                         if is_reversed || count == 1 {
                             (0..count).for_each(|at| to.add(at).write_unaligned(from.add(first - at).read_unaligned()));
                         } else {
-                            from.add(first).cast::<u8>().copy_to_nonoverlapping(to.cast(), count * size_of::<T>());
+                            copy::bytes(from.add(first).cast(), to.cast(), count * size_of::<T>());
                         }
                         to = to.add(count);
                     }
