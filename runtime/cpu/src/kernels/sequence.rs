@@ -37,6 +37,17 @@ pub enum Operation {
         zero: f32,
         scale: f32,
     },
+    /// `FromInts`, less `zero` and times `scale`.
+    Dequantize {
+        zero: f32,
+        scale: f32,
+    },
+    /// `RoundEven`, plus `zero`, `Clamp` and `ToInts`.
+    Quantize {
+        zero: f32,
+        low: f32,
+        high: f32,
+    },
     Clamp(f32, f32),
     NanToZero,
     RoundEven,
@@ -50,6 +61,17 @@ pub enum Operation {
     WrapToByte {
         signed: bool,
     },
+}
+
+impl Operation {
+    /// The simple operations that it stands for.
+    pub fn steps(&self) -> usize {
+        match self {
+            Self::Dequantize { .. } => 3,
+            Self::Quantize { .. } => 4,
+            _ => 1,
+        }
+    }
 }
 
 /// Loads the first source, applies `operations` and stores the result. Each plane has `rows` by `columns` elements
@@ -67,9 +89,14 @@ pub struct Sequence<'a> {
 
 impl Sequence<'_> {
     /// Computes `ROWS` rows of `VECTORS` vectors, each with `count` lanes. `at` is the row and column where each row
-    /// starts.
+    /// starts. With a `zero_of_store`, the store quantizes.
     #[inline(always)]
-    unsafe fn group<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, at: [[usize; 2]; ROWS], count: usize) {
+    unsafe fn group<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        (operations, zero_of_store): (&[Operation], Option<u8>),
+        at: [[usize; 2]; ROWS],
+        count: usize,
+    ) {
         // SAFETY: the caller keeps the group within the planes.
         unsafe {
             let mut values = [[V::splat(0.0); VECTORS]; ROWS];
@@ -109,7 +136,7 @@ impl Sequence<'_> {
                 Some(false) => each!(|_x, row, column| first.load_bytes(row, column, count, false)),
                 None => each!(|_x, row, column| first.load(row, column, count)),
             }
-            for operation in self.operations {
+            for operation in operations {
                 match *operation {
                     Operation::Number(binary, number) => binary!(binary, |_row, _column| V::splat(number)),
                     Operation::Source(binary, index) => {
@@ -119,6 +146,12 @@ impl Sequence<'_> {
                         } else {
                             binary!(binary, |row, column| V::load_up_to(plane.at::<f32>(row, 0).add(column), count))
                         }
+                    }
+                    Operation::Dequantize { zero, scale } => {
+                        each!(|x| (x.ints_to_floats() - V::splat(zero)) * V::splat(scale))
+                    }
+                    Operation::Quantize { zero, low, high } => {
+                        each!(|x| (x.round() + V::splat(zero)).clamp(V::splat(low), V::splat(high)).floats_to_ints())
                     }
                     Operation::Clamp(low, high) => each!(|x| x.clamp(V::splat(low), V::splat(high))),
                     Operation::RoundEven => each!(|x| x.round()),
@@ -159,7 +192,11 @@ impl Sequence<'_> {
                 }
             }
             let target = self.target;
-            if self.to_bytes {
+            if let Some(zero) = zero_of_store.filter(|_| VECTORS == 4) {
+                for (vectors, [row, column]) in values.iter().zip(at) {
+                    V::store_quantized(vectors.as_chunks().0[0], zero, target.at::<u8>(row, 0).add(column));
+                }
+            } else if self.to_bytes {
                 each!(|x, row, column| {
                     target.store_bytes(row, column, count, x);
                     x
@@ -176,6 +213,14 @@ impl Sequence<'_> {
     /// Covers the columns from `start` to `end` in groups. The last is filled up by repeating its first row.
     #[inline(always)]
     unsafe fn sweep<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, start: usize, end: usize, count: usize) {
+        let work = match *self.operations {
+            [ref rest @ .., Operation::Quantize { zero, low: 0.0, high: 255.0 }]
+                if VECTORS == 4 && self.to_bytes && f32::from(zero as u8) == zero =>
+            {
+                (rest, Some(zero as u8))
+            }
+            _ => (self.operations, None),
+        };
         let (mut row, mut column) = (0, start);
         while start < end && row < self.rows {
             let mut at = [[row, column]; ROWS];
@@ -187,7 +232,7 @@ impl Sequence<'_> {
                 }
             }
             // SAFETY: the caller's promise.
-            unsafe { self.group::<V, ROWS, VECTORS>(at, count) };
+            unsafe { self.group::<V, ROWS, VECTORS>(work, at, count) };
         }
     }
 }

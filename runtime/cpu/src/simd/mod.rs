@@ -112,6 +112,17 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         (0..Self::LANES).map(|lane| u32::from(self.lanes()[lane].to_bits() << 1 != 0) << lane).sum()
     }
 
+    /// Rounds four vectors, adds `zero` and stores them one after another as `u8`, which saturate. NaN gives 0.
+    #[inline(always)]
+    unsafe fn store_quantized(vectors: [Self; 4], zero: u8, to: *mut u8) {
+        for (index, vector) in vectors.into_iter().enumerate() {
+            let steps =
+                (vector.round() + vector.constant(zero.into())).clamp(vector.constant(0.0), vector.constant(255.0));
+            // SAFETY: the caller's promise.
+            unsafe { steps.floats_to_ints().store_bytes(to.add(index * Self::LANES)) };
+        }
+    }
+
     /// Loads `count` lanes, fewer than `LANES`; the rest are zero.
     #[inline(always)]
     unsafe fn load_part(from: *const f32, count: usize) -> Self {

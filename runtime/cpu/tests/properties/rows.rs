@@ -129,15 +129,25 @@ pub const DTYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, 
 fn reductions() {
     use ReduceMode::*;
     check(300, SUMS, &[], |case| {
-        let (mode, shape) = (case.pick(&[Sum, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
+        let (mode, shape) = (case.pick(&[Sum, SumOfBytes, Mean, Product, Max, Min, ArgMax, ArgMin]), around_axis(case));
         let dtype = match mode {
             Mean => case.pick(&[DType::F32, DType::F32, DType::F64]),
+            SumOfBytes => case.pick(&[DType::U8, DType::I8]),
             Max | Min if case.one_in(4) => DType::Bool,
             _ if case.one_in(4) => case.pick(&[DType::I8, DType::I16, DType::I64]),
             _ => case.pick(&DTYPES),
         };
         let data = spiked(case, dtype, &shape, &[f64::NAN])?;
         case.builder.push(Op::Reduce { mode, axis: 1 }, &[data])
+    });
+}
+
+#[test]
+fn reductions_of_rows_that_share_cache_sets() {
+    check(6, SUMS, &[], |case| {
+        let (mode, size) = (case.pick(&[ReduceMode::Mean, ReduceMode::Max]), case.size(129..=150));
+        let data = case.input(DType::F32, &[size, 1024])?;
+        case.builder.push(Op::Reduce { mode, axis: 0 }, &[data])
     });
 }
 
