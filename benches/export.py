@@ -2,7 +2,7 @@
 
 Usage: export.py FOLDER NAME...      Needs: torch timm transformers onnx
 A name is one of OTHERS in architectures.py, or any of timm's.
-Each becomes FOLDER/NAME/BATCH, a case for gpu.py and cores.py.
+Each becomes FOLDER/NAME/BATCH, a case for gpu.py.
 """
 
 import sys

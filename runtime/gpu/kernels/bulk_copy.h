@@ -1,4 +1,4 @@
-// Hopper's bulk copy engine, and blocks in which one thread drives it while the first warpgroups compute.
+// Hopper's bulk copy engine (TMA), and blocks in which one thread drives it while the first warpgroups compute.
 
 // The driver's description of a tensor, and of the box of it that one copy takes. What lies outside reads as 0.
 struct ALIGNED(64) TensorMap { u64 words[16]; };

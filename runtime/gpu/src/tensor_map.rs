@@ -1,4 +1,4 @@
-//! What Hopper's bulk copy engine is told about a tensor. A copy brings rows of 128 bytes, laid out as in `tile.h`.
+//! What Hopper's bulk copy engine (TMA) is told about a tensor. A copy brings rows of 128 bytes, laid out as in `tile.h`.
 
 use megenginelite_graph::DType;
 use megenginelite_graph::op::Window;
@@ -36,7 +36,7 @@ pub(crate) enum Copied {
 }
 
 /// An axis whose `stride`, in elements, makes whole chunks, and how much of it a copy takes.
-pub(crate) struct Axis {
+pub(crate) struct MapAxis {
     pub size: usize,
     pub stride: usize,
     pub taken: usize,
@@ -44,7 +44,7 @@ pub(crate) struct Axis {
 
 impl TensorMap {
     /// Of dense rows of `length` elements, which lie along `axes`.
-    pub fn rows(dtype: DType, length: usize, axes: &[Axis]) -> Self {
+    pub fn rows(dtype: DType, length: usize, axes: &[MapAxis]) -> Self {
         let (mut sizes, mut strides, mut taken) = ([1; MOST_AXES], [16; MOST_AXES], [1; MOST_AXES]);
         (sizes[0], strides[0], taken[0]) = (length as u64, dtype.size() as u64, (ROW_BYTES / dtype.size()) as u32);
         for (axis, at) in axes.iter().zip(1..) {
@@ -71,7 +71,7 @@ impl TensorMap {
             && (0..3).all(|axis| shape[axis] == 1 || strides[axis] > 0);
         let steps = [1, window[1].stride as u32, window[0].stride as u32, 1];
         let (channels, pixels) = ((ROW_BYTES / image.dtype.size()) as u32, pixels as u32);
-        let axes = [2, 1, 0].map(|axis| Axis { size: shape[axis], stride: strides[axis], taken: 1 });
+        let axes = [2, 1, 0].map(|axis| MapAxis { size: shape[axis], stride: strides[axis], taken: 1 });
         let copied = Copied::Windows { lower, upper, steps, channels, pixels };
         fits.then(|| Self { copied, ..Self::rows(image.dtype, shape[4], &axes) })
     }

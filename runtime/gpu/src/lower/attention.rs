@@ -11,7 +11,7 @@ use super::{Call, Lowering, MOST_ELEMENTS};
 use crate::compile::{Block, Configuration, Family, header};
 use crate::plan::Local;
 use crate::target::Unit;
-use crate::tensor_map::{Axis, TensorMap};
+use crate::tensor_map::{MapAxis, TensorMap};
 use crate::{Api, Result};
 
 macro_rules! flash {
@@ -79,7 +79,7 @@ struct Form {
 
 /// Of `[batch, position, head, depth]`, for a tile of one head's positions.
 fn map_heads(Operand { dtype, layout, .. }: &Operand) -> TensorMap {
-    let axis = |axis: usize, taken| Axis { size: layout.shape[axis], stride: layout.strides[axis], taken };
+    let axis = |axis: usize, taken| MapAxis { size: layout.shape[axis], stride: layout.strides[axis], taken };
     TensorMap::rows(*dtype, layout.shape[3], &[axis(1, BULK_TILE), axis(2, 1), axis(0, 1)])
 }
 

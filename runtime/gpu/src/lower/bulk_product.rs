@@ -5,11 +5,11 @@ use megenginelite_graph::schedule::Operand;
 use super::expression::{Expression, type_name};
 use super::fields::{Divisor, Window, kernel_arguments};
 use super::product::Product;
-use super::tiling::{Crew, Tile};
+use super::tiling::{BulkSchedule, Tile};
 use super::walk::Walk;
 use super::{Call, Lowering};
 use crate::compile::{Block, Configuration, Family, header};
-use crate::tensor_map::{Axis, ROW_BYTES, TensorMap};
+use crate::tensor_map::{MapAxis, ROW_BYTES, TensorMap};
 
 kernel_arguments! {
     struct BulkGemmArguments<'a> {
@@ -81,29 +81,33 @@ impl Lowering<'_> {
         walk: &Walk<'_>,
         epilogue: &Expression<'_>,
         tile: Tile,
-        crew: Crew,
+        schedule: BulkSchedule,
     ) {
         let Product { a, b, m, n, k, side_by_side, window, .. } = *product;
         let (run, depth, batches) = (epilogue.width, ROW_BYTES / a.dtype.size(), walk.row_count());
         let [a_batches, b_batches] = [0, 1].map(|operand| {
             let stride = walk.strides[operand][0];
-            Axis { size: if stride == 0 { 1 } else { batches }, stride, taken: 1 }
+            MapAxis { size: if stride == 0 { 1 } else { batches }, stride, taken: 1 }
         });
         let (last_a_batch, last_b_batch) = (a_batches.size - 1, b_batches.size - 1);
         let a_map = window.and_then(|(window, output)| TensorMap::windows(a, window, output, tile.rows));
         let a_map = a_map.unwrap_or_else(|| {
-            TensorMap::rows(a.dtype, k, &[Axis { size: m, stride: walk.column_stride(0), taken: tile.rows }, a_batches])
+            TensorMap::rows(
+                a.dtype,
+                k,
+                &[MapAxis { size: m, stride: walk.column_stride(0), taken: tile.rows }, a_batches],
+            )
         });
         // A lane has two neighbouring sums of every eight, so the first pair of every run comes first, and so on.
         let (row, pair) = (walk.column_stride(1), run.min(2));
         let b_axes = [
-            Axis { size: pair, stride: row, taken: pair },
-            Axis { size: n / run, stride: run * row, taken: tile.columns / run },
-            Axis { size: run / pair, stride: pair * row, taken: run / pair / crew.cluster },
+            MapAxis { size: pair, stride: row, taken: pair },
+            MapAxis { size: n / run, stride: run * row, taken: tile.columns / run },
+            MapAxis { size: run / pair, stride: pair * row, taken: run / pair / schedule.cluster },
             b_batches,
         ];
 
-        let (row_tiles, column_tiles) = (m.div_ceil(tile.rows * crew.cluster), n.div_ceil(tile.columns));
+        let (row_tiles, column_tiles) = (m.div_ceil(tile.rows * schedule.cluster), n.div_ceil(tile.columns));
         let tiles = batches * row_tiles * column_tiles;
         let arguments = BulkGemmArguments {
             a: (a, a_map),
@@ -133,22 +137,22 @@ impl Lowering<'_> {
             .number("ROWS", rows)
             .number("COLUMNS", columns)
             .number("STAGES", tile.stages)
-            .number("GROUPS", waves / 4 * crew.teams)
-            .number("TEAMS", crew.teams)
-            .number("CLUSTER", crew.cluster)
+            .number("GROUPS", waves / 4 * schedule.teams)
+            .number("TEAMS", schedule.teams)
+            .number("CLUSTER", schedule.cluster)
             .number("BAND", BAND)
             .number("RUNS_AHEAD", runs_ahead(epilogue, tile, threads))
             .flag("WINDOWED", window.is_some())
             .flag("B_IS_CONSTANT", self.is_constant(b));
         let shared_bytes = tile.stages * ((rows + columns) * ROW_BYTES + 16);
-        let clusters = (self.target.compute_units * tile.resident / crew.cluster).clamp(1, tiles);
+        let clusters = (self.target.compute_units * tile.resident / schedule.cluster).clamp(1, tiles);
         self.launch(Call {
             family: &BULK_GEMM,
             label: format!("{}_{rows}x{columns}", type_name(a.dtype)),
-            block: Block { threads, shared_bytes, resident: tile.resident, cluster: crew.cluster },
+            block: Block { threads, shared_bytes, resident: tile.resident, cluster: schedule.cluster },
             configuration,
             arguments: arguments.write(),
-            grid: [clusters * crew.cluster, 1],
+            grid: [clusters * schedule.cluster, 1],
         });
     }
 }

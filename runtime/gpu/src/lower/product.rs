@@ -108,8 +108,8 @@ impl Lowering<'_> {
         let tiling = (self.choose)(&problem);
         let tile = tiling.tile;
         self.problem = Some(problem.clone());
-        if let Some(crew) = tile.bulk {
-            self.bulk_gemm(&product, &walk, &epilogue, tile, crew);
+        if let Some(schedule) = tile.bulk {
+            self.bulk_gemm(&product, &walk, &epilogue, tile, schedule);
             return Ok(());
         }
         let (row_tiles, column_tiles) = (m.div_ceil(tile.rows), n.div_ceil(tile.columns));

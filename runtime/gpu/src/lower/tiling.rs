@@ -45,13 +45,13 @@ pub(crate) struct Tile {
     /// Whether it uses `wgmma`.
     pub grouped: bool,
     /// If the kernel is `bulk_gemm`.
-    pub bulk: Option<Crew>,
+    pub bulk: Option<BulkSchedule>,
     on_unit: bool,
 }
 
 /// Who shares the work in `bulk_gemm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Crew {
+pub(crate) struct BulkSchedule {
     /// How many tiles a block works on at a time.
     pub teams: usize,
     /// How many blocks share their copies of the right operand.
@@ -74,9 +74,9 @@ const fn grouped(rows: usize, columns: usize, waves: [usize; 2], stages: usize, 
 }
 
 /// With as many stages as fit Hopper's 228 KiB, of which each block loses a little.
-const fn bulk(rows: usize, columns: usize, waves: usize, crew: Crew, resident: usize) -> Tile {
+const fn bulk(rows: usize, columns: usize, waves: usize, schedule: BulkSchedule, resident: usize) -> Tile {
     let stages = (228 / resident - 2) * 1024 / ((rows + columns) * ROW_BYTES);
-    Tile { bulk: Some(crew), ..grouped(rows, columns, [waves, 1], stages, resident) }
+    Tile { bulk: Some(schedule), ..grouped(rows, columns, [waves, 1], stages, resident) }
 }
 
 const fn dot(rows: usize, columns: usize, waves: usize, chunks: usize, stages: usize, resident: usize) -> Tile {
@@ -107,24 +107,24 @@ const HOPPER_TILES: &[Tile] = &[
     unit(32, 32, [2, 2], 8, 12, 2),
     unit(16, 32, [1, 2], 8, 12, 3),
 ];
-const ONE_TEAM: Crew = Crew { teams: 1, cluster: 1 };
-const TWO_TEAMS: Crew = Crew { teams: 2, cluster: 1 };
+const COOPERATIVE: BulkSchedule = BulkSchedule { teams: 1, cluster: 1 };
+const PING_PONG: BulkSchedule = BulkSchedule { teams: 2, cluster: 1 };
 const BULK_TILES: &[Tile] = &[
-    bulk(128, 256, 8, Crew { cluster: 2, ..ONE_TEAM }, 1),
-    bulk(128, 192, 8, ONE_TEAM, 1),
-    bulk(128, 160, 8, ONE_TEAM, 1),
-    bulk(128, 160, 4, TWO_TEAMS, 1),
-    bulk(128, 128, 4, TWO_TEAMS, 1),
-    bulk(128, 128, 4, Crew { cluster: 2, ..TWO_TEAMS }, 1),
-    bulk(64, 192, 4, TWO_TEAMS, 1),
-    bulk(128, 64, 8, ONE_TEAM, 1),
-    bulk(64, 128, 4, ONE_TEAM, 1),
-    bulk(64, 64, 4, ONE_TEAM, 1),
-    bulk(128, 96, 8, ONE_TEAM, 2),
-    bulk(128, 64, 8, ONE_TEAM, 2),
-    bulk(128, 32, 8, ONE_TEAM, 2),
-    bulk(64, 128, 4, ONE_TEAM, 2),
-    bulk(64, 64, 4, ONE_TEAM, 2),
+    bulk(128, 256, 8, BulkSchedule { cluster: 2, ..COOPERATIVE }, 1),
+    bulk(128, 192, 8, COOPERATIVE, 1),
+    bulk(128, 160, 8, COOPERATIVE, 1),
+    bulk(128, 160, 4, PING_PONG, 1),
+    bulk(128, 128, 4, PING_PONG, 1),
+    bulk(128, 128, 4, BulkSchedule { cluster: 2, ..PING_PONG }, 1),
+    bulk(64, 192, 4, PING_PONG, 1),
+    bulk(128, 64, 8, COOPERATIVE, 1),
+    bulk(64, 128, 4, COOPERATIVE, 1),
+    bulk(64, 64, 4, COOPERATIVE, 1),
+    bulk(128, 96, 8, COOPERATIVE, 2),
+    bulk(128, 64, 8, COOPERATIVE, 2),
+    bulk(128, 32, 8, COOPERATIVE, 2),
+    bulk(64, 128, 4, COOPERATIVE, 2),
+    bulk(64, 64, 4, COOPERATIVE, 2),
 ];
 const MMA_TILES: &[Tile] = &[
     unit(128, 128, [2, 2], 4, 4, 2),
@@ -167,7 +167,7 @@ impl Tile {
         match self.bulk {
             None => team,
             // The copying thread comes with a whole warpgroup where the others need its registers.
-            Some(Crew { teams, .. }) => teams * team + if self.sums_per_thread() > 96 { 128 } else { 32 },
+            Some(BulkSchedule { teams, .. }) => teams * team + if self.sums_per_thread() > 96 { 128 } else { 32 },
         }
     }
 

@@ -1,30 +1,30 @@
 //! The cycles that a product takes on NVIDIA. The numbers for the matrix unit are fitted to timings of 120 products on an
 //! H100.
 
-use super::{Crew, Problem, Tile, Tiling};
+use super::{BulkSchedule, Problem, Tile, Tiling};
 use crate::Target;
 use crate::tensor_map::ROW_BYTES;
 
 pub(super) fn cycles(problem: &Problem, tiling: Tiling, target: &Target) -> f64 {
     match tiling.tile.bulk {
-        Some(crew) => in_bulk(problem, tiling.tile, crew, target),
+        Some(schedule) => in_bulk(problem, tiling.tile, schedule, target),
         None => with_a_block_for_each_tile(problem, tiling, target),
     }
 }
 
-fn in_bulk(problem: &Problem, tile: Tile, crew: Crew, target: &Target) -> f64 {
-    let row_tiles = problem.m.div_ceil(tile.rows).next_multiple_of(crew.cluster);
+fn in_bulk(problem: &Problem, tile: Tile, schedule: BulkSchedule, target: &Target) -> f64 {
+    let row_tiles = problem.m.div_ceil(tile.rows).next_multiple_of(schedule.cluster);
     let share = (problem.batches * row_tiles * problem.n.div_ceil(tile.columns)) as f64 / target.compute_units as f64;
     let (area, steps) = ((tile.rows * tile.columns) as f64, problem.steps(tile) as f64);
     // The copy engine is slow over rows that end early, and all the units share the L2 cache.
     let is_ragged = !(problem.k * problem.dtype.size()).is_multiple_of(ROW_BYTES);
     let copying_a_row = steps * (1.5 + 0.62 * share.min(1.0)) + if is_ragged { 1.6 } else { 0.0 };
-    let copying = (tile.rows + tile.columns / crew.cluster) as f64 * copying_a_row;
+    let copying = (tile.rows + tile.columns / schedule.cluster) as f64 * copying_a_row;
     let multiplying = copying.max(steps * (area / 34.0 + 40.0));
     let finishing = 550.0 + area * (problem.epilogue_bytes as f64 / 28.0 + problem.epilogue_instructions as f64 / 90.0);
 
-    let hidden = if crew.teams * tile.resident > 1 { 0.2 * multiplying.min(finishing) } else { 0.0 };
-    let starting = if crew.cluster > 1 { 2600.0 } else { 1500.0 };
+    let hidden = if schedule.teams * tile.resident > 1 { 0.2 * multiplying.min(finishing) } else { 0.0 };
+    let starting = if schedule.cluster > 1 { 2600.0 } else { 1500.0 };
     let with_one_warpgroup = if tile.waves[0] == 4 { 0.08 * finishing } else { 0.0 };
     // Blocks start while the kernel before still runs, so two may take one unit and leave another idle.
     let crowding = match tile.resident {
