@@ -11,16 +11,16 @@ use crate::{Error, ErrorKind, Gpu, Result, Spares};
 const MOST_SPARE_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug)]
-struct Block(NonNull<u8>);
+struct Allocation(NonNull<u8>);
 
 // SAFETY: whoever has a block owns its bytes, as with a `Box<[u8]>`.
-unsafe impl Send for Block {}
+unsafe impl Send for Allocation {}
 // SAFETY: as above.
-unsafe impl Sync for Block {}
+unsafe impl Sync for Allocation {}
 
 /// The pinned memory of one GPU.
 pub(crate) struct PinnedPool {
-    spares: Mutex<Spares<Block>>,
+    spares: Mutex<Spares<Allocation>>,
     /// The length of every block, by its address.
     blocks: Mutex<BTreeMap<usize, usize>>,
 }
@@ -44,7 +44,7 @@ impl PinnedPool {
         !spare.is_empty()
     }
 
-    fn take(&self, gpu: &Gpu, bytes: usize) -> Result<Block> {
+    fn take(&self, gpu: &Gpu, bytes: usize) -> Result<Allocation> {
         // A forked child does not inherit pinned pages.
         crate::check_not_forked()?;
         if let Some(block) = lock(&self.spares).take(bytes) {
@@ -60,14 +60,14 @@ impl PinnedPool {
             outcome => outcome?,
         };
         let refused = || Error::new(ErrorKind::OutOfMemory, format!("cannot pin {bytes} bytes of host memory"));
-        let block = Block(NonNull::new(pointer).ok_or_else(refused)?);
+        let block = Allocation(NonNull::new(pointer).ok_or_else(refused)?);
         lock(&self.blocks).insert(pointer.addr(), len);
         lock(&self.spares).note_in_use(bytes);
         Ok(block)
     }
 
-    fn free(&self, gpu: &Gpu, blocks: &[Block]) {
-        for Block(pointer) in blocks {
+    fn free(&self, gpu: &Gpu, blocks: &[Allocation]) {
+        for Allocation(pointer) in blocks {
             lock(&self.blocks).remove(&pointer.addr().get());
             // SAFETY: we allocated it, and it was given back.
             gpu.release(|driver| unsafe { driver.free_pinned(pointer.as_ptr()) });
@@ -79,7 +79,7 @@ impl PinnedPool {
 #[derive(Debug)]
 pub struct PinnedBuffer {
     gpu: Arc<Gpu>,
-    block: Block,
+    block: Allocation,
     len: usize,
 }
 

@@ -16,11 +16,11 @@ pub(crate) struct Weight {
     /// Of its content and form.
     pub key: u128,
     constant: Constant,
-    form: Form,
+    form: WeightForm,
 }
 
 #[derive(Clone)]
-enum Form {
+enum WeightForm {
     Plain,
     Packed(Arc<Packing>),
     Blocks,
@@ -31,16 +31,16 @@ impl Weight {
     pub fn list(plan: &Plan) -> impl Iterator<Item = Self> {
         plan.weights.iter().filter_map(|&buffer| {
             let (source, form) = match &plan.buffers[buffer] {
-                PlanBuffer::Packed { source, packing } => (*source, Form::Packed(packing.clone())),
-                PlanBuffer::Blocks { source } => (*source, Form::Blocks),
-                _ => (buffer, Form::Plain),
+                PlanBuffer::Packed { source, packing } => (*source, WeightForm::Packed(packing.clone())),
+                PlanBuffer::Blocks { source } => (*source, WeightForm::Blocks),
+                _ => (buffer, WeightForm::Plain),
             };
             let PlanBuffer::Constant(constant) = &plan.buffers[source] else { return None };
             let key = match &form {
-                Form::Plain => constant.key(),
-                Form::Packed(packing) => xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form])),
+                WeightForm::Plain => constant.key(),
+                WeightForm::Packed(packing) => xxh3_128(bytemuck::bytes_of(&[constant.key(), packing.form])),
                 // A table of embeddings shares it with the product that gives the logits.
-                Form::Blocks => constant.stacked_blocks()?.key(),
+                WeightForm::Blocks => constant.stacked_blocks()?.key(),
             };
             Some(Self { key, constant: constant.clone(), form })
         })
@@ -49,9 +49,9 @@ impl Weight {
     fn make(&self, gpu: &Arc<Gpu>) -> Result<DeviceBuffer> {
         let upload = || DeviceBuffer::from_bytes(gpu, self.constant.tensor()?.bytes());
         let packing = match &self.form {
-            Form::Plain => return upload(),
-            Form::Packed(packing) => packing,
-            Form::Blocks => {
+            WeightForm::Plain => return upload(),
+            WeightForm::Packed(packing) => packing,
+            WeightForm::Blocks => {
                 let matrix = self.constant.stacked_blocks();
                 return blocks::upload(gpu, &matrix.ok_or_else(|| error!(Internal, "a weight has no blocks"))?);
             }

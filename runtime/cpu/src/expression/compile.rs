@@ -16,7 +16,7 @@ fn working(dtype: DType) -> DType {
     if dtype.is_half() { DType::F32 } else { dtype }
 }
 
-struct Compiler<'a> {
+struct ExpressionCompiler<'a> {
     set: InstructionSet,
     terms: Terms<'a>,
     inputs: &'a [Strides],
@@ -30,7 +30,8 @@ impl Program {
     /// `kinds` are the kinds of strides of each input, and then of the output.
     pub(super) fn new(set: InstructionSet, expr: &Expr, kinds: &[Strides]) -> Self {
         let terms = Terms::new(expr);
-        let mut compiler = Compiler { set, terms, inputs: kinds, places: Vec::new(), instructions: Vec::new() };
+        let mut compiler =
+            ExpressionCompiler { set, terms, inputs: kinds, places: Vec::new(), instructions: Vec::new() };
         for position in 0..expr.terms().len() {
             let place = compiler.term(position);
             compiler.places.push(place);
@@ -42,7 +43,7 @@ impl Program {
     }
 }
 
-impl Compiler<'_> {
+impl ExpressionCompiler<'_> {
     fn term(&mut self, position: usize) -> Argument {
         let (term, dtype) = self.terms.all[position].clone();
         match term {

@@ -77,7 +77,7 @@ pub unsafe fn try_run<const INTEGER: bool>(panel: &Panel) -> bool {
 
 /// One or two registers down by one or two across: `sums += left * right`.
 #[derive(Clone, Copy)]
-struct Block {
+struct TileProduct {
     tall: bool,
     wide: bool,
     /// Whether the sums start at zero instead.
@@ -91,7 +91,7 @@ struct Block {
     ahead: (*const f32, usize),
 }
 
-impl Block {
+impl TileProduct {
     #[inline(always)]
     unsafe fn run<const INTEGER: bool>(&self) {
         let Self { tall, wide, fresh, sums, mut left, right, ahead: (mut ahead, pace) } = *self;
@@ -171,7 +171,7 @@ impl<const WORDS: usize> Buffer<WORDS> {
 
 /// Cuts a panel into blocks for `unit`. Rows past the panel's last are left unwritten, and their sums are not read.
 #[inline(always)]
-unsafe fn multiply<V: Vector, const INTEGER: bool>(panel: &Panel, mut unit: impl FnMut(&Block)) {
+unsafe fn multiply<V: Vector, const INTEGER: bool>(panel: &Panel, mut unit: impl FnMut(&TileProduct)) {
     let mut buffers =
         (Buffer::<{ ROWS * DEPTH }>::EMPTY, Buffer::<{ ROWS * COLUMNS }>::EMPTY, Buffer::<{ SIDE * COLUMNS }>::EMPTY);
     let (copied, sums, last_weights) = (buffers.0.start(), buffers.1.start(), buffers.2.start());
@@ -202,7 +202,7 @@ unsafe fn multiply<V: Vector, const INTEGER: bool>(panel: &Panel, mut unit: impl
                         (Rows::new(last_weights.add(column), COLUMNS), usize::from(words.end > whole)),
                     ];
                     let (tall, wide, fresh) = (rows.len() > SIDE, column + SIDE < columns, first == 0);
-                    unit(&Block { tall, wide, fresh, sums: sums.add(column), left, right, ahead: (ahead, pace) });
+                    unit(&TileProduct { tall, wide, fresh, sums: sums.add(column), left, right, ahead: (ahead, pace) });
                     ahead = ahead.wrapping_add(words.len().div_ceil(SIDE) * pace * SIDE);
                 }
             }
@@ -274,7 +274,7 @@ mod tests {
     }
 
     /// What the unit does with bytes, for the first `rows` rows, so that the rest can be tested on any processor.
-    unsafe fn imitate(block: &Block, rows: usize) {
+    unsafe fn imitate(block: &TileProduct, rows: usize) {
         assert_eq!(block.tall, rows > SIDE);
         let weights = block.right.map(|(right, steps)| (0..steps * SIDE).map(move |word| right.row(word)));
         for (row, column) in (0..rows).flat_map(|row| (0..SIDE << u8::from(block.wide)).map(move |at| (row, at))) {

@@ -4,7 +4,7 @@ use megenginelite_graph::op::{Conv, Window};
 use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{DType, Op, Result, Tensor, TensorType, error};
 
-use super::product::{Operands, Product, Source, Windows};
+use super::product::{LeftRows, Operands, Product, Windows};
 use super::{depthwise, left, map, merging, right, winograd, winograd_1d};
 use crate::frame::Address;
 use crate::packing::Packing;
@@ -78,9 +78,9 @@ fn direct(planner: &mut Planner, op: &Conv, inputs: &[Operand], output: &Operand
     let strides = [0, 1, 2].map(|axis| data.layout.strides[axis] / gemm.words.elements());
     let source = if op.window == [Window::dense(1); 2] {
         let pixel_axis = (0..3).rev().find(|&axis| shape[axis] > 1).unwrap_or(2);
-        Source::Matrices { stride: strides[pixel_axis], batch: Vec::new() }
+        LeftRows::Matrices { stride: strides[pixel_axis], batch: Vec::new() }
     } else {
-        Source::Windows(Windows {
+        LeftRows::Windows(Windows {
             window: [vertical, horizontal],
             input: [data.layout.shape[1], data.layout.shape[2]],
             output: [result[1], result[2]],

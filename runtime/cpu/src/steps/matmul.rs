@@ -5,7 +5,7 @@ use megenginelite_graph::schedule::{Layout, Operand};
 use megenginelite_graph::{Constant, DType, Op, Result, shape};
 
 use super::compact::{self, NARROW_WEIGHTS};
-use super::product::{Operands, Product, Source};
+use super::product::{LeftRows, Operands, Product};
 use super::{left, right};
 use crate::kernels::dots::Words;
 use crate::packing::Packing;
@@ -50,7 +50,7 @@ pub fn plan(planner: &mut Planner, op: &MatMul, inputs: &[Operand], output: &Ope
     for axes in [&mut batch, &mut weights_batch, &mut a_batch] {
         axes.truncate(kept);
     }
-    let (left, source) = (planner.address(&a)?, Source::Matrices { stride, batch: a_batch });
+    let (left, source) = (planner.address(&a)?, LeftRows::Matrices { stride, batch: a_batch });
     let operands = Operands { left, source, batch, rows, groups: 1, weights, weights_batch };
     let product = Product::new(planner, gemm, operands, &op.epilogue, &inputs[2..], output)?;
     planner.push(product);

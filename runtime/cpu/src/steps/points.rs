@@ -15,10 +15,10 @@ pub const RUN: usize = 256;
 pub struct Points {
     rows: Dims,
     columns: usize,
-    operands: Vec<Source>,
+    operands: Vec<PointInput>,
 }
 
-struct Source {
+struct PointInput {
     address: Address,
     dtype: DType,
     /// Of the rows' axes, and then of the columns, where it is 0 or 1.
@@ -31,10 +31,9 @@ impl Points {
         let all = operands.iter().try_fold(Vec::new(), |all, operand| shape::broadcast(&all, &operand.layout.shape))?;
         let layouts: Vec<_> = operands.iter().map(|operand| operand.layout.broadcast(&all)).collect();
         let (mut rows, strides) = shape::coalesce(&all, &layouts.iter().map(|it| &it.strides[..]).collect::<Vec<_>>());
-        let sources = operands
-            .iter()
-            .zip(strides)
-            .map(|(operand, strides)| Ok(Source { address: planner.address(operand)?, dtype: operand.dtype, strides }));
+        let sources = operands.iter().zip(strides).map(|(operand, strides)| {
+            Ok(PointInput { address: planner.address(operand)?, dtype: operand.dtype, strides })
+        });
         Ok(Self { columns: rows.pop().unwrap_or(1), rows, operands: sources.collect::<Result<_>>()? })
     }
 
@@ -53,7 +52,7 @@ impl Points {
     /// An operand's elements for a run: one for each point, or one for all.
     #[inline(always)]
     unsafe fn elements<T>(&self, frame: &Frame, operand: usize, run: &Range<usize>) -> &[T] {
-        let Source { address, strides, .. } = &self.operands[operand];
+        let PointInput { address, strides, .. } = &self.operands[operand];
         let (row, across) = (run.start / self.columns, strides[self.rows.len()]);
         let offset = shape::offset_of(row, &self.rows, &strides[..self.rows.len()]) + run.start % self.columns * across;
         // SAFETY: the caller's promise.

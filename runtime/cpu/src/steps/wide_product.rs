@@ -48,7 +48,7 @@ fn multiply<T: Number>(planner: &mut Planner, inputs: &[Operand], sums: &Operand
         depth.saturating_mul(size_of::<[T; COLUMNS]>()),
         move |frame, items, scratch| {
             for (matrix, first) in items.map(|item| (item / panels, item % panels * COLUMNS)) {
-                let panel = Panel::<T> {
+                let panel = WidePanel::<T> {
                     a: frame.at(&a).cast::<T>().wrapping_add(shape::offset_of(matrix, &batch, &left.0)),
                     a_stride: left.1[0],
                     b: frame.at(&b).cast::<T>().wrapping_add(shape::offset_of(matrix, &batch, &right.0)),
@@ -68,7 +68,7 @@ fn multiply<T: Number>(planner: &mut Planner, inputs: &[Operand], sums: &Operand
 }
 
 /// Up to [`COLUMNS`] columns of a product. The rows of `a` are dense, and `packed` has room for those columns of `b`.
-struct Panel<T> {
+struct WidePanel<T> {
     a: *const T,
     a_stride: usize,
     b: *const T,
@@ -80,7 +80,7 @@ struct Panel<T> {
     sums: *mut T,
 }
 
-impl<T: Number> Vectorized for Panel<T> {
+impl<T: Number> Vectorized for WidePanel<T> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         let ([rows, depth, width], [down, across]) = (self.size, self.b_strides);

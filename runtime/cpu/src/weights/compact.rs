@@ -13,11 +13,11 @@ use crate::strips::{Encoding, Strips};
 pub struct Compact {
     pub strips: Strips,
     pub matrices: usize,
-    source: Source,
+    source: StoredWeights,
 }
 
 #[derive(Clone)]
-enum Source {
+enum StoredWeights {
     Blocks(BlockMatrix),
     /// A view with the shape `[.., columns, 1, 1, depth]`.
     Floats(Constant, Layout),
@@ -30,7 +30,7 @@ impl Compact {
         Some(Self {
             strips: Strips::of_blocks(set, &blocks),
             matrices: blocks.matrices,
-            source: Source::Blocks(blocks),
+            source: StoredWeights::Blocks(blocks),
         })
     }
 
@@ -49,13 +49,13 @@ impl Compact {
         (dtype.is_half() || dtype == DType::F32).then(|| Self {
             strips: Strips { lanes: set.lanes(), columns, depth, encoding: Encoding::Floats(dtype) },
             matrices: batch.iter().product(),
-            source: Source::Floats(root.clone(), layout),
+            source: StoredWeights::Floats(root.clone(), layout),
         })
     }
 
     /// Whether the model allows the other operand of a product to be quantized.
     pub fn allows_int8(&self) -> bool {
-        matches!(&self.source, Source::Blocks(blocks) if blocks.format.allows_int8)
+        matches!(&self.source, StoredWeights::Blocks(blocks) if blocks.format.allows_int8)
     }
 
     pub fn bytes(&self) -> usize {
@@ -65,8 +65,8 @@ impl Compact {
     /// The key of its data, and the view of that, if there is a choice.
     pub fn identity(&self) -> (u128, Option<&Layout>) {
         match &self.source {
-            Source::Blocks(blocks) => (blocks.key(), None),
-            Source::Floats(root, layout) => (root.key(), Some(layout)),
+            StoredWeights::Blocks(blocks) => (blocks.key(), None),
+            StoredWeights::Floats(root, layout) => (root.key(), Some(layout)),
         }
     }
 
@@ -74,10 +74,10 @@ impl Compact {
     pub(super) fn pack(&self, set: InstructionSet, packed: &mut [u8]) -> Result<()> {
         assert_eq!(packed.len(), self.bytes());
         match (&self.source, &self.strips.encoding) {
-            (Source::Blocks(matrix), Encoding::Blocks(blocks)) => {
+            (StoredWeights::Blocks(matrix), Encoding::Blocks(blocks)) => {
                 self.strips.pack_blocks(blocks, &matrix.data()?, packed)
             }
-            (Source::Floats(root, layout), &Encoding::Floats(packed_as)) => {
+            (StoredWeights::Floats(root, layout), &Encoding::Floats(packed_as)) => {
                 let View { tensor, layout } = &Scaled::new(set, root, layout, false)?.data;
                 let dtype = tensor.dtype();
                 let source = Unpacked { first: tensor.bytes()[layout.offset * dtype.size()..].as_ptr(), dtype, layout };

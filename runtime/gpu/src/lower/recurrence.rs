@@ -29,9 +29,9 @@ pub(super) struct Recurrence {
     batch: usize,
     trips: usize,
     /// For each operand of each step, but for weights.
-    rows: Vec<Option<Row>>,
+    rows: Vec<Option<OperandRow>>,
     /// For each state, an operand that reads it, by its position in `rows`; and its own row's start and size.
-    states: Vec<(usize, Local)>,
+    states: Vec<(usize, LocalRow)>,
     local_bytes: usize,
     cluster: usize,
     /// Of each product, if they are kept in shared memory.
@@ -40,19 +40,19 @@ pub(super) struct Recurrence {
 
 /// An operand as `[batch, columns]`.
 #[derive(Clone, Copy)]
-struct Row {
+struct OperandRow {
     batch_stride: usize,
     column_stride: usize,
     /// In bytes from trip to trip, and what is kept of a trip's number.
     motion: [i32; 2],
-    local: Option<Local>,
+    local: Option<LocalRow>,
     /// Whether it lies in device memory too.
     is_global: bool,
 }
 
 /// A row of a buffer that the loop writes, in shared memory.
 #[derive(Clone, Copy)]
-struct Local {
+struct LocalRow {
     start: usize,
     bytes: usize,
     /// 0 for a state as the trip before left it.
@@ -109,14 +109,14 @@ impl Recurrence {
     }
 
     /// Gives each buffer that the steps write a local row.
-    fn place_outputs(&mut self, steps: &[Arc<Step>], schedule: &Schedule) -> Option<Vec<(usize, Local)>> {
-        let mut written: Vec<(usize, Local)> = Vec::new();
+    fn place_outputs(&mut self, steps: &[Arc<Step>], schedule: &Schedule) -> Option<Vec<(usize, LocalRow)>> {
+        let mut written: Vec<(usize, LocalRow)> = Vec::new();
         for buffer in steps.iter().map(|step| step.output.buffer) {
             let (Buffer::Temporary { bytes } | Buffer::Moving(Moving { bytes, .. })) = schedule.buffers[buffer] else {
                 return None;
             };
             if written.iter().all(|&(other, _)| other != buffer) {
-                written.push((buffer, Local { start: self.local_bytes, bytes: bytes / self.batch, parity: 1 }));
+                written.push((buffer, LocalRow { start: self.local_bytes, bytes: bytes / self.batch, parity: 1 }));
                 self.local_bytes += (bytes / self.batch).next_multiple_of(16);
             }
         }
@@ -124,7 +124,7 @@ impl Recurrence {
     }
 
     /// `None` if an entry of the batch would read what another writes.
-    fn row(&mut self, operand: &Operand, written: &[(usize, Local)], schedule: &Schedule) -> Option<Row> {
+    fn row(&mut self, operand: &Operand, written: &[(usize, LocalRow)], schedule: &Schedule) -> Option<OperandRow> {
         let layout = operand.layout.reshape(&[self.batch, operand.layout.count() / self.batch])?;
         let (size, columns) = (operand.dtype.size(), layout.shape[1]);
         let batch_stride = if self.batch > 1 { layout.strides[0] * size } else { 0 };
@@ -134,11 +134,11 @@ impl Recurrence {
         i32::try_from(batch_stride.max(columns * column_stride)).ok()?;
 
         let shares_bytes =
-            |(buffer, _): &&(usize, Local)| holder(*buffer, schedule) == holder(operand.buffer, schedule);
+            |(buffer, _): &&(usize, LocalRow)| holder(*buffer, schedule) == holder(operand.buffer, schedule);
         let found =
             written.iter().find(|(buffer, _)| *buffer == operand.buffer).or_else(|| written.iter().find(shares_bytes));
         let Some(&(writer, mut local)) = found else {
-            return Some(Row { batch_stride, column_stride, motion, local: None, is_global: true });
+            return Some(OperandRow { batch_stride, column_stride, motion, local: None, is_global: true });
         };
         if writer != operand.buffer {
             let Buffer::Moving(next) = &schedule.buffers[writer] else { return None };
@@ -149,7 +149,7 @@ impl Recurrence {
             }
         }
         let stays_in_row = layout.offset * size + (columns - 1) * column_stride + size <= local.bytes;
-        let row = Row { batch_stride, column_stride, motion, local: Some(local), is_global: moving.is_some() };
+        let row = OperandRow { batch_stride, column_stride, motion, local: Some(local), is_global: moving.is_some() };
         (stays_in_row && (self.batch == 1 || batch_stride == local.bytes)).then_some(row)
     }
 
@@ -182,7 +182,7 @@ impl Recurrence {
 }
 
 /// Appends a `LoopOperand`.
-fn bind(arguments: Arguments, operand: &Operand, row: Row) -> Arguments {
+fn bind(arguments: Arguments, operand: &Operand, row: OperandRow) -> Arguments {
     let [start, parity] =
         row.local.map_or([0; 2], |local| [local.start + operand.layout.offset * operand.dtype.size(), local.parity]);
     let [trip_stride, trip_mask] = row.motion.map(|number| number as usize);
@@ -236,7 +236,7 @@ impl Lowering<'_> {
         for &(position, local) in &plan.states {
             let mut whole = all[position].clone();
             whole.layout.offset = 0;
-            let row = Row {
+            let row = OperandRow {
                 batch_stride: local.bytes,
                 column_stride: local.bytes,
                 motion: [0; 2],

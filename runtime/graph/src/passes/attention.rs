@@ -9,7 +9,8 @@ const SWAMPING: f64 = -1e30;
 
 pub(super) fn recognise(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |frame, _, node| {
-        let found = matches!(node.op, Op::MatMul(_)).then(|| Found::before(frame, node.inputs[0], node.inputs[1]));
+        let found =
+            matches!(node.op, Op::MatMul(_)).then(|| AttentionPattern::before(frame, node.inputs[0], node.inputs[1]));
         let Some(found) = found.flatten().filter(|_| node.ty.dtype().is_float()) else { return Ok(None) };
         let output = found.build(frame)?;
         let output = frame.new.cast(output, node.ty.dtype())?;
@@ -24,7 +25,7 @@ enum Masking {
     Fill { condition: Value, hides: bool, number: f64 },
 }
 
-struct Found {
+struct AttentionPattern {
     /// `[.., queries, d]`, `[.., d, keys]` and `[.., keys, dv]`, with equally many matrices.
     qkv: [Value; 3],
     scale: f64,
@@ -56,7 +57,7 @@ fn before_nan_guard(graph: &Graph, value: Value) -> Option<Value> {
     (graph.applied(Mode::IsNan, condition)? == [x] && graph.number(zero)? == 0.0).then_some(x)
 }
 
-impl Found {
+impl AttentionPattern {
     /// Walks back from the product of `weights` and `values`.
     fn before(frame: &Rewrite, mut weights: Value, values: Value) -> Option<Self> {
         let graph = frame.old;

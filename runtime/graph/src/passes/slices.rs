@@ -34,7 +34,7 @@ pub(super) fn hoist(graph: &Graph) -> Result<Graph> {
         if !region.iter().any(|&member| matches!(graph[member].op, Op::MatMul(_))) {
             return Ok(None);
         }
-        let mut rows = Rows { leading, ranges: rows, taken: HashMap::new() };
+        let mut rows = SlicedRows { leading, ranges: rows, taken: HashMap::new() };
         region.into_iter().try_for_each(|member| rows.compute(frame, member))?;
         rows.of(frame, source).map(Some)
     })
@@ -67,7 +67,7 @@ fn row_inputs(graph: &Graph, value: Value) -> Option<Vec<Value>> {
     by_rows.then(|| vec![node.inputs[0]])
 }
 
-struct Rows<'a> {
+struct SlicedRows<'a> {
     /// The shape that the ranges are of.
     leading: &'a [Size],
     ranges: &'a [Range<Size>],
@@ -75,7 +75,7 @@ struct Rows<'a> {
     taken: HashMap<Value, Value>,
 }
 
-impl Rows<'_> {
+impl SlicedRows<'_> {
     fn of(&self, frame: &mut Rewrite, value: Value) -> Result<Value> {
         if let Some(&rows) = self.taken.get(&value) {
             return Ok(rows);

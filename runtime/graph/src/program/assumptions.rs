@@ -130,7 +130,7 @@ impl Bound {
 
 /// Which number of which tensor a segment reads.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Source {
+pub(super) struct NumberPosition {
     pub slot: Slot,
     /// The tensor's position in a list.
     pub entry: usize,
@@ -147,7 +147,7 @@ pub(super) enum Part {
 /// has everything folded, and one that does not is traced a second time.
 #[derive(Default)]
 pub(super) struct History {
-    seen: FxHashMap<Source, Seen>,
+    seen: FxHashMap<NumberPosition, Seen>,
     /// Whether axes are open from the first trace on.
     pub opens_at_once: bool,
 }
@@ -175,7 +175,7 @@ impl<'a> Opener<'a> {
         self.symbols.len()
     }
 
-    pub fn open(&mut self, source: Source, value: i64) -> (Size, Expected) {
+    pub fn open(&mut self, source: NumberPosition, value: i64) -> (Size, Expected) {
         let is_axis = matches!(source.part, Part::Axis(_));
         let has_changed = is_axis && self.history.opens_at_once;
         let seen =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::assumptions::{Assumption, Assumptions, ExpectedContents, Fetch, Opener, Part, Source};
+use super::assumptions::{Assumption, Assumptions, ExpectedContents, Fetch, NumberPosition, Opener, Part};
 use super::held::{Held, Resident, Variable};
 use super::{Action, Arguments, Instruction, Item, Program, Slot};
 use crate::builder::{Contents, MOST_ELEMENTS, Need};
@@ -150,7 +150,7 @@ impl<'a, R: Resident> Tracer<'a, R> {
         }
         let (dtype, axes) = (held.ty().dtype(), held.ty().shape().iter().enumerate());
         let open = |(axis, &size): (usize, &usize)| {
-            self.opener.open(Source { slot, entry, part: Part::Axis(axis) }, size as i64)
+            self.opener.open(NumberPosition { slot, entry, part: Part::Axis(axis) }, size as i64)
         };
         let (sizes, shape): (Vec<_>, _) = axes.map(open).unzip();
         let ty = GraphType::of(dtype, sizes)?;
@@ -168,7 +168,8 @@ impl<'a, R: Resident> Tracer<'a, R> {
     }
 
     fn open_elements(&mut self, tensor: &Tensor, (slot, entry): Entry) -> (Vec<Size>, ExpectedContents) {
-        let open = |at| self.opener.open(Source { slot, entry, part: Part::Element(at) }, encode(tensor.get(at)));
+        let open =
+            |at| self.opener.open(NumberPosition { slot, entry, part: Part::Element(at) }, encode(tensor.get(at)));
         let (sizes, expected) = (0..tensor.count()).map(open).unzip();
         (sizes, ExpectedContents::Elements(expected))
     }

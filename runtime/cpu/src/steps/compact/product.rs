@@ -35,7 +35,7 @@ enum Method {
     Panels(&'static Gemm, usize),
 }
 
-struct Product {
+struct CompactProduct {
     set: InstructionSet,
     method: Method,
     strips: Strips,
@@ -111,7 +111,7 @@ pub fn plan(
     let groups = sums.then(blocking.most_rows() * groups);
     let panel = groups.then(panel);
     let stored = planner.store.compact(weights)?;
-    let product = Product {
+    let product = CompactProduct {
         set,
         method,
         strips,
@@ -153,7 +153,7 @@ fn method(planner: &Planner, weights: &Compact, rows: usize) -> (&'static str, M
     }
 }
 
-impl Product {
+impl CompactProduct {
     /// # Safety
     /// `tile` and `left` are valid for `rows` rows, and `data` has room for their groups.
     unsafe fn multiply_bytes(&self, tile: &Tile, left: Rows, rows: usize, data: *mut Group) {
@@ -224,7 +224,7 @@ impl Product {
     }
 }
 
-impl Kernel for Product {
+impl Kernel for CompactProduct {
     fn tasks(&self) -> usize {
         self.batch.iter().product::<usize>() * self.blocking.tasks()
     }

@@ -25,7 +25,7 @@ use crate::weights::Weights;
 const DEPTH_BLOCK: usize = 512;
 
 /// Where the rows of the left operand are. Strides are in words.
-pub enum Source {
+pub enum LeftRows {
     /// The rows of one matrix are `stride` apart, and matrices are strided over the batch.
     Matrices { stride: usize, batch: Vec<usize> },
     /// A row is the pixels under one position of a window.
@@ -35,7 +35,7 @@ pub enum Source {
 /// A batch of products, each of them in groups that take their own part of the depth and columns.
 pub struct Operands {
     pub left: Address,
-    pub source: Source,
+    pub source: LeftRows,
     pub batch: Vec<usize>,
     pub rows: usize,
     pub groups: usize,
@@ -108,7 +108,7 @@ impl Product {
         let widened = masks.then(if packing.narrow { DEPTH_BLOCK * packing.width } else { 0 });
         let taps = match &operands.source {
             // With a shift, the padding is not zero.
-            Source::Windows(windows) if packing.shift == 0 => windows.taps_on_data(),
+            LeftRows::Windows(windows) if packing.shift == 0 => windows.taps_on_data(),
             _ => 0..packing.taps,
         };
         let rest = widened.then(epilogue.scratch_bytes());
@@ -138,11 +138,11 @@ impl Product {
         let (index, group) = (matrix / operands.groups, matrix % operands.groups);
         let (words, data) = (packing.depth_words(), frame.at(&operands.left).cast_const().cast::<f32>());
         let left = match &operands.source {
-            Source::Matrices { stride, batch } => {
+            LeftRows::Matrices { stride, batch } => {
                 Left::Strided(Rows::new(data.wrapping_add(shape::offset_of(index, &operands.batch, batch)), *stride))
                     .from(rows.start, 0, group * words)
             }
-            Source::Windows(windows) => {
+            LeftRows::Windows(windows) => {
                 let table = self.table.within(scratch);
                 // SAFETY: the table has room for every tap of a task's rows.
                 unsafe { windows.locate(data, frame.at(&windows.padding).cast(), rows.clone(), table) };

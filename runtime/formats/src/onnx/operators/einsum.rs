@@ -42,12 +42,12 @@ impl Pattern {
     }
 }
 
-struct Operand {
+struct LabelledValue {
     value: Value,
     labels: Vec<Label>,
 }
 
-impl Operand {
+impl LabelledValue {
     /// Takes the diagonal wherever a label repeats.
     fn new(builder: &mut Builder, value: Value, pattern: &Pattern) -> Result<Self> {
         let mut this =
@@ -152,8 +152,10 @@ fn einsum(site: &mut Site) -> Result<Action> {
             .max()
             .unwrap_or(0);
         let wanted = output.as_ref().map_or_else(|| implicit_output(&inputs, hidden), |output| output.labels(hidden));
-        let mut pending =
-            values.rev().map(|(value, pattern)| Operand::new(builder, value, pattern)).collect::<Result<Vec<_>>>()?;
+        let mut pending = values
+            .rev()
+            .map(|(value, pattern)| LabelledValue::new(builder, value, pattern))
+            .collect::<Result<Vec<_>>>()?;
         let mut result = pending.pop().ok_or_else(|| error!(InvalidModel, "there are no inputs"))?;
         while let Some(next) = pending.pop() {
             let later: Vec<_> = pending.iter().flat_map(|operand| &operand.labels).chain(&wanted).copied().collect();

@@ -11,31 +11,33 @@ use crate::quoted;
 pub const OPERATORS: &[Operator] = &[host("DequantizePacked", 1, dequantize_packed)];
 
 /// A name, the elements and the bytes of a block, and what gives one element of a block.
-struct Format(&'static str, usize, usize, fn(&[u8], usize) -> f32);
+struct BlockFormat(&'static str, usize, usize, fn(&[u8], usize) -> f32);
 
-const FORMATS: &[Format] = &[
-    Format("q1_0", 128, 18, |block, at| half(block, 0) * (2 * code(&block[2..], 1, 1, at) - 1) as f32),
-    Format("q2_0", 64, 18, |block, at| half(block, 0) * (code(&block[2..], 2, 1, at) - 1) as f32),
-    Format("q4_0", 32, 18, |block, at| half(block, 0) * (code(&block[2..], 4, 16, at) - 8) as f32),
-    Format("q4_1", 32, 20, |block, at| half(block, 0) * code(&block[4..], 4, 16, at) as f32 + half(block, 2)),
-    Format("q5_0", 32, 22, |block, at| half(block, 0) * (five_bits(&block[2..], at) - 16) as f32),
-    Format("q5_1", 32, 24, |block, at| half(block, 0) * five_bits(&block[4..], at) as f32 + half(block, 2)),
-    Format("q8_0", 32, 34, |block, at| half(block, 0) * signed(block[2 + at])),
-    Format("q8_1", 32, 36, |block, at| half(block, 0) * signed(block[4 + at])),
-    Format("q2_k", 256, 84, q2_k),
-    Format("q3_k", 256, 110, q3_k),
-    Format("q4_k", 256, 144, |block, at| with_six_bit_scales(block, at, code(&block[16..], 4, 32, at))),
-    Format("q5_k", 256, 176, q5_k),
-    Format("q6_k", 256, 210, q6_k),
-    Format("q8_k", 256, 292, |block, at| {
+const FORMATS: &[BlockFormat] = &[
+    BlockFormat("q1_0", 128, 18, |block, at| half(block, 0) * (2 * code(&block[2..], 1, 1, at) - 1) as f32),
+    BlockFormat("q2_0", 64, 18, |block, at| half(block, 0) * (code(&block[2..], 2, 1, at) - 1) as f32),
+    BlockFormat("q4_0", 32, 18, |block, at| half(block, 0) * (code(&block[2..], 4, 16, at) - 8) as f32),
+    BlockFormat("q4_1", 32, 20, |block, at| half(block, 0) * code(&block[4..], 4, 16, at) as f32 + half(block, 2)),
+    BlockFormat("q5_0", 32, 22, |block, at| half(block, 0) * (five_bits(&block[2..], at) - 16) as f32),
+    BlockFormat("q5_1", 32, 24, |block, at| half(block, 0) * five_bits(&block[4..], at) as f32 + half(block, 2)),
+    BlockFormat("q8_0", 32, 34, |block, at| half(block, 0) * signed(block[2 + at])),
+    BlockFormat("q8_1", 32, 36, |block, at| half(block, 0) * signed(block[4 + at])),
+    BlockFormat("q2_k", 256, 84, q2_k),
+    BlockFormat("q3_k", 256, 110, q3_k),
+    BlockFormat("q4_k", 256, 144, |block, at| with_six_bit_scales(block, at, code(&block[16..], 4, 32, at))),
+    BlockFormat("q5_k", 256, 176, q5_k),
+    BlockFormat("q6_k", 256, 210, q6_k),
+    BlockFormat("q8_k", 256, 292, |block, at| {
         f32::from_le_bytes([0, 1, 2, 3].map(|byte| block[byte])) * signed(block[4 + at])
     }),
-    Format("iq4_nl", 32, 18, |block, at| half(block, 0) * uneven(code(&block[2..], 4, 16, at))),
-    Format("iq4_xs", 256, 136, iq4_xs),
-    Format("tq1_0", 256, 54, tq1_0),
-    Format("tq2_0", 256, 66, |block, at| half(block, 64) * (code(block, 2, 32, at) - 1) as f32),
-    Format("mxfp4", 32, 17, |block, at| libm::ldexpf(float4(code(&block[1..], 4, 16, at)), i32::from(block[0]) - 127)),
-    Format("nvfp4", 64, 36, |block, at| float8_scale(block[at / 16]) * float4(code(&block[4..], 4, 8, at))),
+    BlockFormat("iq4_nl", 32, 18, |block, at| half(block, 0) * uneven(code(&block[2..], 4, 16, at))),
+    BlockFormat("iq4_xs", 256, 136, iq4_xs),
+    BlockFormat("tq1_0", 256, 54, tq1_0),
+    BlockFormat("tq2_0", 256, 66, |block, at| half(block, 64) * (code(block, 2, 32, at) - 1) as f32),
+    BlockFormat("mxfp4", 32, 17, |block, at| {
+        libm::ldexpf(float4(code(&block[1..], 4, 16, at)), i32::from(block[0]) - 127)
+    }),
+    BlockFormat("nvfp4", 64, 36, |block, at| float8_scale(block[at / 16]) * float4(code(&block[4..], 4, 8, at))),
 ];
 
 fn half(block: &[u8], at: usize) -> f32 {
@@ -124,7 +126,7 @@ fn tq1_0(block: &[u8], at: usize) -> f32 {
 fn dequantize_packed(site: &mut Site) -> Result<Action> {
     let name = site.required("format", Site::text)?;
     let format = FORMATS.iter().find(|format| name.strip_prefix("gguf:") == Some(format.0));
-    let &Format(_, elements, bytes, element) =
+    let &BlockFormat(_, elements, bytes, element) =
         format.ok_or_else(|| error!(Unsupported, "format = {}", quoted(name)))?;
     let ty = TensorType::new(site.dtype("output_dtype")?.unwrap_or(DType::F32), site.counts("shape", 0)?)?;
     let is_whole = ty.shape().last().is_some_and(|width| width.is_multiple_of(elements));

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use megenginelite_graph::program::Action;
 use megenginelite_graph::{DType, Result, bail, ensure, error};
 
-use self::forest::{Aggregate, Forest, Node, Test};
+use self::forest::{Aggregate, Forest, Test, TreeNode};
 use super::scores::{Classes, Transform, best, numbers};
 use crate::onnx::operators::{Operator, host};
 use crate::onnx::site::Site;
@@ -48,7 +48,7 @@ fn position(number: i64) -> Result<usize> {
 }
 
 /// The older encoding: nodes and weights, each named by a tree and a number in it. `role` starts the weights' attributes.
-fn read_by_names(site: &mut Site, role: &str) -> Result<(Vec<Node>, Vec<usize>)> {
+fn read_by_names(site: &mut Site, role: &str) -> Result<(Vec<TreeNode>, Vec<usize>)> {
     site.without_effect(&["nodes_hitrates", "nodes_hitrates_as_tensor"]);
     let (modes, thresholds) = (site.required("nodes_modes", Site::texts)?, numbers(site, "nodes_values")?);
     let (count, nan_passes) = (modes.len(), missing_values(site)?);
@@ -63,13 +63,13 @@ fn read_by_names(site: &mut Site, role: &str) -> Result<(Vec<Node>, Vec<usize>)>
     let mut nodes = Vec::new();
     for (at, mode) in modes.into_iter().enumerate() {
         nodes.push(match COMPARISONS.iter().find(|(name, _)| *name == mode) {
-            Some((_, test)) => Node::Branch {
+            Some((_, test)) => TreeNode::Branch {
                 feature: position(features[at])?,
                 test: test(thresholds[at]),
                 nan_passes: nan_passes(at),
                 next: [find(trees[at], children[0][at])?, find(trees[at], children[1][at])?],
             },
-            None if mode == "LEAF" => Node::Leaf(Vec::new()),
+            None if mode == "LEAF" => TreeNode::Leaf(Vec::new()),
             None => bail!(Unsupported, "the node mode {}", crate::quoted(mode)),
         });
     }
@@ -79,7 +79,7 @@ fn read_by_names(site: &mut Site, role: &str) -> Result<(Vec<Node>, Vec<usize>)>
     let (weight_trees, weight_nodes, targets) = (of_weights("treeids")?, of_weights("nodeids")?, of_weights("ids")?);
     for (at, &weight) in weights.iter().enumerate() {
         // Some exporters give branches weights too, which count for nothing.
-        if let Node::Leaf(own) = &mut nodes[find(weight_trees[at], weight_nodes[at])?] {
+        if let TreeNode::Leaf(own) = &mut nodes[find(weight_trees[at], weight_nodes[at])?] {
             own.push((position(targets[at])?, weight));
         }
     }
@@ -169,7 +169,7 @@ fn ensemble(site: &mut Site) -> Result<Action> {
         let next = |side: usize| {
             position(children[side][at]).map(|child| child + if are_leaves[side][at] == 0 { 0 } else { count })
         };
-        nodes.push(Node::Branch {
+        nodes.push(TreeNode::Branch {
             feature: position(features[at])?,
             test,
             nan_passes: nan_passes(at),
@@ -177,7 +177,7 @@ fn ensemble(site: &mut Site) -> Result<Action> {
         });
     }
     for (target, weight) in column(site, "leaf_targetids", weights.len())?.into_iter().zip(weights) {
-        nodes.push(Node::Leaf(vec![(position(target)?, weight)]));
+        nodes.push(TreeNode::Leaf(vec![(position(target)?, weight)]));
     }
     let (roots, targets) = (site.counts("tree_roots", 0)?, site.required("n_targets", Site::count)?);
     let aggregates = [Aggregate::Average, Aggregate::Sum, Aggregate::Min, Aggregate::Max];

@@ -28,14 +28,14 @@ impl Test {
     }
 }
 
-pub enum Node {
+pub enum TreeNode {
     /// `next` has the node for a feature that fails the test, then for one that passes.
     Branch { feature: usize, test: Test, nan_passes: bool, next: [usize; 2] },
     /// Targets, each with a weight.
     Leaf(Vec<(usize, f64)>),
 }
 
-impl Node {
+impl TreeNode {
     fn children(&self) -> &[usize] {
         if let Self::Branch { next, .. } = self { next } else { &[] }
     }
@@ -51,7 +51,7 @@ pub enum Aggregate {
 
 /// Every index in it is in range, and no path comes back on itself.
 pub struct Forest {
-    nodes: Vec<Node>,
+    nodes: Vec<TreeNode>,
     roots: Vec<usize>,
     /// The fewest that a sample may have.
     features: usize,
@@ -62,20 +62,21 @@ pub struct Forest {
 
 impl Forest {
     pub fn new(
-        nodes: Vec<Node>,
+        nodes: Vec<TreeNode>,
         roots: Vec<usize>,
         targets: usize,
         aggregate: Aggregate,
         limits: Limits,
     ) -> Result<Self> {
-        let named = roots.iter().chain(nodes.iter().flat_map(Node::children));
+        let named = roots.iter().chain(nodes.iter().flat_map(TreeNode::children));
         ensure!(
             named.max().is_none_or(|&last| last < nodes.len()),
             InvalidModel,
             "a tree leads to a node that is not there"
         );
         ensure!(!has_cycle(&nodes), InvalidModel, "a tree leads round in a circle");
-        let needed = |node: &Node| if let Node::Branch { feature, .. } = node { feature.saturating_add(1) } else { 0 };
+        let needed =
+            |node: &TreeNode| if let TreeNode::Branch { feature, .. } = node { feature.saturating_add(1) } else { 0 };
         let features = nodes.iter().map(needed).max().unwrap_or(0);
         let forest = Self { nodes, roots, features, targets, aggregate, limits };
         ensure!(
@@ -87,14 +88,14 @@ impl Forest {
     }
 
     pub fn weights(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.nodes.iter().flat_map(|node| if let Node::Leaf(weights) = node { &weights[..] } else { &[] }).copied()
+        self.nodes.iter().flat_map(|node| if let TreeNode::Leaf(weights) = node { &weights[..] } else { &[] }).copied()
     }
 
     fn leaf(&self, mut at: usize, sample: &[f64]) -> &[(usize, f64)] {
         loop {
             match &self.nodes[at] {
-                Node::Leaf(weights) => return weights,
-                Node::Branch { feature, test, nan_passes, next } => {
+                TreeNode::Leaf(weights) => return weights,
+                TreeNode::Branch { feature, test, nan_passes, next } => {
                     let value = sample[*feature];
                     at = next[usize::from(test.passes(value) | (*nan_passes & value.is_nan()))];
                 }
@@ -146,9 +147,9 @@ impl Forest {
 }
 
 /// Takes away nodes that nothing leads to, until none is left or only cycles are.
-fn has_cycle(nodes: &[Node]) -> bool {
+fn has_cycle(nodes: &[TreeNode]) -> bool {
     let mut parents = vec![0_usize; nodes.len()];
-    nodes.iter().flat_map(Node::children).for_each(|&child| parents[child] += 1);
+    nodes.iter().flat_map(TreeNode::children).for_each(|&child| parents[child] += 1);
     let mut free: Vec<_> = (0..nodes.len()).filter(|&at| parents[at] == 0).collect();
     while let Some(at) = free.pop() {
         for &child in nodes[at].children() {
