@@ -17,8 +17,8 @@ macro_rules! for_each_vector {
     }};
 }
 
-/// A plain loop as an `unsafe fn` for an instruction set, which the compiler vectorises. On x86, vectors of eight lanes
-/// or more mean AVX2, which is as fast as the cache for such loops.
+/// A plain loop as an `unsafe fn` for an instruction set, which the compiler vectorises. On x86 that is for AVX2 at most,
+/// which is as fast as the cache for such loops.
 macro_rules! autovectorized {
     ($set:expr, |$($argument:ident: $ty:ty),+| $body:expr) => {{
         #[inline(always)]
@@ -31,7 +31,7 @@ macro_rules! autovectorized {
             // SAFETY: the caller's promise.
             unsafe { plain($($argument),+) }
         }
-        if cfg!(target_arch = "x86_64") && $set.lanes() >= 8 { wide as unsafe fn($($ty),+) } else { plain }
+        if $set.has_avx2() { wide as unsafe fn($($ty),+) } else { plain }
     }};
 }
 

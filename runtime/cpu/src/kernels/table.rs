@@ -4,7 +4,7 @@ use crate::simd::InstructionSet;
 
 /// Whether [`look_up`] takes a vector of bytes at a time, and so beats any arithmetic on floats.
 pub fn is_vectorised(set: InstructionSet) -> bool {
-    cfg!(target_arch = "x86_64") && set.lanes() >= 8
+    set.has_avx2()
 }
 
 pub fn look_up(set: InstructionSet, table: &[u8; 256], input: &[u8], output: &mut [u8]) {

@@ -310,6 +310,11 @@ impl InstructionSet {
         self.0
     }
 
+    /// With FMA and F16C. On x86, that is every set with eight lanes or more.
+    pub(crate) fn has_avx2(self) -> bool {
+        cfg!(target_arch = "x86_64") && self.lanes() >= 8
+    }
+
     pub(crate) fn lanes(self) -> usize {
         match self.0 {
             Level::Scalar => scalar::Scalar::LANES,

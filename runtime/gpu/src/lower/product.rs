@@ -157,7 +157,7 @@ impl Lowering<'_> {
             .number("STAGES", tile.stages)
             .number("SPILL_ROWS", spill_rows)
             .number("BATCH_RANK", walk.rank())
-            .flag("ROUNDS_TO_TF32", self.target.api == Api::Hip && self.target.takes_tf32 && a.dtype == DType::F32)
+            .flag("ROUNDS_TO_TF32", self.target.api == Api::Hip && problem.is_tf32(self.target))
             .flag("IS_ALONE", tile.resident == 1)
             .flag("WINDOWED", window.is_some())
             .flag("B_IS_CONSTANT", self.is_constant(b))
@@ -189,7 +189,7 @@ fn product_type(problem: &Problem, Tiling { tile, .. }: Tiling, target: &Target)
         _ if !problem.uses_matrix_unit(target) => {
             format!("DotProduct<{left}, B, {sum}, {rows}, {columns}, {}>", tile.threads(target))
         }
-        Api::Hip if problem.dtype == DType::F32 && target.takes_tf32 => {
+        Api::Hip if problem.is_tf32(target) => {
             format!("AmdMatrixProduct<tf32, f32, {rows}, {columns}, {down}, {across}>")
         }
         Api::Hip => format!("AmdMatrixProduct<{left}, {sum}, {rows}, {columns}, {down}, {across}>"),

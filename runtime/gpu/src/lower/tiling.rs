@@ -182,6 +182,10 @@ impl Problem {
         target.multiplies_on_unit(self.dtype) && !self.right_is_unsigned
     }
 
+    pub fn is_tf32(&self, target: &Target) -> bool {
+        self.dtype == DType::F32 && target.takes_tf32
+    }
+
     pub fn steps(&self, tile: Tile) -> usize {
         (self.k * self.dtype.size()).div_ceil(tile.chunks * 16)
     }
@@ -231,7 +235,7 @@ impl Problem {
             _ => WMMA_TILES,
         };
         // `wgmma` cuts f32 down to tf32. The bulk copy engine rounds it first, and so do we for `mma.sync`.
-        let is_tf32 = self.dtype == DType::F32 && target.unit == Unit::Wgmma && target.takes_tf32;
+        let is_tf32 = target.unit == Unit::Wgmma && self.is_tf32(target);
         let tiles = tiles.iter().filter(move |tile| !(is_tf32 && tile.grouped));
         let tiles = tiles.chain(if is_tf32 { &MMA_TILES[..3] } else { &[] });
         let bulk = if self.suits_bulk_copy && self.uses_matrix_unit(target) { BULK_TILES } else { &[] };

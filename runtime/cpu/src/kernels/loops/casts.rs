@@ -49,9 +49,9 @@ pub fn of_cast(set: InstructionSet, from: DType, to: DType) -> Option<Loop> {
         (F32, BF16) => each!(set, |x: f32| -> bf16 { bf16::from_f32(x) }),
         (BF16, F32) => each!(set, |x: bf16| -> f32 { x.to_f32() }),
         #[cfg(target_arch = "x86_64")]
-        (F32, F16) if set.lanes() >= 8 => Some(Loop { row: f16c::narrow, sizes: &[4], target_size: 2 }),
+        (F32, F16) if set.has_avx2() => Some(Loop { row: f16c::narrow, sizes: &[4], target_size: 2 }),
         #[cfg(target_arch = "x86_64")]
-        (F16, F32) if set.lanes() >= 8 => Some(Loop { row: f16c::widen, sizes: &[2], target_size: 4 }),
+        (F16, F32) if set.has_avx2() => Some(Loop { row: f16c::widen, sizes: &[2], target_size: 4 }),
         (F32, F16) => each!(@rows set, [f32], f16, |count, sources, target| {
             let from = std::slice::from_raw_parts(sources[0].cast(), count);
             std::slice::from_raw_parts_mut(target.cast::<f16>(), count).convert_from_f32_slice(from)
